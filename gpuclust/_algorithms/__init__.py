@@ -1,0 +1,1 @@
+"""One file per published algorithm, written on the array API alone."""

@@ -1,0 +1,1 @@
+"""Where a call computes: selection, transfer, threads, memory and random numbers."""

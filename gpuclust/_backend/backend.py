@@ -1,0 +1,69 @@
+"""The value that says where one public call computes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from gpuclust._backend.arrays import Array, to_device
+from gpuclust._backend.threads import ordered_map, serial_blas
+
+Result = TypeVar("Result")
+
+# Elements in one tile of portable work: an L2 cache's worth on a CPU, enough to fill the device on a GPU.
+# They are constants, not shares of free memory, because they fix the order of sums.
+_CPU_TILE = 2**18
+_GPU_TILE = 2**25
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Resolved once per public call and passed down, because context variables do not reach worker threads."""
+
+    name: str
+    xp: Any
+    device: Any
+    kernels: str = "auto"
+    threads: int = 1
+    true_float32: bool = True
+    """Whether a float32 matrix product keeps all 24 bits."""
+
+    def active(self) -> AbstractContextManager[Any]:
+        """The context that all of a call's work runs in."""
+        context: AbstractContextManager[Any] = self.device if self.name == "cupy" else serial_blas()
+        return context
+
+    def asarray(self, array: Array) -> Array:
+        return to_device(array, self.name, self.device)
+
+    def arange(self, stop: int, dtype: Any = None) -> Array:
+        return self.xp.arange(stop, dtype=dtype or self.xp.int64, device=self.device)
+
+    def empty(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
+        return self.xp.empty(shape, dtype=dtype or self.xp.float64, device=self.device)
+
+    def full(self, shape: int | tuple[int, ...], value: float, dtype: Any = None) -> Array:
+        return self.xp.full(shape, value, dtype=dtype or self.xp.float64, device=self.device)
+
+    def tile_rows(self, width: int, at_least: int = 1) -> int:
+        """How many rows make one tile, if each takes `width` elements."""
+        return max(at_least, (_GPU_TILE if self.name == "cupy" else _CPU_TILE) // width)
+
+    def map_tiles(self, task: Callable[[slice], Result], n_rows: int, tile_rows: int) -> Iterator[Result]:
+        """Yield `task(rows)` for consecutive tiles in order, computed in parallel on the CPU."""
+        return ordered_map(task, spans(n_rows, tile_rows), self.threads)
+
+    def fill_tiles(self, out: Array, task: Callable[[slice], Array], tile_rows: int) -> Array:
+        """Set `out[rows] = task(rows)` for each tile, and return `out`."""
+
+        def fill(rows: slice) -> None:
+            out[rows, ...] = task(rows)
+
+        for _ in self.map_tiles(fill, out.shape[0], tile_rows):
+            pass
+        return out
+
+
+def spans(stop: int, size: int) -> list[slice]:
+    """`range(stop)` as consecutive slices of at most `size`."""
+    return [slice(start, min(start + size, stop)) for start in range(0, stop, size)]

@@ -1,0 +1,45 @@
+"""Random numbers, drawn on the host so that one seed gives one result on every backend."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array, to_host
+
+
+class Draws:
+    """A stream of random draws, from anything that scikit-learn takes as `random_state` or from a Generator."""
+
+    def __init__(self, random_state: Any) -> None:
+        if random_state is None:
+            # As in scikit-learn, `numpy.random.seed` then makes a program repeatable.
+            random_state = np.random.randint(2**31, size=4)  # noqa: NPY002
+        elif isinstance(random_state, np.random.RandomState):
+            random_state = random_state.randint(2**31, size=4)
+        elif not isinstance(random_state, np.random.Generator) and not (
+            isinstance(random_state, Integral) and int(random_state) >= 0
+        ):
+            raise ValueError(
+                f"random_state must be None, a non-negative integer, a RandomState or a Generator, "
+                f"got {random_state!r}."
+            )
+        self._generator = np.random.default_rng(random_state)
+
+    def uniform(self, shape: int | tuple[int, ...]) -> Array:
+        """Host numbers in [0, 1)."""
+        return self._generator.random(shape)
+
+    def distinct_rows(self, n_rows: int, count: int, weights: Array | None) -> Array:
+        """Host row numbers, drawn in proportion to `weights` without replacement; rows of weight 0 come last."""
+        if weights is None:
+            return self._generator.choice(n_rows, count, replace=False)
+        # Each row's clock rings at an exponential time with its weight as the rate; the first to ring are drawn.
+        with np.errstate(divide="ignore", over="ignore"):
+            times = self._generator.exponential(size=n_rows) / to_host(weights)
+        first = np.argpartition(times, count - 1)[:count]
+        return first[np.argsort(times[first], kind="stable")]
+
+    def legacy_state(self) -> Any:
+        """A RandomState for a user's callback."""
+        return np.random.RandomState(self._generator.integers(2**32))

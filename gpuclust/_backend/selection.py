@@ -1,0 +1,102 @@
+"""Choosing the backend at call time."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from gpuclust._backend.arrays import STAND_IN, library_of
+from gpuclust._backend.backend import Backend
+from gpuclust._backend.cuda import cupy_problem
+from gpuclust._backend.parameters import check_choice, check_integer
+from gpuclust._backend.threads import default_threads
+
+BACKENDS = ("numpy", "cupy", "auto")
+_KERNELS = ("auto", "portable", "fused")
+
+
+class _Settings(NamedTuple):
+    backend: str | None = None
+    kernels: str = "auto"
+    threads: int | None = None
+
+
+_DEFAULTS = _Settings()
+_settings = ContextVar("gpuclust_settings", default=_DEFAULTS)
+
+
+def available_backends() -> list[str]:
+    """Name the backends that work on this machine. The command ``gpuclust backends`` says how to get the rest.
+
+    Examples
+    --------
+    >>> "numpy" in available_backends()
+    True
+    """
+    return ["numpy"] if cupy_problem() else ["numpy", "cupy"]
+
+
+@contextmanager
+def use_backend(
+    backend: str | None = None, *, kernels: str | None = None, threads: int | None = None
+) -> Iterator[None]:
+    """Choose where the calls inside a ``with`` block compute, in the current thread.
+
+    An estimator's own ``backend=`` wins over this, and this wins over the ``GPUCLUST_BACKEND`` environment
+    variable. With none of them set, a call computes where its input lies. Arguments left as None keep the
+    value of the enclosing block.
+
+    Parameters
+    ----------
+    backend : {"numpy", "cupy", "auto"}, optional
+        "auto" is the GPU if one works, else the CPU.
+    kernels : {"auto", "portable", "fused"}, optional
+        "portable" is plain array code and "fused" is compiled kernels; "fused" raises rather than fall back.
+        "auto" compiles only for inputs large enough to gain from it.
+    threads : int, optional
+        CPU threads. The default is the CPUs this process may use, capped by ``OMP_NUM_THREADS``.
+        Results do not depend on it.
+
+    Examples
+    --------
+    >>> from gpuclust import KMeans
+    >>> with use_backend("numpy", kernels="portable", threads=1):
+    ...     KMeans(2).fit([[0.0], [1.0], [9.0]]).kernels_
+    'portable'
+    """
+    outer = _settings.get()
+    token = _settings.set(
+        _Settings(
+            outer.backend if backend is None else check_choice("backend", backend, BACKENDS),
+            outer.kernels if kernels is None else check_choice("kernels", kernels, _KERNELS),
+            outer.threads if threads is None else check_integer("threads", threads),
+        )
+    )
+    try:
+        yield
+    finally:
+        _settings.reset(token)
+
+
+def resolve_backend(requested: str | None, X: Any) -> Backend:
+    """The backend for one public call on `X`."""
+    settings = _settings.get()
+    name = settings.backend if requested is None else check_choice("backend", requested, BACKENDS)
+    if name is None and (from_environment := os.environ.get("GPUCLUST_BACKEND")):
+        name = check_choice("GPUCLUST_BACKEND", from_environment, BACKENDS)
+    if name == "auto":
+        name = available_backends()[-1]
+    name = name or library_of(X)
+
+    if name == "numpy":
+        threads = settings.threads or default_threads()
+        return Backend(name, import_module("array_api_compat.numpy"), "cpu", settings.kernels, threads)
+    if name == STAND_IN:
+        return Backend(name, import_module(name), X.device, settings.kernels)
+    if problem := cupy_problem():
+        raise RuntimeError(f'The "cupy" backend is not available (backend="auto" would use the CPU). {problem}')
+    device = import_module("cupy").cuda.Device(X.device.id if library_of(X) == "cupy" else None)
+    true_float32 = os.environ.get("CUPY_TF32", "0") in ("", "0") and os.environ.get("NVIDIA_TF32_OVERRIDE") != "1"
+    return Backend(name, import_module("array_api_compat.cupy"), device, settings.kernels, true_float32=true_float32)

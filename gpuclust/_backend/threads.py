@@ -1,0 +1,144 @@
+"""The one owner of CPU threads: a pool for `nogil` work, with BLAS held to one thread meanwhile."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import cache
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def default_threads() -> int:
+    """The CPUs this process may run on, capped by OMP_NUM_THREADS (which joblib and Dask set in their workers)."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(cpus, int(cap)) if cap.isdecimal() and int(cap) > 0 else cpus
+
+
+class _Pool:
+    """Daemon workers. Unlike ThreadPoolExecutor, they still serve a thread that outlives the main one."""
+
+    def __init__(self) -> None:
+        self._tasks: SimpleQueue[tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._size = 0
+
+    def submit(self, workers: int, task: Callable[..., Result], *args: Any) -> Future[Result]:
+        with self._lock:
+            while self._size < workers:
+                threading.Thread(target=self._serve, name="gpuclust", daemon=True).start()
+                self._size += 1
+        future: Future[Result] = Future()
+        self._tasks.put((future, task, args))
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            self._run(*self._tasks.get())
+
+    @staticmethod
+    def _run(future: Future[Any], task: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(task(*args))
+            except BaseException as error:
+                future.set_exception(error)
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasLimit:
+    """Counts the calls in flight, so that the last one out restores what the first one found."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limiter: Any = None
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limiter = _blas().limit(limits=1)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self.restore()
+
+    def restore(self) -> None:
+        if self._limiter is not None:
+            self._limiter.restore_original_limits()
+            self._limiter = None
+
+
+_pool, _blas_limit = _Pool(), _BlasLimit()
+
+
+def _start_afresh() -> None:
+    """A forked child has none of its parent's threads, and may have inherited their locks."""
+    global _pool, _blas_limit
+    _blas_limit.restore()
+    _pool, _blas_limit = _Pool(), _BlasLimit()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
+
+
+def serial_blas() -> Any:
+    """A context in which BLAS neither competes with the pool nor rounds differently for each thread count."""
+    return _blas_limit.hold()
+
+
+def submit(workers: int, task: Callable[..., Result], *args: Any) -> Future[Result]:
+    """Start `task(*args)` on the pool, grown to at least `workers` threads."""
+    return _pool.submit(workers, task, *args)
+
+
+def outcome(future: Future[Result]) -> Result:
+    """Wait for a task in short spells, since Windows does not deliver Ctrl-C during a wait."""
+    while True:
+        try:
+            future.exception(timeout=0.2)
+        except TimeoutError:
+            continue
+        return future.result()
+
+
+def ordered_map(task: Callable[[Item], Result], items: Sequence[Item], threads: int) -> Iterator[Result]:
+    """Yield `task(item)` in order, with at most `threads` running and few results waiting."""
+    if threads == 1 or len(items) <= 1:
+        yield from map(task, items)
+        return
+    slots = threading.Semaphore(threads)
+
+    def throttled(item: Item) -> Result:
+        with slots:
+            return task(item)
+
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(submit(threads, throttled, item))
+            if len(pending) > 2 * threads:
+                yield outcome(pending.popleft())
+        while pending:
+            yield outcome(pending.popleft())
+    finally:
+        for future in pending:
+            future.cancel()

@@ -1,0 +1,1 @@
+"""Data as blocks of rows, and passes over them."""

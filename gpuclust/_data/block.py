@@ -1,0 +1,55 @@
+"""Consecutive rows of a data set, resident on one device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import Backend
+
+Derived = TypeVar("Derived")
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The points `values[i] * factors[i]`, taken in float64. Nothing ever writes to these arrays."""
+
+    backend: Backend
+    values: Array
+    """(n_rows, n_features), finite, C-ordered, float32 or float64."""
+    magnitude: float
+    """No coordinate of a point here, or of any point compared with these, is larger. Screens size their units by it."""
+    weights: Array | None = None
+    """(n_rows,) float64; None is all ones."""
+    factors: Array | None = None
+    """(n_rows,) float64; None is all ones. They normalise or rescale rows with no copy and no float32 rounding."""
+    start: int = 0
+    """The global number of the first row."""
+    _derived: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.values.shape[0])
+
+    @property
+    def n_features(self) -> int:
+        return int(self.values.shape[1])
+
+    def points(self, rows: slice | Array = slice(None)) -> Array:
+        """The chosen rows as float64 points."""
+        xp = self.backend.xp
+        points = xp.astype(self._select(self.values, rows), xp.float64, copy=False)
+        return points if self.factors is None else points * self._select(self.factors, rows)[:, None]
+
+    def weigh(self, per_row: Array) -> Array:
+        """`per_row`, whose last axis runs over the rows, times their weights."""
+        return per_row if self.weights is None else per_row * self.weights
+
+    def derived(self, build: Callable[["Block"], Derived]) -> Derived:
+        """`build(self)`, computed once and kept as long as the block: a packed copy, say."""
+        if build not in self._derived:
+            self._derived[build] = build(self)
+        return cast(Derived, self._derived[build])
+
+    def _select(self, array: Array, rows: slice | Array) -> Array:
+        return array[rows, ...] if isinstance(rows, slice) else self.backend.xp.take(array, rows, axis=0)

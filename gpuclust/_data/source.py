@@ -1,0 +1,66 @@
+"""A data set as algorithms see it: something to make passes over."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from gpuclust._backend.arrays import Array
+from gpuclust._data.block import Block
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class PerBlock(Generic[Result]):
+    """One value for each block of a source. As an argument to a pass, it gives each step its block's own."""
+
+    parts: tuple[Result, ...]
+
+
+class Source:
+    """Resident blocks of rows. A step is a function of one block; algorithms never touch rows another way."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._blocks = blocks
+        self.backend = blocks[0].backend
+        self.n_rows = sum(block.n_rows for block in blocks)
+        self.n_features = blocks[0].n_features
+        self.magnitude = blocks[0].magnitude
+        self.weighted = blocks[0].weights is not None
+
+    def reduce(self, step: Callable[..., Result], *args: Any) -> Result:
+        """Merge the small statistics `step(block, *args)` with `+`, in the order of the blocks."""
+        return functools.reduce(operator.add, self._results(step, args))
+
+    def map(self, step: Callable[..., Result], *args: Any) -> PerBlock[Result]:
+        """Keep `step(block, *args)` with each block: results for each row, or state for later passes."""
+        return PerBlock(tuple(self._results(step, args)))
+
+    def take(self, rows: Array) -> Array:
+        """The float64 points at these global row numbers."""
+        points: Array = self.reduce(_own_points, self.backend.asarray(rows))
+        return points
+
+    def whole(self) -> Block:
+        """All the rows as one block. Only for data known to be small."""
+        if len(self._blocks) == 1:
+            return self._blocks[0]
+        weights = self.collect(self.map(lambda block: block.weights)) if self.weighted else None
+        return Block(self.backend, self.collect(self.map(Block.points)), self.magnitude, weights)
+
+    def collect(self, per_row: PerBlock[Array]) -> Array:
+        """Results for each row as one array."""
+        return per_row.parts[0] if len(per_row.parts) == 1 else self.backend.xp.concat(per_row.parts)
+
+    def _results(self, step: Callable[..., Result], args: tuple[Any, ...]) -> Iterator[Result]:
+        for index, block in enumerate(self._blocks):
+            yield step(block, *(arg.parts[index] if isinstance(arg, PerBlock) else arg for arg in args))
+
+
+def _own_points(block: Block, rows: Array) -> Array:
+    """The points at `rows`, with zeros for those of other blocks."""
+    xp, local = block.backend.xp, rows - block.start
+    inside = (local >= 0) & (local < block.n_rows)
+    return xp.where(inside[:, None], block.points(xp.where(inside, local, 0)), 0.0)

@@ -1,0 +1,133 @@
+"""Checking the arrays that users pass, wherever they lie, and bringing them into working form."""
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array, library_of, to_host
+from gpuclust._backend.backend import Backend
+
+
+class Matrix(NamedTuple):
+    values: Array
+    """Two-dimensional, finite, C-ordered, float32 or float64, on the backend's device."""
+    magnitude: float
+    """The largest absolute value."""
+
+
+def as_matrix(X: Any, backend: Backend, name: str = "X") -> Matrix:
+    """`X` in working form, copied only if its dtype, layout or device requires it."""
+    array = _as_real(X, name)
+    if array.ndim != 2:
+        raise ValueError(
+            f"{name} must be 2-dimensional (n_samples, n_features), got shape {array.shape}."
+            + (" Reshape your data: (-1, 1) if it is one feature, (1, -1) if one sample." if array.ndim < 2 else "")
+        )
+    for count, what in zip(array.shape, ("sample(s)", "feature(s)"), strict=True):
+        if count == 0:
+            raise ValueError(f"{name} has 0 {what} (shape={array.shape}) while a minimum of 1 is required.")
+    values = _in_working_form(array, backend)
+    return Matrix(values, _magnitude(values, backend, name, getattr(X, "columns", None)))
+
+
+class Weights(NamedTuple):
+    values: Array | None
+    """(n_rows,) float64, rescaled so that no weighted sum overflows; None if none were given."""
+    unit: float
+    """The power of two that gives back the user's weights."""
+
+
+def as_weights(sample_weight: Any, n_rows: int, backend: Backend) -> Weights:
+    if sample_weight is None:
+        return Weights(None, 1.0)
+    xp, array = backend.xp, _as_real(sample_weight, "sample_weight")
+    if array.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight must have one value for each row, shape ({n_rows},), got {array.shape}.")
+    weights = xp.broadcast_to(xp.astype(_in_working_form(array, backend), xp.float64, copy=False), (n_rows,))
+    least, greatest = float(xp.min(weights)), float(xp.max(weights))
+    if not (least >= 0 and greatest < math.inf):
+        row = int(xp.nonzero(~((weights >= 0) & xp.isfinite(weights)))[0][0])
+        raise ValueError(f"sample_weight must be finite and non-negative, but row {row} has {float(weights[row])}.")
+    if greatest == 0:
+        raise ValueError("sample_weight is zero for every row; at least one weight must be non-zero.")
+    unit = 2.0 ** (math.frexp(greatest)[1] - 1)
+    return Weights(weights / unit, unit)
+
+
+def _as_real(data: Any, name: str) -> Array:
+    """An array of real numbers, in the library that `data` belongs to."""
+    for sparse in ("scipy.sparse", "cupyx.scipy.sparse"):
+        if sparse in sys.modules and sys.modules[sparse].issparse(data):
+            raise TypeError(f"{name} is sparse, and sparse input is not supported. Pass {name}.toarray().")
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        raise ValueError(f"{name} has masked (missing) values. Fill them in or drop their rows.")
+    if library_of(data) == "numpy":
+        try:
+            array = np.asarray(data)
+        except ValueError as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+        if array.dtype.kind in "OUST":
+            array = _parse_objects(array, name, getattr(data, "columns", None))
+    else:
+        array = data
+    if "complex" in str(array.dtype):
+        raise ValueError(f"Complex data not supported: {name} has dtype {array.dtype}.")
+    if getattr(array.dtype, "kind", "f") not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}.")
+    return array
+
+
+def _parse_objects(array: Array, name: str, columns: Any) -> Array:
+    try:
+        return array.astype(np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        cause = error
+    for position, value in np.ndenumerate(array):
+        try:
+            np.float64(value)
+        except (TypeError, ValueError):
+            kind = TypeError if isinstance(value, dict | set) else ValueError
+            shown = value.item() if isinstance(value, np.generic) else value
+            raise kind(f"{name} must hold numbers, but has {shown!r} at {_place(position, columns)}: {cause}") from None
+    raise ValueError(f"{name} must be a rectangular array of numbers: {cause}")
+
+
+def _in_working_form(array: Array, backend: Backend) -> Array:
+    """float32 if that holds every value of the dtype exactly, else float64."""
+    xp = backend.xp
+    if library_of(array) == backend.name and not hasattr(array.dtype, "itemsize"):
+        single = array.dtype in (xp.float32, xp.bool, xp.int8, xp.uint8, xp.int16, xp.uint16)
+        return xp.astype(array, xp.float32 if single else xp.float64, copy=False)
+    if library_of(array) != backend.name:
+        array = to_host(array)
+    dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+    with np.errstate(over="ignore"):  # a long double past float64 is then reported as an infinity
+        array = array.astype(dtype, order="C", copy=isinstance(array, np.ndarray) and not array.flags.aligned)
+    return backend.asarray(array)
+
+
+def _magnitude(values: Array, backend: Backend, name: str, columns: Any) -> float:
+    xp = backend.xp
+
+    def extreme(rows: slice) -> float:
+        tile = values[rows, :]
+        largest = float(xp.maximum(xp.max(tile), -xp.min(tile)))
+        if not math.isfinite(largest):
+            row, column = (int(axis[0]) for axis in xp.nonzero(~xp.isfinite(tile)))
+            found = "NaN" if math.isnan(float(tile[row, column])) else "infinity"
+            raise ValueError(
+                f"{name} contains {found} at {_place((rows.start + row, column), columns)}. "
+                "Fill in or drop missing and infinite values first."
+            )
+        return largest
+
+    return max(backend.map_tiles(extreme, values.shape[0], 4 * backend.tile_rows(values.shape[1])))
+
+
+def _place(position: tuple[int, ...], columns: Any) -> str:
+    if len(position) != 2:
+        return f"position {list(position)}"
+    row, column = position
+    return f"row {row}, column {column}" + ("" if columns is None else f" ({columns[column]!r})")

@@ -1,0 +1,70 @@
+"""What every estimator does at the start of a public call."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+from tqdm import tqdm
+
+from gpuclust._backend.backend import Backend
+from gpuclust._backend.selection import resolve_backend
+from gpuclust._estimators.arrays import Matrix, as_matrix
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    backend: str | None
+    n_features_in_: int
+
+    @contextmanager
+    def _fitting(self, X: Any) -> Iterator[tuple[Backend, Matrix]]:
+        """The call's backend and its checked input. The columns are recorded only if the fit succeeds."""
+        backend = resolve_backend(self.backend, X)
+        with backend.active():
+            matrix = as_matrix(X, backend)
+            columns = self._columns_of(X, matrix)
+            yield backend, matrix
+        vars(self).pop("feature_names_in_", None)
+        vars(self).update(columns, backend_=backend.name)
+
+    @contextmanager
+    def _applying(self, X: Any) -> Iterator[tuple[Backend, Matrix]]:
+        """The call's backend and its checked input, whose columns must be those seen in `fit`."""
+        check_is_fitted(self)
+        backend = resolve_backend(self.backend, X)
+        with backend.active():
+            if hasattr(X, "columns"):
+                validate_data(self, X, reset=False, skip_check_array=True)
+                if self._column_labels not in (None, labels := list(X.columns)):
+                    raise ValueError(
+                        f"X has the columns {labels}, but {type(self).__name__} was fitted on {self._column_labels}. "
+                        "Pass the same columns in the same order."
+                    )
+                yield backend, as_matrix(X, backend)
+            else:
+                matrix = as_matrix(X, backend)
+                if hasattr(self, "feature_names_in_") or matrix.values.shape[1] != self.n_features_in_:
+                    validate_data(self, matrix.values, reset=False, skip_check_array=True)
+                yield backend, matrix
+
+    _column_labels: list[Any] | None = None
+    """A frame's labels, whatever their type; scikit-learn checks only those that are strings."""
+
+    @staticmethod
+    def _columns_of(X: Any, matrix: Matrix) -> dict[str, Any]:
+        if not hasattr(X, "columns"):
+            return {"n_features_in_": matrix.values.shape[1], "_column_labels": None}
+        recorder = BaseEstimator()
+        validate_data(recorder, X, skip_check_array=True)
+        return {**vars(recorder), "_column_labels": list(X.columns)}
+
+
+@contextmanager
+def progress(verbose: Any, description: str) -> Iterator[Any]:
+    """A function to call after each iteration, which advances a bar on standard error if `verbose`."""
+    if not verbose:
+        yield lambda: None
+        return
+    with tqdm(desc=description, unit=" iterations") as bar:
+        yield bar.update

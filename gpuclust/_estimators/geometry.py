@@ -1,0 +1,58 @@
+"""Turning checked arrays into a block of points: unit length for cosine, safe units for extreme magnitudes."""
+
+import math
+from typing import NamedTuple
+
+from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import Backend
+from gpuclust._data.block import Block
+from gpuclust._estimators.arrays import Matrix
+
+# Between these, float64 sums of squares neither overflow nor lose digits to underflow.
+_LEAST_EXPONENT, _GREATEST_EXPONENT = -200, 400
+
+
+class Placed(NamedTuple):
+    block: Block
+    others: Array | None
+    """The points that the block will be compared with, as float64 in the block's units."""
+    scale: float
+    """Block units per user unit: a power of two, and 1 for all but astronomical data."""
+
+
+def place(backend: Backend, X: Matrix, weights: Array | None, others: Matrix | None, cosine: bool) -> Placed:
+    xp = backend.xp
+    points = None if others is None else xp.astype(others.values, xp.float64, copy=False)
+    if cosine:
+        return Placed(Block(backend, X.values, 1.0, weights, unit_factors(backend, X.values, "X", weights)), points, 1.0)
+    magnitude = max(X.magnitude, 0.0 if others is None else others.magnitude)
+    exponent = math.frexp(magnitude)[1]
+    if _LEAST_EXPONENT <= exponent <= _GREATEST_EXPONENT:
+        return Placed(Block(backend, X.values, magnitude, weights), points, 1.0)
+    scale = 2.0 ** (_GREATEST_EXPONENT - exponent if exponent > 0 else min(-exponent, 1000))
+    block = Block(backend, X.values, magnitude * scale, weights, backend.full(X.values.shape[0], scale))
+    return Placed(block, None if points is None else points * scale, scale)
+
+
+def unit_factors(backend: Backend, values: Array, name: str, weights: Array | None = None) -> Array:
+    """For each row, one over its length. A row of zeros is refused, unless its weight is zero."""
+    xp = backend.xp
+
+    def invert(rows: slice) -> Array:
+        points = xp.astype(values[rows, :], xp.float64, copy=False)
+        peaks: Array = 1.0
+        if values.dtype == xp.float64:
+            # Squares of float64 values can overflow or vanish. A power of two near the row's peak rounds nothing.
+            peaks = 2.0 ** xp.floor(xp.log2(xp.max(xp.abs(points), axis=1) + 2.0**-1000))
+            points = points / peaks[:, None]
+        lengths = xp.sqrt(xp.vecdot(points, points))
+        return 1 / xp.where(lengths * peaks > 2.0**-1000, lengths, xp.inf) / peaks
+
+    factors = backend.fill_tiles(backend.empty(values.shape[0]), invert, backend.tile_rows(2 * values.shape[1]))
+    aimless = factors == 0 if weights is None else (factors == 0) & (weights > 0)
+    if xp.any(aimless):
+        raise ValueError(
+            f"Row {int(xp.nonzero(aimless)[0][0])} of {name} is all zeros, so it has no direction and no cosine "
+            'distance. Drop such rows, or use metric="euclidean".'
+        )
+    return factors

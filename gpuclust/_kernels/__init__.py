@@ -1,0 +1,1 @@
+"""Fused kernels: one pass over one block each."""

@@ -1,0 +1,1 @@
+"""The CPU distance engine in Numba, and the reductions that plug into it."""

@@ -1,0 +1,47 @@
+"""How kernels are compiled and cached.
+
+Kernels never allocate, so they are built without Numba's reference counting, whose atomic updates on shared
+arrays would make threads contend.
+"""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from numba import njit
+from numba.core import config
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def _build_tag() -> str:
+    """Numba's cache notices neither an edit to a callee in another file nor bounds checks being switched on."""
+    digest = hashlib.sha256(repr(config.BOUNDSCHECK).encode())
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+_BUILD_TAG = _build_tag()
+
+
+def kernel(function: Function) -> Function:
+    """An entry point: serial, free of the GIL, and cached on disk where some folder is writable."""
+    function.__qualname__ += f"_{_BUILD_TAG}"
+    try:
+        return cast(Function, njit(nogil=True, cache=True, **_OPTIONS)(function))
+    except RuntimeError:
+        return cast(Function, njit(nogil=True, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A piece of a kernel. LLVM inlines it, which compiles far faster than Numba's own inlining."""
+    return cast(Function, njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def subroutine(function: Function) -> Function:
+    """A piece of a kernel that is long or seldom run, and so is left as a call."""
+    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))

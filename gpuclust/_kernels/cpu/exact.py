@@ -1,0 +1,81 @@
+"""The exact finish: float64 differences, summed in NumPy's pairwise order.
+
+That order gives the same bits as the portable body, so even ties that only rounding decides fall the same way.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._kernels.cpu.compiler import inlined, kernel, subroutine
+from gpuclust._kernels.cpu.launch import frozen, launch
+from gpuclust._kernels.cpu.machine import next_ticket, stack_array
+from gpuclust._kernels.cpu.rows import Rows, one_if_absent
+from gpuclust._kernels.cpu.vectors import convert, item, load, minimum, splat, store, total
+
+_RUN = 128  # NumPy halves a sum until its pieces are this short
+_ELEMENTS_PER_TICKET = 2**16
+
+
+@inlined
+def _run_sum(values: Array, at: int, factor: float, others: Array, other_at: int, length: int) -> Any:
+    whole, result = length & -8, 0.0
+    if whole:
+        sums = splat(0.0, 8)
+        for feature in range(0, whole, 8):
+            point = convert(load(values, at + feature, 8), np.float64) * factor
+            differences = point - load(others, other_at + feature, 8)
+            sums = sums + differences * differences
+        result = total(sums)
+    for feature in range(whole, whole + (length & 7)):
+        difference = item(values, at + feature) * factor - item(others, other_at + feature)
+        result += difference * difference
+    return result
+
+
+@subroutine
+def _halved_sum(values: Array, at: int, factor: float, others: Array, other_at: int, length: int) -> Any:
+    """Recursive halving, with the recursion on a stack: the right half's length, or 0 once the left is summed."""
+    right_lengths, left_sums, depth = stack_array(32, np.int64), stack_array(32, np.float64), 0
+    while True:
+        while length > _RUN:
+            half = length // 16 * 8
+            store(right_lengths, depth, length - half)
+            length, depth = half, depth + 1
+        result = _run_sum(values, at, factor, others, other_at, length)
+        at, other_at = at + length, other_at + length
+        while depth > 0 and item(right_lengths, depth - 1) == 0:
+            depth -= 1
+            result += item(left_sums, depth)
+        if depth == 0:
+            return result
+        length = item(right_lengths, depth - 1)
+        store(right_lengths, depth - 1, 0)
+        store(left_sums, depth - 1, result)
+
+
+@inlined
+def squared_distance(rows: Rows, row: int, others: Array, other: int) -> Any:
+    n_features, factor = others.shape[1], one_if_absent(rows.factors, row)
+    if n_features <= _RUN:
+        return _run_sum(rows.values, row * n_features, factor, others, other * n_features, n_features)
+    return _halved_sum(rows.values, row * n_features, factor, others, other * n_features, n_features)
+
+
+@kernel
+def _own_distances(tickets: Array, piece: int, rows: Rows, centers: Array, labels: Array, out: Array) -> None:
+    while True:
+        start = next_ticket(tickets) * piece
+        if start >= out.size:
+            break
+        for row in range(start, minimum(start + piece, out.size)):
+            store(out, row, squared_distance(rows, row, centers, np.int64(item(labels, row))))
+
+
+def own_distances(rows: Rows, centers: Array, labels: Array, threads: int) -> Array:
+    n_rows, n_features = rows.values.shape
+    out, piece = np.empty(n_rows), -(-_ELEMENTS_PER_TICKET // n_features)
+    args = piece, rows, frozen(centers), frozen(labels), out
+    launch(lambda tickets, _: _own_distances(tickets, *args), -(-n_rows // piece), n_rows * (n_features + 8), threads)
+    return out

@@ -1,0 +1,31 @@
+"""Stored rows, as every kernel reads them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._kernels.cpu.compiler import inlined
+from gpuclust._kernels.cpu.launch import frozen
+from gpuclust._kernels.cpu.vectors import item
+
+
+class Rows(NamedTuple):
+    """The points `values[i] * factors[i]`; `factors` is empty if all are one."""
+
+    values: Array
+    factors: Array
+
+
+def rows_from(values: Array, factors: Array | None = None) -> Rows:
+    return Rows(frozen(values), optional(factors))
+
+
+def optional(per_row: Array | None) -> Array:
+    """A multiplier for each row, or None for all ones, as the one type that `one_if_absent` reads."""
+    return frozen(np.empty(0) if per_row is None else per_row)
+
+
+@inlined
+def one_if_absent(per_row: Array, row: int) -> Any:
+    return item(per_row, row) if per_row.size else 1.0

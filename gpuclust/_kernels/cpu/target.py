@@ -1,0 +1,19 @@
+"""The vector unit that Numba compiles for, and the tile that fits its registers."""
+
+from numba.core import codegen, config
+
+_features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+FEATURES = frozenset(feature[1:] for feature in _features.split(",") if feature.startswith("+"))
+
+LANES = 16 if "avx512f" in FEATURES else 8 if "avx" in FEATURES else 4
+"""32-bit lanes in one register."""
+
+TILE = 64 if LANES == 16 else 16
+"""Rows in a tile. Four running sums of it fill 16 of 32 registers on AVX-512 and NEON, and 8 of 16 on AVX2."""
+
+HAS_INT8_DOT = ("avx512vnni" if LANES == 16 else "avxvnni") in FEATURES
+
+
+def describe() -> str:
+    unit = {16: "AVX-512", 8: "AVX2" if "avx2" in FEATURES else "AVX", 4: "NEON" if "neon" in FEATURES else "128-bit"}
+    return f"{unit[LANES]} vectors, {'with' if HAS_INT8_DOT else 'without'} int8 screening"

@@ -1,0 +1,1 @@
+"""The operations algorithms are built from. Each module states a contract and routes to a body."""

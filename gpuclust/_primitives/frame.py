@@ -1,0 +1,39 @@
+"""The coordinates that screens work in."""
+
+import math
+from typing import NamedTuple
+
+from gpuclust._backend.arrays import Array
+from gpuclust._data.block import Block
+
+_SAMPLE_ROWS = 512
+
+
+class Frame(NamedTuple):
+    """A point p is screened as `p * scale - origin`. The frame decides how sharp a screen is, never the answer."""
+
+    scale: float
+    """A power of two that brings coordinates below 2**40, so float32 squares neither overflow nor vanish."""
+    origin: Array
+    """(n_features,) float64, near the bulk of the scaled points. It is also exact in float32 if `narrow`."""
+    narrow: bool
+    """Whether the stored values can be framed in float32 arithmetic with a single rounding."""
+
+
+def frame_of(block: Block) -> Frame:
+    xp = block.backend.xp
+    exponent = 40 - math.frexp(block.magnitude)[1]
+    narrow = block.values.dtype == xp.float32 and block.factors is None and abs(exponent) < 126
+    sample = block.points(slice(None, None, -(-block.n_rows // _SAMPLE_ROWS))) * 2.0**exponent
+    origin = _trimmed_mean(block, sample)
+    if narrow:
+        origin = xp.astype(xp.astype(origin, xp.float32), xp.float64)
+    return Frame(2.0**exponent, origin, narrow)
+
+
+def _trimmed_mean(block: Block, sample: Array) -> Array:
+    """The mean of all but the farthest eighth, so that outliers do not drag the origin from the other points."""
+    xp = block.backend.xp
+    offsets = sample - xp.mean(sample, axis=0)
+    nearest_first = xp.argsort(xp.sum(offsets * offsets, axis=1))
+    return xp.mean(xp.take(sample, nearest_first[: sample.shape[0] - sample.shape[0] // 8], axis=0), axis=0)

@@ -1,0 +1,78 @@
+"""Picking rows by a number given for each: at random in proportion to it, or the largest."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import Backend
+from gpuclust._data.block import Block
+from gpuclust._data.source import PerBlock, Source
+
+# Masses are laid end to end as whole numbers of ticks, because integer running sums are the same on every
+# device and for every split into blocks, and float ones are not even repeatable on a GPU.
+_TICKS = 2.0**61
+
+
+def draw_indices(backend: Backend, masses: Array, total: Array, uniforms: Array) -> Array:
+    """For each of `uniforms`, an index drawn in proportion to `masses`, whose sum is `total` > 0."""
+    ends = _tick_ends(backend.xp, masses, total)
+    return backend.xp.searchsorted(ends, _ticks_at(backend.xp, uniforms, ends[-1]), side="right")
+
+
+def draw_rows(data: Source, masses: PerBlock[Array], total: float, uniforms: Array) -> Array:
+    """`draw_indices` across the blocks of `data`, as global row numbers."""
+    xp = data.backend.xp
+    ends = data.map(lambda block, mass: _tick_ends(xp, mass, total), masses)
+    lengths: list[tuple[int, Array]] = data.reduce(lambda block, own: [(block.start, own[-1])], ends)
+    targets = _ticks_at(xp, data.backend.asarray(uniforms), sum(length for _, length in lengths))
+
+    def rows_passed(block: Block, own: Array) -> Array:
+        before = sum(length for start, length in lengths if start < block.start)
+        return xp.searchsorted(own, targets - before, side="right")
+
+    return data.reduce(rows_passed, ends)
+
+
+def _tick_ends(xp: Any, masses: Array, total: Array | float) -> Array:
+    shares = masses / total
+    shares *= _TICKS
+    return xp.cumulative_sum(xp.astype(shares, xp.int64))
+
+
+def _ticks_at(xp: Any, uniforms: Array, length: Array) -> Array:
+    return xp.minimum(xp.astype(uniforms * xp.astype(length, xp.float64), xp.int64), length - 1)
+
+
+@dataclass(frozen=True)
+class Largest:
+    """Up to `limit` distinct positive values, descending, and the first row that has each. Merges with `+`."""
+
+    xp: Any
+    limit: int
+    values: Array
+    rows: Array
+
+    def __add__(self, other: "Largest") -> "Largest":
+        xp = self.xp
+        return _largest(xp, self.limit, xp.concat([self.values, other.values]), xp.concat([self.rows, other.rows]))
+
+
+def largest_rows(block: Block, values: Array, limit: int) -> Largest:
+    """The rows of positive weight with the largest `values`. Copies of a row count once, as a heavier row would."""
+    xp = block.backend.xp
+    if block.weights is not None:
+        values = xp.where(block.weights > 0, values, 0.0)
+    ascending = xp.sort(values, stable=False)
+    distinct = xp.concat([ascending[:1], ascending[1:][ascending[1:] != ascending[:-1]]])
+    (rows,) = xp.nonzero((values >= distinct[max(distinct.shape[0] - limit, 0)]) & (values > 0))
+    return _largest(xp, limit, xp.take(values, rows), rows + block.start)
+
+
+def _largest(xp: Any, limit: int, values: Array, rows: Array) -> Largest:
+    if values.shape[0] > 1:
+        order = xp.argsort(-values, stable=True)
+        values, rows = xp.take(values, order), xp.take(rows, order)
+        first = xp.concat([values[:1] > 0, values[1:] != values[:-1]])
+        values, rows = values[first], rows[first]
+    kept = min(limit, values.shape[0])
+    return Largest(xp, limit, values[:kept], rows[:kept])

@@ -1,0 +1,35 @@
+"""What the rows that changed cluster add to each cluster's sums."""
+
+from gpuclust._backend.arrays import Array
+from gpuclust._data.block import Block
+
+_MATMUL_ROWS = 256
+_MAX_MEMBERSHIPS = 2**22
+
+
+def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:
+    backend, xp, (n_clusters, n_features) = block.backend, block.backend.xp, anchors.shape
+    clusters = backend.arange(n_clusters, xp.int32)[:, None]
+
+    def side(membership: Array, moved: Array) -> Array:
+        """Per cluster, the sums of w (x - anchor), of w and of w |x - anchor|^2 over the rows `moved`."""
+
+        def tally(span: slice) -> Array:
+            rows = moved[span]
+            own = xp.take(membership, rows)
+            offsets = block.points(rows) - xp.take(anchors, own, axis=0)
+            squares = xp.sum(offsets * offsets, axis=1, keepdims=True)
+            terms = xp.concat([offsets, xp.ones_like(squares), squares], axis=1)
+            if block.weights is not None:
+                terms *= xp.take(block.weights, rows)[:, None]
+            # The standard has no scatter-add, and CuPy's uses float atomics; a product is repeatable everywhere.
+            return xp.astype(clusters == own, xp.float64) @ terms
+
+        width = 2 * (n_clusters + n_features)
+        tile_rows = backend.tile_rows(width, at_least=min(_MATMUL_ROWS, _MAX_MEMBERSHIPS // width + 1))
+        return sum(backend.map_tiles(tally, moved.shape[0], tile_rows), backend.full((n_clusters, n_features + 2), 0))
+
+    (moved,) = xp.nonzero(previous != labels)
+    gained, lost = side(labels, moved), side(previous, moved[xp.take(previous, moved) >= 0])
+    net = gained - lost
+    return net[:, :n_features], xp.concat([net[:, n_features:], gained[:, n_features:] + lost[:, n_features:]], axis=1)

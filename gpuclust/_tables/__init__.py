@@ -1,0 +1,1 @@
+"""Reading, preparing and writing the files that the commands work on."""
