@@ -35,7 +35,7 @@ UNDERFLOW = np.float32(2.0**-100)
 _NEVER = 2.0**120  # the score of padding, above any real one
 
 # Where each screen starts to pay, from the "shapes" benchmarks.
-_PRODUCTS_FROM_FEATURES = 7
+_PRODUCTS_FROM_FEATURES = 3
 _BYTES_FROM_FEATURES = 48
 _BYTES_FROM_PAIRS_PER_ROW = 96
 
@@ -68,6 +68,7 @@ class Tile(NamedTuple):
     """One thread's scratch: TILE rows, one in each lane, so that reducing over other points needs no shuffles."""
 
     rows: Array
+    """The numbers of this tile's rows, and then of the next tile's."""
     words: Array
     facts: Array
     starts: Array
@@ -130,7 +131,7 @@ class Engine:
     def new_tile(self) -> Tile:
         padded = len(self._origin)
         return Tile(
-            rows=aligned(TILE, np.int64),
+            rows=aligned(2 * TILE, np.int64),
             words=aligned((padded, TILE), np.float32),
             facts=aligned((N_FACTS, TILE), np.float32),
             starts=aligned(TILE, np.int64),

@@ -56,7 +56,14 @@ def _halved_sum(values: Array, at: int, factor: float, others: Array, other_at: 
 
 
 @inlined
+def call_squared_distance(rows: Rows, row: int, others: Array, other: int) -> Any:
+    n_features, factor = others.shape[1], one_if_absent(rows.factors, row)
+    return _halved_sum(rows.values, row * n_features, factor, others, other * n_features, n_features)
+
+
+@inlined
 def squared_distance(rows: Rows, row: int, others: Array, other: int) -> Any:
+    """Quicker than a call for short rows, at the cost of more code to compile."""
     n_features, factor = others.shape[1], one_if_absent(rows.factors, row)
     if n_features <= _RUN:
         return _run_sum(rows.values, row * n_features, factor, others, other * n_features, n_features)

@@ -42,8 +42,7 @@ def aligned(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     n_bytes = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(n_bytes + 128, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + n_bytes].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % 64)
 
 
 def frozen(array: Array) -> Array:

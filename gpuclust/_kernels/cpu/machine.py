@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
-from gpuclust._kernels.cpu.ir import INT32, Call, instruction, lowering
+from gpuclust._kernels.cpu.ir import INT32, Call, Vector, instruction, lowering
 from gpuclust._kernels.cpu.target import LANES, TILE
 
 
@@ -83,6 +83,22 @@ def dot_bytes(typing: Any, unsigned: Any, signed: Any, sums: Any) -> Any:
         return parts[0]
 
     return sums(unsigned, signed, sums), lowering(emit)
+
+
+@instruction
+def gather(typing: Any, table: Any, indices: Any, offset: Any, lanes: Any) -> Any:
+    """`table[indices[offset + lane]]` for each lane, by single loads: gather instructions are slower on many CPUs."""
+
+    def emit(call: Call) -> Any:
+        builder, offset = call.builder, call.scalar(2)
+        vector, one = ir.Constant(call.context.get_value_type(call.result), None), offset.type(1)
+        for lane in range(lanes.literal_value):
+            index = builder.load(call.address(1, builder.add(offset, offset.type(lane)), one))
+            element = builder.load(call.address(0, builder.zext(index, offset.type), one))
+            vector = builder.insert_element(vector, element, INT32(lane))
+        return vector
+
+    return Vector(table.dtype, lanes.literal_value)(table, indices, offset, lanes), lowering(emit)
 
 
 @instruction

@@ -12,15 +12,18 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel, subroutine
 from gpuclust._kernels.cpu.engine import Screen, Tile
-from gpuclust._kernels.cpu.exact import squared_distance
-from gpuclust._kernels.cpu.machine import lowest_bit, next_ticket
+from gpuclust._kernels.cpu.exact import call_squared_distance
+from gpuclust._kernels.cpu.machine import gather, lowest_bit, next_ticket
 from gpuclust._kernels.cpu.packing import Packed
+from gpuclust._kernels.cpu.rows import prefetch_row
 from gpuclust._kernels.cpu.target import TILE
-from gpuclust._kernels.cpu.tiles import BYTES, at_least, at_most, gap, highest_score, load_tile, score_four, slacks
-from gpuclust._kernels.cpu.vectors import bits, item, load, maximum, minimum, reinterpret, splat, store
+from gpuclust._kernels.cpu.tiles import BYTES, at_least, at_most, fetch_ahead, gap, highest_score, load_tile, score_four, slacks
+from gpuclust._kernels.cpu.vectors import bits, item, load, maximum, minimum, reinterpret, select, splat, store
 
 MAX_PANEL = 256
 """A score carries its place in the panel in its low bits, so that one integer minimum finds both."""
+_TWO_TILES = 2 * TILE
+_AHEAD = 4  # rows
 _PLACE = MAX_PANEL - 1
 _INFINITY = np.float32(np.inf)
 _TOP = np.int32(0x7F000000)
@@ -76,12 +79,14 @@ def _fold(score: Any, place: int, best: Any, second: Any, scores: Array) -> Any:
     return minimum(best, tagged), minimum(second, maximum(best, tagged))
 
 
-@subroutine
+@inlined
 def _screen_panel(screen: Screen, tile: Tile, points: Packed, first: int, last: int, scratch: Scratch) -> None:
     """Leave bounds on each lane's nearest centre in the panel, and on all the others, in `scratch.verdict`."""
     scores, verdict = scratch.scores, scratch.verdict
     best = second = splat(_TOP, TILE)
+    per_step = 4 * TILE // (last - first) + 1 if screen.rows.values.shape[1] > 4 else 0
     for place in range(0, last - first, 4):
+        fetch_ahead(screen, tile, place // 4 * per_step, per_step)
         a, b, c, d = score_four(screen.form, tile.words, tile.facts, points, first + place)
         best, second = _fold(a, place, best, second, scores)
         best, second = _fold(b, place + 1, best, second, scores)
@@ -100,11 +105,10 @@ def _screen_panel(screen: Screen, tile: Tile, points: Packed, first: int, last: 
     store(verdict, _RUNNER_UP, at_least(screen, reinterpret(second, np.float32), slack))
 
 
-@subroutine
-def _settle(screen: Screen, row: int, centers: Array, center: int, counts: Array) -> Any:
+@inlined
+def _settle(screen: Screen, row: int, centers: Array, center: int) -> Any:
     """The exact squared distance, and the distance in the frame."""
-    store(counts, 1, item(counts, 1) + 1)
-    squared = squared_distance(screen.rows, row, centers, center)
+    squared = call_squared_distance(screen.rows, row, centers, center)
     return squared, np.float32(np.sqrt(squared) * screen.scale)
 
 
@@ -114,7 +118,7 @@ def _lower_to(lower: Array, group: int, row: int, distance: Any) -> None:
     store(lower, at, minimum(item(lower, at), distance))
 
 
-@subroutine
+@inlined
 def _contest(
     screen: Screen, centers: Centers, bounds: Bounds, scratch: Scratch, row: int, note: int, lane: int, first: int
 ) -> None:
@@ -135,14 +139,15 @@ def _contest(
             squared = -1.0
             if far >= floor:
                 if settled < 0:
-                    settled, distance = _settle(screen, row, centers.exact, label, counts)
+                    settled, distance = _settle(screen, row, centers.exact, label)
                     floor, upper = distance * _DOWN, distance * _UP + _TINY
-                squared, distance = _settle(screen, row, centers.exact, center, counts)
+                squared, distance = _settle(screen, row, centers.exact, center)
+                store(counts, 1, item(counts, 1) + 1)
                 near, far = distance * _DOWN, distance * _UP + _TINY
             if squared < 0 or squared < settled or (squared == settled and center < label):
                 label, center, floor, near, upper, settled = center, label, near, floor, far, squared
             if center >= 0:
-                _lower_to(bounds.lower, np.int64(item(centers.group_of, center)), row, near)
+                _lower_to(bounds.lower, item(centers.group_of, center), row, near)
         if rest > upper:
             break
         limit, slot, far = highest_score(screen, upper, slack), following, _INFINITY
@@ -163,35 +168,78 @@ def _contest(
     store(scratch.settled, note, settled)
 
 
-@subroutine
-def _screen_group(
-    screen: Screen, tile: Tile, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, count: int, group: int
-) -> None:
-    """Meet the tile's first `count` rows with one group's centres, and set their bounds for it afresh."""
-    verdict, lower, labels, upper = scratch.verdict, bounds.lower, bounds.labels, bounds.upper
-    group_at, group_start = group * lower.shape[1], group * centers.group_size
-    group_stop = minimum(group_start + centers.group_size, centers.packed.words.shape[0])
+@inlined
+def _merge_only_panel(tile: Tile, bounds: Bounds, scratch: Scratch, start: int, count: int) -> int:
+    """With all the centres in one panel, a clear verdict replaces what was known. Returns the unclear lanes."""
+    verdict = scratch.verdict
+    unclear = bits(load(verdict, _RUNNER_UP, TILE) <= load(verdict, _FAR, TILE))
     for lane in range(count):
-        store(lower, group_at + item(tile.rows, lane), _INFINITY)
-    store(scratch.counts, 0, item(scratch.counts, 0) + count * (group_stop - group_start))
-    for first in range(group_start, group_stop, centers.panel_size):
-        _screen_panel(screen, tile, centers.packed, first, minimum(first + centers.panel_size, group_stop), scratch)
+        row = item(tile.rows, lane)
+        store(bounds.labels, row, reinterpret(item(verdict, _BEST + lane), np.int32))
+        store(bounds.upper, row, item(verdict, _FAR + lane))
+        store(bounds.lower, row, item(verdict, _RUNNER_UP + lane))
+    contested = 0
+    while unclear:
+        lane, unclear = lowest_bit(unclear), unclear & (unclear - 1)
+        if lane < count:
+            row, contested = item(tile.rows, lane), contested | (1 << lane)
+            store(bounds.lower, row, _INFINITY)
+            store(scratch.floor, row - start, 0)
+            store(scratch.settled, row - start, -1)
+    return contested
+
+
+@inlined
+def _merge_panel(
+    tile: Tile, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, count: int, first: int
+) -> int:
+    """Take in the verdicts that bounds alone decide, and return the other lanes."""
+    verdict, lower, labels, upper = scratch.verdict, bounds.lower, bounds.labels, bounds.upper
+    group, contested = first // centers.group_size, 0
+    if first == group * centers.group_size:
         for lane in range(count):
-            row, near, far = item(tile.rows, lane), item(verdict, _NEAR + lane), item(verdict, _FAR + lane)
-            if near > item(upper, row):
-                _lower_to(lower, group, row, near)
-                continue
-            label, runner_up = item(labels, row), item(verdict, _RUNNER_UP + lane)
-            if runner_up > far and (label < 0 or item(centers.panel_of, label) == first):
-                # The panel has a clear winner, and the row's own centre, if any, took part.
-                winner = item(centers.in_slot, first + reinterpret(item(verdict, _BEST + lane), np.int32))
-                store(labels, row, winner)
-                store(upper, row, minimum(item(upper, row), far))
-                store(scratch.floor, row - start, near)
-                store(scratch.settled, row - start, -1.0)
-                _lower_to(lower, group, row, runner_up)
-            else:
-                _contest(screen, centers, bounds, scratch, row, row - start, lane, first)
+            store(lower, group * lower.shape[1] + item(tile.rows, lane), _INFINITY)
+    for lane in range(count):
+        row, near, far = item(tile.rows, lane), item(verdict, _NEAR + lane), item(verdict, _FAR + lane)
+        if near > item(upper, row):
+            _lower_to(lower, group, row, near)
+            continue
+        label, runner_up = item(labels, row), item(verdict, _RUNNER_UP + lane)
+        if runner_up > far and (label < 0 or item(centers.panel_of, label) == first):
+            # The panel has a clear winner, and the row's own centre, if any, took part.
+            winner = item(centers.in_slot, first + reinterpret(item(verdict, _BEST + lane), np.int32))
+            store(labels, row, winner)
+            store(upper, row, minimum(item(upper, row), far))
+            store(scratch.floor, row - start, near)
+            store(scratch.settled, row - start, item(scratch.settled, row - start) if winner == label else -1.0)
+            _lower_to(lower, group, row, runner_up)
+        else:
+            contested |= 1 << lane
+    return contested
+
+
+@inlined
+def _screen_slots(
+    screen: Screen, tile: Tile, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, count: int, slots: Any
+) -> None:
+    """Meet the tile's first `count` rows with whole groups of centres, and set their bounds for those afresh."""
+    n_slots = centers.packed.words.shape[0]
+    stop = minimum(slots[1], n_slots)
+    store(scratch.counts, 0, item(scratch.counts, 0) + count * (stop - slots[0]))
+    for first in range(slots[0], stop, centers.panel_size):
+        _screen_panel(screen, tile, centers.packed, first, minimum(first + centers.panel_size, stop), scratch)
+        if n_slots <= centers.panel_size:
+            contested = _merge_only_panel(tile, bounds, scratch, start, count)
+        else:
+            contested = _merge_panel(tile, centers, bounds, scratch, start, count, first)
+        lanes = contested
+        while lanes:
+            prefetch_row(screen.rows.values, item(tile.rows, lowest_bit(lanes)))
+            lanes &= lanes - 1
+        while contested:
+            lane, contested = lowest_bit(contested), contested & (contested - 1)
+            row = item(tile.rows, lane)
+            _contest(screen, centers, bounds, scratch, row, row - start, lane, first)
 
 
 @inlined
@@ -202,50 +250,52 @@ def _enqueue(queue: Array, length: int, chosen: int, first_row: int) -> int:
     return length
 
 
+@inlined
+def _enqueue_if_due(bounds: Bounds, scratch: Scratch, start: int, stop: int, least_groups: int) -> int:
+    """Queue the rows whose bounds let at least this many groups through."""
+    (n_groups, stride), length = bounds.lower.shape, np.int64(0)
+    for row in range(start, stop, 32):
+        upper, due = load(bounds.upper, row, 32), splat(np.int32(0), 32)
+        for group in range(n_groups):
+            due = select(load(bounds.lower, group * stride + row, 32) <= upper, due + 1, due)
+        length = _enqueue(scratch.queue, length, bits(due >= least_groups) & ((1 << minimum(stop - row, 32)) - 1), row)
+    return length
+
+
 @subroutine
 def _age_bounds(screen: Screen, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, stop: int) -> int:
     """Loosen the bounds by the centres' drifts, and queue the rows that must meet all or most of the groups."""
     (n_groups, stride), lower, upper, length = bounds.lower.shape, bounds.lower, bounds.upper, np.int64(0)
-    for row in range(start, stop):
-        label = item(bounds.previous, row)
-        store(bounds.labels, row, label)
-        store(upper, row, (item(upper, row) + item(centers.drifts, label)) * _UP)
     for row in range(start, stop, 32):
+        store(bounds.labels, row, load(bounds.previous, row, 32))
+        loosened = (load(upper, row, 32) + gather(centers.drifts, bounds.previous, row, 32)) * _UP
+        store(upper, row, loosened)
         least = splat(_INFINITY, 32)
         for group in range(n_groups):
             aged = (load(lower, group * stride + row, 32) - item(centers.group_drifts, group)) * _DOWN
             store(lower, group * stride + row, aged)
             least = minimum(least, aged)
-        in_doubt = bits(least <= load(upper, row, 32)) & ((1 << minimum(stop - row, 32)) - 1)
-        length = _enqueue(scratch.queue, length, in_doubt, row)
+        if n_groups == 1:
+            in_doubt = bits(least <= loosened) & ((1 << minimum(stop - row, 32)) - 1)
+            length = _enqueue(scratch.queue, length, in_doubt, row)
     if n_groups == 1:
         return length
 
-    n_in_doubt, length = length, np.int64(0)
-    for position in range(n_in_doubt):
+    # An exact distance to its own centre often spares a row several groups, so it is worth it from two up.
+    n_loose = _enqueue_if_due(bounds, scratch, start, stop, 2)
+    for position in range(n_loose):
         row = item(scratch.queue, position)
-        reach = item(upper, row)
-        if _groups_within(lower, row, reach) > 1:
-            label = np.int64(item(bounds.labels, row))
-            squared, distance = _settle(screen, row, centers.exact, label, scratch.counts)
-            store(scratch.counts, 1, item(scratch.counts, 1) - 1)  # not the screen's fault
-            reach = distance * _UP + _TINY
-            store(upper, row, reach)
-            store(scratch.floor, row - start, distance * _DOWN)
-            store(scratch.settled, row - start, squared)
-            if 5 * _groups_within(lower, row, reach) > 4 * n_groups:
-                store(scratch.queue, length, row)
-                length, reach = length + 1, np.float32(-np.inf)
-        store(scratch.reach, row - start, reach)
+        prefetch_row(screen.rows.values, item(scratch.queue, minimum(position + _AHEAD, n_loose - 1)))
+        squared, distance = _settle(screen, row, centers.exact, np.int64(item(bounds.labels, row)))
+        store(upper, row, distance * _UP + _TINY)
+        store(scratch.floor, row - start, distance * _DOWN)
+        store(scratch.settled, row - start, squared)
+    for row in range(start, stop):
+        store(scratch.reach, row - start, item(upper, row))
+    length = _enqueue_if_due(bounds, scratch, start, stop, n_groups - n_groups // 5)
+    for position in range(length):
+        store(scratch.reach, item(scratch.queue, position) - start, -_INFINITY)
     return length
-
-
-@inlined
-def _groups_within(lower: Array, row: int, reach: Any) -> int:
-    count = 0
-    for group in range(lower.shape[0]):
-        count += item(lower, group * lower.shape[1] + row) <= reach
-    return count
 
 
 @kernel
@@ -253,14 +303,14 @@ def assign(
     tickets: Array, begin: int, end: int, screen: Screen, centers: Centers, bounds: Bounds, tile: Tile, scratch: Scratch
 ) -> None:
     """Label the rows from `begin` to `end`, and leave their bounds valid for these centres."""
-    (n_groups, stride), piece, queue = bounds.lower.shape, scratch.queue.size, scratch.queue
+    (n_groups, stride), piece, queue = bounds.lower.shape, scratch.reach.size, scratch.queue
     fresh = bounds.previous.size == 0
     while True:
         start = begin + next_ticket(tickets) * piece
         if start >= end:
             break
         stop = minimum(start + piece, end)
-        for note in range(piece):
+        for note in range(piece if centers.in_slot.size > centers.panel_size else 0):
             store(scratch.floor, note, _INFINITY if fresh else np.float32(0))
             store(scratch.settled, note, -1.0)
             store(scratch.reach, note, -_INFINITY)
@@ -280,10 +330,9 @@ def assign(
                 for row in range(start, stop, 32):
                     due = load(bounds.lower, turn * stride + row, 32) <= load(scratch.reach, row - start, 32)
                     length = _enqueue(queue, length, bits(due), row)
+            store(queue, length, splat(start, _TWO_TILES))
             for position in range(0, length, TILE):
-                count = minimum(length - position, TILE)
-                for lane in range(TILE):
-                    store(tile.rows, lane, item(queue, position + minimum(lane, count - 1)))
+                store(tile.rows, 0, load(queue, position, _TWO_TILES))
                 load_tile(screen, tile)
-                for group in range(maximum(turn, 0), n_groups if turn < 0 else turn + 1):
-                    _screen_group(screen, tile, centers, bounds, scratch, start, count, group)
+                slots = maximum(turn, 0) * centers.group_size, (n_groups if turn < 0 else turn + 1) * centers.group_size
+                _screen_slots(screen, tile, centers, bounds, scratch, start, minimum(length - position, TILE), slots)

@@ -1,5 +1,6 @@
 """The vector unit that Numba compiles for, and the tile that fits its registers."""
 
+from llvmlite import binding
 from numba.core import codegen, config
 
 _features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -17,3 +18,7 @@ HAS_INT8_DOT = ("avx512vnni" if LANES == 16 else "avxvnni") in FEATURES
 def describe() -> str:
     unit = {16: "AVX-512", 8: "AVX2" if "avx2" in FEATURES else "AVX", 4: "NEON" if "neon" in FEATURES else "128-bit"}
     return f"{unit[LANES]} vectors, {'with' if HAS_INT8_DOT else 'without'} int8 screening"
+
+
+def cpu_name() -> str:
+    return str(config.CPU_NAME or binding.get_host_cpu_name())

@@ -14,6 +14,7 @@ from gpuclust._kernels.cpu.compiler import inlined, subroutine
 from gpuclust._kernels.cpu.engine import UNDERFLOW, Form, Screen, Tile
 from gpuclust._kernels.cpu.machine import dot_bytes, transpose
 from gpuclust._kernels.cpu.packing import BYTE_SUM, ERROR, LENGTH, N_FACTS, NORM, STEP, Packed, frame_row
+from gpuclust._kernels.cpu.rows import prefetch_row
 from gpuclust._kernels.cpu.target import HAS_INT8_DOT, LANES, TILE
 from gpuclust._kernels.cpu.vectors import (
     convert,
@@ -107,13 +108,24 @@ def _load_floats(screen: Screen, tile: Tile) -> None:
     store(tile.facts, NORM * TILE, norms)
 
 
-@subroutine
+@inlined
 def load_tile(screen: Screen, tile: Tile) -> None:
     """Fill the tile's words and facts from the rows that `tile.rows` names."""
     if HAS_INT8_DOT and screen.form == BYTES:
         _load_bytes(screen.codes, tile)
     else:
         _load_floats(screen, tile)
+
+
+@inlined
+def fetch_ahead(screen: Screen, tile: Tile, first_lane: int, count: int) -> None:
+    """Start fetching some of the next tile's rows. Spread among the arithmetic, this hides memory's latency."""
+    for lane in range(first_lane, minimum(first_lane + count, TILE)):
+        row = item(tile.rows, TILE + lane)
+        if screen.form == BYTES:
+            prefetch_row(screen.codes.words, row)
+        else:
+            prefetch_row(screen.rows.values, row)
 
 
 @inlined

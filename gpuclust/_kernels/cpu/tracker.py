@@ -46,7 +46,10 @@ class Tracker:
         engine, fresh = self._engine, self._centers is None
         if fresh:
             self._in_slot = _group_nearby(centers, self._group_size)
-        bounds = Bounds(self._labels, np.empty(engine.n_rows, np.int32), self._upper, self._lower)
+            slot_of = np.argsort(self._in_slot)
+            self._panel_of, self._group_of = slot_of - slot_of % self._panel_size, slot_of // self._group_size
+        bounds = Bounds(self._labels, np.empty(len(self._upper), np.int32), self._upper, self._lower)
+        bounds.labels[engine.n_rows :] = 0
         form = engine.choose(self._pairs_per_row)
         prepared, end = self._prepare(form, centers), engine.n_rows
         # A screen that is too blunt for this data could cost many passes' time, so a few rows try it first.
@@ -59,23 +62,21 @@ class Tracker:
             prepared = self._prepare(form, centers)
         self._run(form, prepared, bounds, 0, end)
         self._centers, self._labels = centers, bounds.labels
-        return bounds.labels
+        return bounds.labels[: engine.n_rows]
 
     def _prepare(self, form: Form, centers: Array) -> Centers:
-        slot_of = np.empty(self._n_centers, np.int32)
-        slot_of[self._in_slot] = np.arange(self._n_centers)
         drifts = np.zeros(self._n_centers, np.float32)
         if self._centers is not None:
             steps = centers - self._centers
             drifts[:] = np.sqrt(np.vecdot(steps, steps)) * (self._engine.scale * (1 + 2.0**-21))
         return Centers(
             exact=frozen(centers),
-            packed=self._engine.pack(form, centers, self._in_slot),
+            packed=self._engine.pack(form, centers, self._in_slot if len(self._lower) > 1 else None),
             panel_size=self._panel_size,
             group_size=self._group_size,
             in_slot=self._in_slot,
-            panel_of=slot_of - slot_of % self._panel_size,
-            group_of=slot_of // self._group_size,
+            panel_of=self._panel_of,
+            group_of=self._group_of,
             drifts=drifts,
             group_drifts=np.maximum.reduceat(drifts[self._in_slot], np.arange(0, self._n_centers, self._group_size)),
         )
@@ -98,7 +99,7 @@ class Tracker:
 
     def _new_scratch(self) -> Scratch:
         return Scratch(
-            queue=aligned(self._piece, np.int64),
+            queue=aligned(self._piece + 2 * TILE, np.int64),
             reach=aligned(self._piece, np.float32),
             floor=aligned(self._piece, np.float32),
             settled=aligned(self._piece, np.float64),

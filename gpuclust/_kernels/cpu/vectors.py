@@ -114,6 +114,14 @@ def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     return left(left, right, addend), lowering(emit)
 
 
+@instruction
+def select(typing: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
+    def emit(call: Call) -> Any:
+        return call.builder.select(call.args[0], call.args[1], call.vector(2, if_true))
+
+    return if_true(mask, if_true, if_false), lowering(emit)
+
+
 def _pick(builder: Any, symbol: str, dtype: Any, left: Any, right: Any) -> Any:
     compare = builder.fcmp_ordered if isinstance(dtype, types.Float) else builder.icmp_signed
     return builder.select(compare(symbol, left, right), left, right)

@@ -1,0 +1,1 @@
+"""gpuclust beside its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,50 @@
+"""Data for the benchmarks."""
+
+import gzip
+import os
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import Unavailable
+
+
+def mixture(n_rows: int, n_features: int, n_components: int, seed: int = 0) -> np.ndarray:
+    """Overlapping unit clusters whose centres have sd 1.5, in at most 24 latent dimensions, plus noise."""
+    rng, n_latent = np.random.default_rng(seed), min(n_features, 24)
+    centers = rng.normal(size=(n_components, n_latent)) * 1.5
+    points = centers[rng.integers(n_components, size=n_rows)] + rng.normal(size=(n_rows, n_latent))
+    if n_features > n_latent:
+        embedding = rng.normal(size=(n_latent, n_features)) / n_latent**0.5
+        points = points @ embedding + rng.normal(size=(n_rows, n_features)) * 0.3
+    return points.astype(np.float32)
+
+
+def uniform(n_rows: int, n_features: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).random((n_rows, n_features), np.float32)
+
+
+def fashion_mnist(split: str) -> tuple[np.ndarray, np.ndarray]:
+    """The "train" or "t10k" images as float32, and their classes (Xiao, Rasul and Vollgraf, 2017)."""
+    folder = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+    if not folder.is_dir():
+        raise Unavailable("install Debian's dataset-fashion-mnist, or set FASHION_MNIST to the folder of its files")
+
+    def read(name: str, header: int) -> np.ndarray:
+        return np.frombuffer(gzip.decompress((folder / f"{split}-{name}-ubyte.gz").read_bytes()), np.uint8)[header:]
+
+    return read("images-idx3", 16).reshape(-1, 784).astype(np.float32), read("labels-idx1", 8)
+
+
+def named(kind: str, n_rows: int, n_features: int, n_components: int) -> np.ndarray:
+    """`kind` is "mixture", "float64" (the same mixture), "uniform" or "fashion"."""
+    if kind == "fashion":
+        return np.concatenate([fashion_mnist("train")[0], fashion_mnist("t10k")[0]])[:n_rows]
+    if kind == "uniform":
+        return uniform(n_rows, n_features)
+    return mixture(n_rows, n_features, n_components).astype(np.float64 if kind == "float64" else np.float32)
+
+
+def label(count: int) -> str:
+    """A row count as it appears in the name of a case."""
+    return f"{count // 10**6}M" if count % 10**6 == 0 else f"{count // 1000}k" if count % 1000 == 0 else str(count)

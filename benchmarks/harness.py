@@ -1,0 +1,149 @@
+"""Timing ours and each peer on one case, interleaved."""
+
+import ctypes
+import gc
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+OURS = "gpuclust"
+_SETTLE_SECONDS = 0.25  # lets the last contender's spinning threads go to sleep
+_ENOUGH_SECONDS = 4.0
+
+
+class Unavailable(Exception):
+    """A case's data is not on this machine."""
+
+
+@dataclass
+class Contest:
+    """The contenders on one piece of data. Each is a whole public call."""
+
+    contenders: dict[str, Callable[[], Any]]
+    quality: Callable[[Any], float]
+    """A figure for any contender's result, such as inertia."""
+    fault: Callable[[dict[str, Any]], str | None]
+    """Given every contender's result, what is wrong with ours, if anything."""
+    floor: Callable[["Rates"], float] | None = None
+    """Seconds that the plain method needs at the machine's matrix-product rate or bandwidth."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    build: Callable[[Callable[[Any], Any]], Contest]
+    """Takes a function that puts an array on the backend under test."""
+    targets: dict[str, float] = field(default_factory=dict)
+    """The least speed-up over the fastest peer, for each mode that has one."""
+
+
+@dataclass(frozen=True)
+class Rates:
+    flops: float
+    bytes_per_second: float
+
+
+@dataclass
+class Timing:
+    seconds: float
+    first_call_seconds: float
+    peak_extra_mb: float | None
+    quality: float
+
+
+def measure_rates() -> Rates:
+    import numpy as np
+
+    from gpuclust._backend.threads import default_threads, ordered_map
+
+    square, threads = np.ones((2048, 2048), np.float32), default_threads()
+    parts = np.array_split(np.ones(2**26, np.float32), threads)
+    product = min(_timed(lambda: square @ square, lambda: None)[0] for _ in range(3))
+    time.sleep(_SETTLE_SECONDS)
+    read = min(_timed(lambda: list(ordered_map(np.max, parts, threads)), lambda: None)[0] for _ in range(3))
+    return Rates(2 * 2048**3 / product, 2**28 / read)
+
+
+def run_case(
+    case: Case, contest: Contest, mode: str, repeats: int, rates: Rates, wait: Callable[[], None]
+) -> dict[str, Any]:
+    """One record of the results file. `wait` returns when the device is idle."""
+    results, firsts, peaks = {}, {}, {}
+    for name, call in contest.contenders.items():
+        firsts[name], results[name] = _timed(call, wait)
+    samples: dict[str, list[float]] = {name: [] for name in results}
+    for _ in range(repeats):
+        for name, call in contest.contenders.items():
+            if len(samples[name]) >= 3 and sum(samples[name]) > _ENOUGH_SECONDS:
+                continue
+            time.sleep(_SETTLE_SECONDS)
+            samples[name].append(_timed(call, wait)[0])
+    for name, call in contest.contenders.items():
+        peaks[name] = _peak_extra_mb(call)
+    timings = {
+        name: Timing(statistics.median(samples[name]), firsts[name], peaks[name], contest.quality(results[name]))
+        for name in results
+    }
+    fastest = min((name for name in timings if name != OURS), key=lambda name: timings[name].seconds, default=None)
+    ratio = None if fastest is None else timings[fastest].seconds / timings[OURS].seconds
+    fault, target = contest.fault(results), case.targets.get(mode)
+    missed = target is not None and ratio is not None and ratio < target
+    return {
+        "case": case.name,
+        "mode": mode,
+        "timings": {name: asdict(timing) for name, timing in timings.items()},
+        "fastest_peer": fastest,
+        "ratio": ratio,
+        "target": target,
+        "floor_seconds": contest.floor(rates) if contest.floor else None,
+        "fault": fault,
+        "verdict": "WRONG" if fault else "MISSED" if missed else "ok",
+    }
+
+
+def format_record(record: dict[str, Any]) -> str:
+    headline = f"{record['case']}: {record['verdict']}"
+    if record["ratio"] is not None:
+        headline += f", {record['ratio']:.2f}x {record['fastest_peer']}"
+    if record["target"] is not None:
+        headline += f" (target {record['target']:.3g}x)"
+    if record["floor_seconds"] is not None:
+        headline += f", floor of the plain method {record['floor_seconds']:.4f} s"
+    lines = [headline, *([f"  {record['fault']}"] if record["fault"] else [])]
+    for name, timing in record["timings"].items():
+        memory = "" if timing["peak_extra_mb"] is None else f"{timing['peak_extra_mb']:7.0f} MB"
+        lines.append(
+            f"  {name:<14}{timing['seconds']:9.4f} s  first {timing['first_call_seconds']:7.3f} s {memory}"
+            f"  quality {timing['quality']:.8g}"
+        )
+    return "\n".join(lines)
+
+
+def _timed(call: Callable[[], Any], wait: Callable[[], None]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = call()
+    wait()
+    return time.perf_counter() - start, result
+
+
+def _peak_extra_mb(call: Callable[[], Any]) -> float | None:
+    """The rise of the process's resident memory during a call, where Linux lets the high-water mark be reset."""
+    if sys.platform != "linux":
+        return None
+
+    def high_water() -> float:
+        return float(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+    gc.collect()
+    getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return None
+    before = high_water()
+    call()
+    return high_water() - before
