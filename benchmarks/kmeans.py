@@ -55,7 +55,9 @@ def _superkmeans(X: np.ndarray, n_clusters: int) -> Fit:
 def _inertia(X: np.ndarray, fit: Fit) -> float:
     centers = fit[0].astype(np.float64)
     labels = pairwise_distances_argmin(X, fit[0]) if fit[1] is None else np.ravel(to_host(fit[1]))
-    return sum(float(((X[at : at + 4096] - centers[labels[at : at + 4096]]) ** 2).sum()) for at in range(0, len(X), 4096))
+    return sum(
+        float(((X[at : at + 4096] - centers[labels[at : at + 4096]]) ** 2).sum()) for at in range(0, len(X), 4096)
+    )
 
 
 def _mislabelled(X: np.ndarray, fit: Fit) -> str | None:
@@ -66,8 +68,12 @@ def _mislabelled(X: np.ndarray, fit: Fit) -> str | None:
     return None
 
 
-def _fault(X: np.ndarray, tolerance: float, results: dict[str, Fit]) -> str | None:
-    excess = _inertia(X, results[OURS]) / _inertia(X, results["scikit-learn"]) - 1
+def _fault(X: np.ndarray, tolerance: float, results: dict[str, Fit], in_float64: Any = None) -> str | None:
+    ours = _inertia(X, results[OURS])
+    excess = ours / _inertia(X, results["scikit-learn"]) - 1
+    if excess > tolerance and in_float64:
+        # In float32 scikit-learn can mislabel enough rows to leave Lloyd's path, for better or worse.
+        excess = ours / _inertia(X, _fit(in_float64, X.astype(np.float64))) - 1
     return f"inertia is {excess:.2%} above scikit-learn's" if excess > tolerance else _mislabelled(X, results[OURS])
 
 
@@ -84,7 +90,8 @@ def lloyd(kind: str, n_rows: int, n_features: int, k: int, put: Callable[[Any], 
         contenders["faiss"] = partial(_faiss, X, X[:k])
     if find_spec("superkmeans"):
         contenders["SuperKMeans"] = partial(_superkmeans, X, k)
-    return Contest(contenders, partial(_inertia, X), partial(_fault, X, 1e-3), _floor(X, k, ITERATIONS + 1))
+    fault = partial(_fault, X, 1e-3, in_float64=ScikitKMeans(k, **options))
+    return Contest(contenders, partial(_inertia, X), fault, _floor(X, k, ITERATIONS + 1))
 
 
 def default_fit(kind: str, n_rows: int, n_features: int, k: int, put: Callable[[Any], Any]) -> Contest:
@@ -100,7 +107,7 @@ def predict(kind: str, n_rows: int, n_features: int, k: int, put: Callable[[Any]
     centers = KMeans(k, init=X[:k], max_iter=3).fit(X).cluster_centers_.astype(X.dtype)
 
     def labeller(make: Any, rows: Any) -> Callable[[], Fit]:
-        model = make(k, init=centers, n_init=1, max_iter=1).fit(centers)
+        model = make(k, init=centers, n_init=1, max_iter=1).fit(np.repeat(centers, 2, axis=0))
         return lambda: (model.cluster_centers_, model.predict(rows))
 
     contenders = {OURS: labeller(KMeans, put(X))}
@@ -134,6 +141,9 @@ CASES = [
     *(_case("lloyd", lloyd, kind, *shape, {"native": 1.5}) for kind in ("float64", "uniform") for shape in _SHAPES),
     *(_case("shapes", lloyd, "mixture", *shape) for shape in _ODD_SHAPES),
     *(_case("predict", predict, "mixture", *shape) for shape in _SHAPES),
-    *(_case("default", default_fit, "mixture", *shape) for shape in [(10**6, 3, 64), (500_000, 16, 32), (100_000, 128, 256)]),
+    *(
+        _case("default", default_fit, "mixture", *shape)
+        for shape in [(10**6, 3, 64), (500_000, 16, 32), (100_000, 128, 256)]
+    ),
     *(_case("small", default_fit, "mixture", *shape) for shape in [(150, 4, 3), (2000, 16, 8), (10_000, 16, 20)]),
 ]

@@ -25,8 +25,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             matrix = as_matrix(X, backend)
             columns = self._columns_of(X, matrix)
             yield backend, matrix
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(columns, backend_=backend.name)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(columns, backend_=backend.name)
 
     @contextmanager
     def _applying(self, X: Any) -> Iterator[tuple[Backend, Matrix]]:

@@ -24,7 +24,9 @@ def place(backend: Backend, X: Matrix, weights: Array | None, others: Matrix | N
     xp = backend.xp
     points = None if others is None else xp.astype(others.values, xp.float64, copy=False)
     if cosine:
-        return Placed(Block(backend, X.values, 1.0, weights, unit_factors(backend, X.values, "X", weights)), points, 1.0)
+        return Placed(
+            Block(backend, X.values, 1.0, weights, unit_factors(backend, X.values, "X", weights)), points, 1.0
+        )
     magnitude = max(X.magnitude, 0.0 if others is None else others.magnitude)
     exponent = math.frexp(magnitude)[1]
     if _LEAST_EXPONENT <= exponent <= _GREATEST_EXPONENT:

@@ -14,11 +14,12 @@ from gpuclust._kernels.cpu.tiles import highest_score, load_tile, score_four, sl
 from gpuclust._kernels.cpu.vectors import bits, convert, item, load_first, minimum, sqrt, store
 
 _PIECE = 256
-_EXPECTED_CALLS = 16
 
 
 @kernel
-def _lower_caps(tickets: Array, screen: Screen, points: Packed, others: Array, caps: Array, tile: Tile, out: Array) -> None:
+def _lower_caps(
+    tickets: Array, screen: Screen, points: Packed, others: Array, caps: Array, tile: Tile, out: Array
+) -> None:
     n_others, n_rows = out.shape
     passed = stack_array(4, np.int64)
     while True:
@@ -26,10 +27,12 @@ def _lower_caps(tickets: Array, screen: Screen, points: Packed, others: Array, c
         if begin >= n_rows:
             break
         for start in range(begin, minimum(begin + _PIECE, n_rows), TILE):
-            for lane in range(TILE):
+            for lane in range(2 * TILE):
                 store(tile.rows, lane, minimum(start + lane, n_rows - 1))
             load_tile(screen, tile)
-            reach = convert(sqrt(load_first(caps, start, minimum(n_rows - start, TILE), TILE)) * screen.scale, np.float32)
+            reach = convert(
+                sqrt(load_first(caps, start, minimum(n_rows - start, TILE), TILE)) * screen.scale, np.float32
+            )
             limit = highest_score(screen, reach, slacks(screen, tile))
             for other in range(n_others):
                 if other & 3 == 0:
@@ -46,7 +49,7 @@ def _lower_caps(tickets: Array, screen: Screen, points: Packed, others: Array, c
 
 
 def capped_distances(engine: Engine, others: Array, caps: Array) -> Array:
-    form, out = engine.choose(_EXPECTED_CALLS * len(others)), np.tile(caps, (len(others), 1))
+    form, out = engine.choose(len(others), repeated=True), np.tile(caps, (len(others), 1))
     args = engine.screen(form), engine.pack(form, others), frozen(others), frozen(caps)
     cycles = engine.n_rows * (len(others) + 8) * engine.cycles_per_pair(form)
     launch(

@@ -36,8 +36,9 @@ _NEVER = 2.0**120  # the score of padding, above any real one
 
 # Where each screen starts to pay, from the "shapes" benchmarks.
 _PRODUCTS_FROM_FEATURES = 3
-_BYTES_FROM_FEATURES = 48
-_BYTES_FROM_PAIRS_PER_ROW = 96
+_BYTES_FROM_FEATURES = 64
+_BYTES_FROM_PRODUCTS_PER_ROW = 2**13
+_BYTES_FROM_POINTS, _BYTES_FROM_POINTS_IF_REPEATED = 64, 24
 
 
 class Form(IntEnum):
@@ -46,6 +47,9 @@ class Form(IntEnum):
     DIFFERENCES = 0
     PRODUCTS = 1
     BYTES = 2
+
+
+_OPERATIONS_PER_FEATURE = {Form.DIFFERENCES: 1.5, Form.PRODUCTS: 1.0, Form.BYTES: 0.25}
 
 
 class Screen(NamedTuple):
@@ -86,15 +90,19 @@ class Engine:
         self._origin[: self.n_features] = origin
         self._quickest = Form.BYTES if HAS_INT8_DOT else Form.PRODUCTS
 
-    def choose(self, pairs_per_row: int) -> Form:
-        """The quickest screen for meeting each row with about this many points in all."""
+    def choose(self, n_points: int, repeated: bool) -> Form:
+        """The quickest screen for meeting each row with this many points. Repeats share the cost of packing."""
         if self.n_features < _PRODUCTS_FROM_FEATURES:
             return Form.DIFFERENCES
-        packing_pays = pairs_per_row >= _BYTES_FROM_PAIRS_PER_ROW and self.n_features >= _BYTES_FROM_FEATURES
+        packing_pays = (
+            self.n_features >= _BYTES_FROM_FEATURES
+            and n_points * self.n_features >= _BYTES_FROM_PRODUCTS_PER_ROW
+            and n_points >= (_BYTES_FROM_POINTS_IF_REPEATED if repeated else _BYTES_FROM_POINTS)
+        )
         return min(self._quickest, Form.BYTES if packing_pays else Form.PRODUCTS)
 
     def cycles_per_pair(self, form: Form) -> float:
-        return (self.n_features * (1.5, 1.0, 0.25)[form] + 8) / 16
+        return (self.n_features * _OPERATIONS_PER_FEATURE[form] + 8) / 16
 
     def review(self, form: Form, n_screened: int, n_settled: int) -> bool:
         """Give up a screen that left so many pairs to settle that a sharper one would be quicker; say if so."""
@@ -134,7 +142,7 @@ class Engine:
             rows=aligned(2 * TILE, np.int64),
             words=aligned((padded, TILE), np.float32),
             facts=aligned((N_FACTS, TILE), np.float32),
-            starts=aligned(TILE, np.int64),
+            starts=aligned(2 * TILE, np.int64),
             staging=aligned((LANES, padded), np.float32),
         )
 

@@ -12,7 +12,7 @@ from gpuclust._kernels.cpu.compiler import inlined, kernel, subroutine
 from gpuclust._kernels.cpu.launch import frozen, launch
 from gpuclust._kernels.cpu.machine import next_ticket, stack_array
 from gpuclust._kernels.cpu.rows import Rows, one_if_absent
-from gpuclust._kernels.cpu.vectors import convert, item, load, minimum, splat, store, total
+from gpuclust._kernels.cpu.vectors import as_index, convert, item, load, minimum, splat, store, total
 
 _RUN = 128  # NumPy halves a sum until its pieces are this short
 _ELEMENTS_PER_TICKET = 2**16
@@ -77,7 +77,7 @@ def _own_distances(tickets: Array, piece: int, rows: Rows, centers: Array, label
         if start >= out.size:
             break
         for row in range(start, minimum(start + piece, out.size)):
-            store(out, row, squared_distance(rows, row, centers, np.int64(item(labels, row))))
+            store(out, row, squared_distance(rows, row, centers, as_index(item(labels, row))))
 
 
 def own_distances(rows: Rows, centers: Array, labels: Array, threads: int) -> Array:

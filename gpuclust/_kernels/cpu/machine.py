@@ -22,7 +22,9 @@ def transpose(typing: Any, source: Any, starts: Any, lane: Any, word: Any, count
         builder, lane, word, count = call.builder, call.scalar(2), call.scalar(3), call.scalar(4)
         index = lane.type
         pointers = [
-            call.address(0, builder.add(builder.load(call.address(1, builder.add(lane, index(i)), index(1))), word), count)
+            call.address(
+                0, builder.add(builder.load(call.address(1, builder.add(lane, index(i)), index(1))), word), count
+            )
             for i in range(LANES)
         ]
 
@@ -86,19 +88,19 @@ def dot_bytes(typing: Any, unsigned: Any, signed: Any, sums: Any) -> Any:
 
 
 @instruction
-def gather(typing: Any, table: Any, indices: Any, offset: Any, lanes: Any) -> Any:
-    """`table[indices[offset + lane]]` for each lane, by single loads: gather instructions are slower on many CPUs."""
+def gather(typing: Any, table: Any, base: Any, indices: Any, offset: Any, lanes: Any) -> Any:
+    """`table.flat[base + indices[offset + lane]]`, by single loads: gather instructions are slower on many CPUs."""
 
     def emit(call: Call) -> Any:
-        builder, offset = call.builder, call.scalar(2)
+        builder, offset = call.builder, call.scalar(3)
         vector, one = ir.Constant(call.context.get_value_type(call.result), None), offset.type(1)
         for lane in range(lanes.literal_value):
-            index = builder.load(call.address(1, builder.add(offset, offset.type(lane)), one))
-            element = builder.load(call.address(0, builder.zext(index, offset.type), one))
+            index = builder.load(call.address(2, builder.add(offset, offset.type(lane)), one))
+            element = builder.load(call.address(0, builder.add(call.scalar(1), builder.zext(index, offset.type)), one))
             vector = builder.insert_element(vector, element, INT32(lane))
         return vector
 
-    return Vector(table.dtype, lanes.literal_value)(table, indices, offset, lanes), lowering(emit)
+    return Vector(table.dtype, lanes.literal_value)(table, base, indices, offset, lanes), lowering(emit)
 
 
 @instruction

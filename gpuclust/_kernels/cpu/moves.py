@@ -7,7 +7,7 @@ from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.launch import aligned, frozen, launch, round_up
 from gpuclust._kernels.cpu.machine import lowest_bit, next_ticket, prefetch, stack_array
 from gpuclust._kernels.cpu.rows import Rows, one_if_absent, optional, prefetch_row
-from gpuclust._kernels.cpu.vectors import bits, convert, fma, item, load, load_first, minimum, splat, store
+from gpuclust._kernels.cpu.vectors import as_index, bits, convert, fma, item, load, load_first, minimum, splat, store
 
 _BATCH = 1024  # rows whose labels are compared before the moved ones, by then prefetched, are summed
 _AHEAD = 8  # rows
@@ -23,7 +23,9 @@ _TO_LEDGER = np.array([[0, 1, 0, 1]] * 8 + [[0, -1, 0, 1]] * 8 + [[1, 0, 1, 0], 
 
 
 @inlined
-def _add_row(rows: Rows, row: int, weight: float, leaves: int, anchors: Array, cluster: int, tallies: Array, at: int) -> None:
+def _add_row(
+    rows: Rows, row: int, weight: float, leaves: int, anchors: Array, cluster: int, tallies: Array, at: int
+) -> None:
     n_features, factor, squares = rows.values.shape[1], one_if_absent(rows.factors, row), splat(0.0, 8)
     signed, feature = -weight if leaves else weight, 0
     while feature < n_features:
@@ -64,7 +66,9 @@ def _tally(
                 if start + 32 <= stop:
                     changed = bits(load(previous, start, 32) != load(labels, start, 32))
                 else:
-                    changed = bits(load_first(previous, start, stop - start, 32) != load_first(labels, start, stop - start, 32))
+                    changed = bits(
+                        load_first(previous, start, stop - start, 32) != load_first(labels, start, stop - start, 32)
+                    )
                 while changed:
                     row = start + lowest_bit(changed)
                     prefetch(rows.values, row * n_features)
@@ -74,7 +78,7 @@ def _tally(
                 membership = previous if leaves else labels
                 for move in range(n_moved):
                     row = item(moved, move)
-                    cluster = np.int64(item(membership, row))
+                    cluster = as_index(item(membership, row))
                     if n_features > 8 and not leaves:
                         prefetch_row(rows.values, item(moved, minimum(move + _AHEAD, n_moved - 1)))
                     if first <= cluster < last:

@@ -17,12 +17,33 @@ from gpuclust._kernels.cpu.machine import gather, lowest_bit, next_ticket
 from gpuclust._kernels.cpu.packing import Packed
 from gpuclust._kernels.cpu.rows import prefetch_row
 from gpuclust._kernels.cpu.target import TILE
-from gpuclust._kernels.cpu.tiles import BYTES, at_least, at_most, fetch_ahead, gap, highest_score, load_tile, score_four, slacks
-from gpuclust._kernels.cpu.vectors import bits, item, load, maximum, minimum, reinterpret, select, splat, store
+from gpuclust._kernels.cpu.tiles import (
+    BYTES,
+    TWO_TILES,
+    at_least,
+    at_most,
+    fetch_ahead,
+    gap,
+    highest_score,
+    load_tile,
+    score_four,
+    slacks,
+)
+from gpuclust._kernels.cpu.vectors import (
+    as_index,
+    bits,
+    item,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    select,
+    splat,
+    store,
+)
 
 MAX_PANEL = 256
 """A score carries its place in the panel in its low bits, so that one integer minimum finds both."""
-_TWO_TILES = 2 * TILE
 _AHEAD = 4  # rows
 _PLACE = MAX_PANEL - 1
 _INFINITY = np.float32(np.inf)
@@ -84,7 +105,7 @@ def _screen_panel(screen: Screen, tile: Tile, points: Packed, first: int, last: 
     """Leave bounds on each lane's nearest centre in the panel, and on all the others, in `scratch.verdict`."""
     scores, verdict = scratch.scores, scratch.verdict
     best = second = splat(_TOP, TILE)
-    per_step = 4 * TILE // (last - first) + 1 if screen.rows.values.shape[1] > 4 else 0
+    per_step = 4 * TILE // (last - first) + 1 if last - first >= 24 and screen.rows.values.shape[1] > 4 else 0
     for place in range(0, last - first, 4):
         fetch_ahead(screen, tile, place // 4 * per_step, per_step)
         a, b, c, d = score_four(screen.form, tile.words, tile.facts, points, first + place)
@@ -127,12 +148,12 @@ def _contest(
     best = first + reinterpret(item(verdict, _BEST + lane), np.int32)
     last = minimum(first + centers.panel_size, centers.in_slot.size)
     slack, rest = item(verdict, _SLACK + lane), item(verdict, _RUNNER_UP + lane)
-    label, upper = np.int64(item(bounds.labels, row)), item(bounds.upper, row)
+    label, upper = as_index(item(bounds.labels, row)), item(bounds.upper, row)
     floor, settled = item(scratch.floor, note), item(scratch.settled, note)
     slot, following, least = best, first, _INFINITY
     near, far = item(verdict, _NEAR + lane), item(verdict, _FAR + lane)
     while slot < last:
-        center = np.int64(item(centers.in_slot, slot))
+        center = as_index(item(centers.in_slot, slot))
         if center == label:
             upper, floor = minimum(upper, far), maximum(floor, near)
         else:
@@ -253,7 +274,7 @@ def _enqueue(queue: Array, length: int, chosen: int, first_row: int) -> int:
 @inlined
 def _enqueue_if_due(bounds: Bounds, scratch: Scratch, start: int, stop: int, least_groups: int) -> int:
     """Queue the rows whose bounds let at least this many groups through."""
-    (n_groups, stride), length = bounds.lower.shape, np.int64(0)
+    (n_groups, stride), length = bounds.lower.shape, as_index(0)
     for row in range(start, stop, 32):
         upper, due = load(bounds.upper, row, 32), splat(np.int32(0), 32)
         for group in range(n_groups):
@@ -265,10 +286,10 @@ def _enqueue_if_due(bounds: Bounds, scratch: Scratch, start: int, stop: int, lea
 @subroutine
 def _age_bounds(screen: Screen, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, stop: int) -> int:
     """Loosen the bounds by the centres' drifts, and queue the rows that must meet all or most of the groups."""
-    (n_groups, stride), lower, upper, length = bounds.lower.shape, bounds.lower, bounds.upper, np.int64(0)
+    (n_groups, stride), lower, upper, length = bounds.lower.shape, bounds.lower, bounds.upper, as_index(0)
     for row in range(start, stop, 32):
         store(bounds.labels, row, load(bounds.previous, row, 32))
-        loosened = (load(upper, row, 32) + gather(centers.drifts, bounds.previous, row, 32)) * _UP
+        loosened = (load(upper, row, 32) + gather(centers.drifts, 0, bounds.previous, row, 32)) * _UP
         store(upper, row, loosened)
         least = splat(_INFINITY, 32)
         for group in range(n_groups):
@@ -286,7 +307,7 @@ def _age_bounds(screen: Screen, centers: Centers, bounds: Bounds, scratch: Scrat
     for position in range(n_loose):
         row = item(scratch.queue, position)
         prefetch_row(screen.rows.values, item(scratch.queue, minimum(position + _AHEAD, n_loose - 1)))
-        squared, distance = _settle(screen, row, centers.exact, np.int64(item(bounds.labels, row)))
+        squared, distance = _settle(screen, row, centers.exact, as_index(item(bounds.labels, row)))
         store(upper, row, distance * _UP + _TINY)
         store(scratch.floor, row - start, distance * _DOWN)
         store(scratch.settled, row - start, squared)
@@ -326,13 +347,13 @@ def assign(
         # First the queued rows meet every group; then each group meets the other rows that its bounds let through.
         for turn in range(-1, 0 if fresh or n_groups == 1 else n_groups):
             if turn >= 0:
-                length = np.int64(0)
+                length = as_index(0)
                 for row in range(start, stop, 32):
                     due = load(bounds.lower, turn * stride + row, 32) <= load(scratch.reach, row - start, 32)
                     length = _enqueue(queue, length, bits(due), row)
-            store(queue, length, splat(start, _TWO_TILES))
+            store(queue, length, splat(start, TWO_TILES))
             for position in range(0, length, TILE):
-                store(tile.rows, 0, load(queue, position, _TWO_TILES))
+                store(tile.rows, 0, load(queue, position, TWO_TILES))
                 load_tile(screen, tile)
                 slots = maximum(turn, 0) * centers.group_size, (n_groups if turn < 0 else turn + 1) * centers.group_size
                 _screen_slots(screen, tile, centers, bounds, scratch, start, minimum(length - position, TILE), slots)

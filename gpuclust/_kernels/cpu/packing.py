@@ -12,6 +12,7 @@ from gpuclust._kernels.cpu.rows import Rows, one_if_absent
 from gpuclust._kernels.cpu.target import LANES
 from gpuclust._kernels.cpu.vectors import (
     absolute,
+    as_index,
     convert,
     fma,
     largest,
@@ -65,7 +66,7 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
         if start >= n_rows:
             break
         for row in range(start, minimum(start + piece, n_rows)):
-            frame_row(rows, row, scale, origin, framed, np.int64(0))
+            frame_row(rows, row, scale, origin, framed, as_index(0))
             peaks = norms = errors = byte_sums = zeros
             for feature in range(0, framed.size, LANES):
                 peaks = maximum(peaks, absolute(load(framed, feature, LANES)))
@@ -75,7 +76,11 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
                 point = load(framed, feature, LANES)
                 steps = rounded(point * per_step)
                 residuals = fma(steps, -step, point)
-                norms, errors, byte_sums = fma(point, point, norms), fma(residuals, residuals, errors), byte_sums + steps
+                norms, errors, byte_sums = (
+                    fma(point, point, norms),
+                    fma(residuals, residuals, errors),
+                    byte_sums + steps,
+                )
                 store(out.words, row * n_words + (feature >> 2), convert(convert(steps, np.int32), np.int8))
             norm, error = total(norms), np.sqrt(total(errors)) * _ERROR_MARGIN + _UNDERFLOW
             at = row * N_FACTS

@@ -12,11 +12,12 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, subroutine
 from gpuclust._kernels.cpu.engine import UNDERFLOW, Form, Screen, Tile
-from gpuclust._kernels.cpu.machine import dot_bytes, transpose
+from gpuclust._kernels.cpu.machine import dot_bytes, gather, prefetch, transpose
 from gpuclust._kernels.cpu.packing import BYTE_SUM, ERROR, LENGTH, N_FACTS, NORM, STEP, Packed, frame_row
 from gpuclust._kernels.cpu.rows import prefetch_row
 from gpuclust._kernels.cpu.target import HAS_INT8_DOT, LANES, TILE
 from gpuclust._kernels.cpu.vectors import (
+    as_index,
     convert,
     fma,
     item,
@@ -30,6 +31,8 @@ from gpuclust._kernels.cpu.vectors import (
 )
 
 _PRODUCTS, BYTES = int(Form.PRODUCTS), int(Form.BYTES)
+_AHEAD = 16  # rows
+TWO_TILES = 2 * TILE
 _FEW_WORDS = 4  # up to here, moving words one by one beats a square transpose
 _TO_UNSIGNED = np.int32(-0x7F7F7F80)  # 0x80808080: flips each byte's top bit, which adds 128
 
@@ -64,22 +67,25 @@ def _transpose_rows(source: Array, n_words: int, starts: Array, first_lane: int,
     for lane in range(first_lane, last_lane, LANES):
         if n_words <= _FEW_WORDS:
             for word in range(n_words):
-                for each in range(lane, lane + LANES):
-                    store(words, word * TILE + each, item(source, item(starts, each) + word))
+                store(words, word * TILE + lane, convert(gather(source, word, starts, lane, LANES), np.float32))
         else:
             for word in range(0, n_words, LANES):
+                for ahead in range(lane + _AHEAD, lane + _AHEAD + LANES):
+                    prefetch(source, item(starts, ahead) + minimum(word + LANES, n_words) - 1)
+                    if word == 0:
+                        prefetch(source, item(starts, ahead))
                 transpose(source, starts, lane, word, minimum(n_words - word, LANES), words)
 
 
 @inlined
 def _load_bytes(codes: Packed, tile: Tile) -> None:
     n_words = codes.words.shape[1]
+    store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_words)
     for lane in range(TILE):
         row = item(tile.rows, lane)
-        store(tile.starts, lane, row * n_words)
         for fact in range(BYTE_SUM):
             store(tile.facts, fact * TILE + lane, item(codes.facts, row * N_FACTS + fact))
-    _transpose_rows(codes.words, n_words, tile.starts, np.int64(0), np.int64(TILE), tile.words)
+    _transpose_rows(codes.words, n_words, tile.starts, as_index(0), as_index(TILE), tile.words)
     for at in range(0, n_words * TILE, TILE):
         store(tile.words, at, reinterpret(load(tile.words, at, TILE), np.int32) ^ _TO_UNSIGNED)
 
@@ -89,12 +95,13 @@ def _load_floats(screen: Screen, tile: Tile) -> None:
     values, stride = screen.rows.values, tile.staging.shape[1]
     n_features, narrow = values.shape[1], screen.narrow
     if narrow:
-        store(tile.starts, 0, load(tile.rows, 0, TILE) * n_features)
-        _transpose_rows(values, n_features, tile.starts, np.int64(0), np.int64(TILE), tile.words)
+        store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_features)
+        _transpose_rows(values, n_features, tile.starts, as_index(0), as_index(TILE), tile.words)
     else:
         for lane in range(TILE):
             at = (lane & (LANES - 1)) * stride
             store(tile.starts, lane, at)
+            prefetch_row(values, item(tile.rows, lane + _AHEAD // 2))
             frame_row(screen.rows, item(tile.rows, lane), screen.scale, screen.origin, tile.staging, at)
             if (lane + 1) & (LANES - 1) == 0:
                 _transpose_rows(tile.staging, n_features, tile.starts, lane + 1 - LANES, lane + 1, tile.words)

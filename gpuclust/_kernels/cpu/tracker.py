@@ -1,5 +1,7 @@
 """The host's side of the nearest-centre reduction: grouping the centres, and keeping bounds between passes."""
 
+from functools import partial
+
 import numpy as np
 
 from gpuclust._backend.arrays import Array
@@ -8,7 +10,6 @@ from gpuclust._kernels.cpu.launch import PIECE, aligned, frozen, launch, round_u
 from gpuclust._kernels.cpu.nearest import MAX_PANEL, VERDICT_SIZE, Bounds, Centers, Scratch, assign
 from gpuclust._kernels.cpu.target import TILE
 
-_EXPECTED_PASSES = 8
 _PROBE_ROWS = 256
 _MAX_PIECE_ROWS = 4096
 # A group must cost enough to outweigh loading a row into a tile and merging its verdict ("shapes" benchmarks).
@@ -22,8 +23,8 @@ class Tracker:
 
     def __init__(self, engine: Engine, n_centers: int, repeated: bool) -> None:
         self._engine, self._n_centers = engine, n_centers
-        self._pairs_per_row = n_centers * (_EXPECTED_PASSES if repeated else 1)
-        pair_cycles = engine.cycles_per_pair(engine.choose(self._pairs_per_row))
+        self._choose = partial(engine.choose, n_centers, repeated)
+        pair_cycles = engine.cycles_per_pair(self._choose())
         # The bounds take at most a third of the memory of float32 rows, or a constant per row.
         most_groups = max(_FREE_GROUPS, engine.n_features // 3) if repeated else 1
         least_size = max(_MIN_GROUP_SIZE, _MIN_GROUP_CYCLES / pair_cycles)
@@ -50,7 +51,7 @@ class Tracker:
             self._panel_of, self._group_of = slot_of - slot_of % self._panel_size, slot_of // self._group_size
         bounds = Bounds(self._labels, np.empty(len(self._upper), np.int32), self._upper, self._lower)
         bounds.labels[engine.n_rows :] = 0
-        form = engine.choose(self._pairs_per_row)
+        form = self._choose()
         prepared, end = self._prepare(form, centers), engine.n_rows
         # A screen that is too blunt for this data could cost many passes' time, so a few rows try it first.
         while fresh and form != Form.DIFFERENCES and end > 8 * _PROBE_ROWS:
@@ -58,7 +59,7 @@ class Tracker:
             given_up, end = self._run(form, prepared, bounds, begin, end), begin
             if not given_up:
                 break
-            form = engine.choose(self._pairs_per_row)
+            form = self._choose()
             prepared = self._prepare(form, centers)
         self._run(form, prepared, bounds, 0, end)
         self._centers, self._labels = centers, bounds.labels
@@ -94,7 +95,7 @@ class Tracker:
             return scratch.counts
 
         cycles = (end - begin) * (self._n_centers * engine.cycles_per_pair(form) + engine.n_features + 16)
-        n_screened, n_settled = sum(launch(run, -(-(end - begin) // self._piece), cycles, engine.threads))
+        n_screened, n_settled = np.sum(launch(run, -(-(end - begin) // self._piece), cycles, engine.threads), axis=0)
         return engine.review(form, n_screened, n_settled)
 
     def _new_scratch(self) -> Scratch:

@@ -89,6 +89,12 @@ def item(typing: Any, array: Any, offset: Any) -> Any:
 
 
 @instruction
+def as_index(typing: Any, integer: Any) -> Any:
+    """A plain int64. Numba would compile a callee once more for a narrower integer, or for each constant."""
+    return types.int64(integer), lowering(lambda call: call.scalar(0))
+
+
+@instruction
 def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     """Write a vector's bits, or a scalar as the array's dtype."""
 

@@ -1,0 +1,77 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import array_api_strict
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gpuclust import available_backends, use_backend
+from gpuclust._backend.arrays import to_host
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("GPUCLUST_TEST_EXAMPLES", 25)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@dataclass(frozen=True)
+class Route:
+    """One way through the library: an array library, and portable or fused primitives."""
+
+    library: str
+    kernels: str
+
+    def put(self, array):
+        """`array` on this route's device."""
+        array = np.asarray(array)
+        if self.library == "cupy":
+            import cupy
+
+            return cupy.asarray(array)
+        if self.library == "array_api_strict":
+            return array_api_strict.asarray(array, device=array_api_strict.Device("device1"))
+        return array
+
+    get = staticmethod(to_host)
+
+
+ROUTES = [
+    Route("numpy", "portable"),
+    Route("numpy", "fused"),
+    Route("array_api_strict", "portable"),
+    Route("cupy", "portable"),
+]
+
+
+@pytest.fixture(params=ROUTES, ids=lambda route: f"{route.library}-{route.kernels}")
+def backend(request):
+    route = request.param
+    if route.library == "cupy" and "cupy" not in available_backends():
+        required = "cupy" in os.environ.get("GPUCLUST_TEST_REQUIRE", "").split(",")
+        (pytest.fail if required else pytest.skip)("no GPU that CuPy can use")
+    with use_backend(kernels=route.kernels):
+        yield route
+
+
+@pytest.fixture(autouse=True)
+def _no_backend_from_the_environment(monkeypatch):
+    monkeypatch.delenv("GPUCLUST_BACKEND", raising=False)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def public_data():
+    if not os.environ.get("GPUCLUST_DATA"):
+        pytest.skip("GPUCLUST_DATA does not name the folder of public data sets")
+    return Path(os.environ["GPUCLUST_DATA"])

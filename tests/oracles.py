@@ -1,0 +1,73 @@
+"""Obvious float64 code that the library must agree with, and data to try it on."""
+
+import numpy as np
+
+
+def squared_distances(X, Y):
+    Y = np.asarray(Y, np.float64)
+    return np.array([((row - Y) ** 2).sum(axis=1) for row in np.asarray(X, np.float64)])
+
+
+def nearest(X, centers):
+    return squared_distances(X, centers).argmin(axis=1)
+
+
+def unit(X):
+    X = np.asarray(X, np.float64)
+    return X / np.linalg.norm(X, axis=1, keepdims=True)
+
+
+def lloyd(X, centers, n_iter, weights=None, spherical=False):
+    """Centres after `n_iter` textbook iterations. No cluster may become empty."""
+    X, centers = (unit(X), unit(centers)) if spherical else (np.asarray(X, np.float64), centers)
+    weights = np.ones(len(X)) if weights is None else weights
+    for _ in range(n_iter):
+        labels = nearest(X, centers)
+        centers = np.array([np.average(X[labels == j], 0, weights[labels == j]) for j in range(len(centers))])
+        centers = unit(centers) if spherical else centers
+    return centers
+
+
+def same_partition(a, b):
+    pairs = set(zip(np.asarray(a).tolist(), np.asarray(b).tolist(), strict=True))
+    return len(pairs) == len({first for first, _ in pairs}) == len({second for _, second in pairs})
+
+
+def blobs(rng, centers, size, sd=1.0, dtype=np.float64):
+    """`size` rows around each centre, and their labels."""
+    centers = np.asarray(centers, np.float64)
+    labels = np.repeat(np.arange(len(centers)), size)
+    return (centers[labels] + sd * rng.normal(size=(len(labels), centers.shape[1]))).astype(dtype), labels
+
+
+def mixture(rng, n_rows, n_features, dtype=np.float32):
+    centers = 1.5 * rng.normal(size=(12, n_features))
+    return (centers[rng.integers(12, size=n_rows)] + rng.normal(size=(n_rows, n_features))).astype(dtype)
+
+
+def _far_apart(rng, shape):
+    return rng.normal(size=shape) + 1e5 * rng.choice([-1, 1], (shape[0], 1))
+
+
+def _half_steps(rng, shape):
+    """Every coordinate lies just short of half an int8 step, in the same direction: the worst case for rounding."""
+    points = (rng.integers(0, 4, shape) + 0.499) * rng.choice([-1, 1], (shape[0], 1))
+    points[:, 0] = 127 * np.sign(points[:, 0])
+    return points
+
+
+ADVERSARIES = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "offset": lambda rng, shape: rng.normal(size=shape) + 1e6,
+    "far apart": _far_apart,
+    "ties": lambda rng, shape: rng.integers(0, 3, shape).astype(float),
+    "decimal ties": lambda rng, shape: rng.integers(0, 4, shape) / 10,
+    "near ties": lambda rng, shape: rng.integers(0, 2, shape) + 1e-7 * rng.normal(size=shape),
+    "heavy tails": lambda rng, shape: rng.standard_cauchy(shape) ** 3,
+    "rows of every size": lambda rng, shape: rng.normal(size=shape) * 10.0 ** rng.integers(-30, 30, (shape[0], 1)),
+    "columns of every size": lambda rng, shape: rng.normal(size=shape) * 10.0 ** rng.integers(-9, 9, shape[1]),
+    "one direction": lambda rng, shape: rng.normal(size=(shape[0], 1)) * np.full(shape, 1 + 2.0**-12),
+    "half steps": _half_steps,
+    "tiny": lambda rng, shape: rng.normal(size=shape) * 1e-39,
+    "huge": lambda rng, shape: rng.uniform(-3e38, 3e38, shape),
+}
