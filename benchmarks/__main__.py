@@ -23,11 +23,12 @@ def main(argv: list[str] | None = None) -> int:
     args = parser.parse_args(argv)
     environment.prepare(laptop=args.mode == "laptop")
 
-    from benchmarks import harness, kmeans
+    from benchmarks import harness, kmeans, mixtures, neighbors, scalers
     from gpuclust import use_backend
     from gpuclust._backend.selection import resolve_backend
 
-    cases = [case for case in kmeans.CASES if any(name in case.name for name in args.names or [""])]
+    cases = [*kmeans.CASES, *neighbors.CASES, *mixtures.CASES, *scalers.CASES]
+    cases = [case for case in cases if any(name in case.name for name in args.names or [""])]
     if not cases:
         parser.error("no case has such a name; see --list")
     if args.list:

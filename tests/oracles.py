@@ -1,6 +1,7 @@
 """Obvious float64 code that the library must agree with, and data to try it on."""
 
 import numpy as np
+from scipy.special import softmax
 
 
 def squared_distances(X, Y):
@@ -10,6 +11,31 @@ def squared_distances(X, Y):
 
 def nearest(X, centers):
     return squared_distances(X, centers).argmin(axis=1)
+
+
+def distances(X, Y, metric, p=None):
+    X, Y = np.asarray(X, np.float64), np.asarray(Y, np.float64)
+    if metric == "cosine":
+        return squared_distances(unit(X), unit(Y)) / 2
+    measure = {
+        "euclidean": lambda gaps: np.sqrt((gaps**2).sum(axis=1)),
+        "sqeuclidean": lambda gaps: (gaps**2).sum(axis=1),
+        "manhattan": lambda gaps: gaps.sum(axis=1),
+        "chebyshev": lambda gaps: gaps.max(axis=1),
+        "minkowski": lambda gaps: (gaps**p).sum(axis=1) ** (1 / p),
+        "hamming": lambda gaps: (gaps != 0).mean(axis=1),
+        "mismatch": lambda gaps: (gaps != 0).sum(axis=1) * 1.0,
+    }[metric]
+    return np.array([measure(np.abs(row - Y)) for row in X])
+
+
+METRICS = ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "mismatch"]
+
+
+def neighbors(all_distances, k):
+    """Distances and rows, by (distance, row)."""
+    rows = np.argsort(all_distances, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(all_distances, rows, axis=1), rows
 
 
 def unit(X):
@@ -26,6 +52,31 @@ def lloyd(X, centers, n_iter, weights=None, spherical=False):
         centers = np.array([np.average(X[labels == j], 0, weights[labels == j]) for j in range(len(centers))])
         centers = unit(centers) if spherical else centers
     return centers
+
+
+def log_joint(X, weights, means, covariances):
+    """(n, k), for (k, d, d) covariances."""
+    columns = []
+    for weight, mean, covariance in zip(weights, means, covariances, strict=True):
+        centred = np.asarray(X, np.float64) - mean
+        squares = (centred * np.linalg.solve(covariance, centred.T).T).sum(axis=1)
+        columns.append(np.log(weight) - (squares + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2)
+    return np.stack(columns, axis=1)
+
+
+def em_step(X, row_weights, weights, means, covariances, kind, ridge):
+    """The next weights, means and (k, d, d) covariances."""
+    X, identity = np.asarray(X, np.float64), np.eye(X.shape[1])
+    shares = softmax(log_joint(X, weights, means, covariances), axis=1).T * row_weights
+    weights = shares.sum(axis=1) / shares.sum()
+    covariances = np.array([np.cov(X.T, aweights=own, bias=True) + ridge * identity for own in shares])
+    constrained = {
+        "full": covariances,
+        "tied": np.array([np.average(covariances, 0, weights)] * len(weights)),
+        "diag": covariances * identity,
+        "spherical": np.array([np.trace(each) / len(identity) * identity for each in covariances]),
+    }
+    return weights, np.array([np.average(X, 0, own) for own in shares]), constrained[kind]
 
 
 def same_partition(a, b):

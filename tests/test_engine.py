@@ -12,6 +12,7 @@ from gpuclust._kernels.cpu.tracker import Tracker
 from gpuclust._kernels.cpu.vectors import load, store
 from gpuclust._primitives import distances, totals
 from gpuclust._primitives.fused import engine_of
+from gpuclust._primitives.metrics import metric_named
 from gpuclust._primitives.portable.screen import Screen
 from tests import oracles
 from tests.blocks import block_of
@@ -147,5 +148,5 @@ def test_fused_moves_equal_portable_ones(rng, n, d, k):
 @pytest.mark.parametrize(("n", "d", "m"), [(1, 1, 1), (131, 17, 33)])
 def test_all_distances(rng, n, d, m):
     X, others = rng.normal(size=(n, d)), rng.normal(size=(m, d))
-    found = distances.all_distances(block_of(X), others, np.sqrt, np.float64)
+    found = distances.all_distances(block_of(X), metric_named("euclidean"), others, 1.0, np.float64)
     assert_allclose(found, np.sqrt(oracles.squared_distances(X, others)), rtol=1e-14)

@@ -5,16 +5,21 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import gpuclust
 from gpuclust import KMeans
 from tests import oracles
 
+ESTIMATORS = [getattr(gpuclust, name)() for name in gpuclust.__all__ if name[0].isupper()]
+
 
 def _exemptions(estimator):
+    if not isinstance(estimator, KMeans):
+        return {}
     return {"check_sample_weight_equivalence_on_dense_data": "it shuffles the rows, which changes a random start"}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks([KMeans()], expected_failed_checks=_exemptions)
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=_exemptions)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -64,6 +64,6 @@ class Backend:
         return out
 
 
-def spans(stop: int, size: int) -> list[slice]:
-    """`range(stop)` as consecutive slices of at most `size`."""
-    return [slice(start, min(start + size, stop)) for start in range(0, stop, size)]
+def spans(stop: int, size: int, start: int = 0) -> list[slice]:
+    """`range(start, stop)` as consecutive slices of at most `size`."""
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]

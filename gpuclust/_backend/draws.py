@@ -30,6 +30,13 @@ class Draws:
         """Host numbers in [0, 1)."""
         return self._generator.random(shape)
 
+    def normal(self, shape: tuple[int, ...]) -> Array:
+        return self._generator.standard_normal(shape)
+
+    def counts(self, total: int, shares: Array) -> Array:
+        """How many of `total` draws fall to each of `shares`, which sum to 1."""
+        return self._generator.multinomial(total, shares)
+
     def distinct_rows(self, n_rows: int, count: int, weights: Array | None) -> Array:
         """Host row numbers, drawn in proportion to `weights` without replacement; rows of weight 0 come last."""
         if weights is None:

@@ -20,6 +20,12 @@ class Matrix(NamedTuple):
 def as_matrix(X: Any, backend: Backend, name: str = "X") -> Matrix:
     """`X` in working form, copied only if its dtype, layout or device requires it."""
     array = _as_real(X, name)
+    check_shape(array, name)
+    values = _in_working_form(array, backend)
+    return Matrix(values, _magnitude(values, backend, name, getattr(X, "columns", None)))
+
+
+def check_shape(array: Array, name: str) -> None:
     if array.ndim != 2:
         raise ValueError(
             f"{name} must be 2-dimensional (n_samples, n_features), got shape {array.shape}."
@@ -28,8 +34,6 @@ def as_matrix(X: Any, backend: Backend, name: str = "X") -> Matrix:
     for count, what in zip(array.shape, ("sample(s)", "feature(s)"), strict=True):
         if count == 0:
             raise ValueError(f"{name} has 0 {what} (shape={array.shape}) while a minimum of 1 is required.")
-    values = _in_working_form(array, backend)
-    return Matrix(values, _magnitude(values, backend, name, getattr(X, "columns", None)))
 
 
 class Weights(NamedTuple):
@@ -56,13 +60,17 @@ def as_weights(sample_weight: Any, n_rows: int, backend: Backend) -> Weights:
     return Weights(weights / unit, unit)
 
 
-def _as_real(data: Any, name: str) -> Array:
-    """An array of real numbers, in the library that `data` belongs to."""
+def refuse_sparse_or_masked(data: Any, name: str) -> None:
     for sparse in ("scipy.sparse", "cupyx.scipy.sparse"):
         if sparse in sys.modules and sys.modules[sparse].issparse(data):
             raise TypeError(f"{name} is sparse, and sparse input is not supported. Pass {name}.toarray().")
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         raise ValueError(f"{name} has masked (missing) values. Fill them in or drop their rows.")
+
+
+def _as_real(data: Any, name: str) -> Array:
+    """An array of real numbers, in the library that `data` belongs to."""
+    refuse_sparse_or_masked(data, name)
     if library_of(data) == "numpy":
         try:
             array = np.asarray(data)

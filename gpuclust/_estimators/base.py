@@ -1,6 +1,6 @@
 """What every estimator does at the start of a public call."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,24 +12,28 @@ from gpuclust._backend.backend import Backend
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._estimators.arrays import Matrix, as_matrix
 
+Converter = Callable[[Any, Backend], Matrix]
+
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
     backend: str | None
     n_features_in_: int
 
     @contextmanager
-    def _fitting(self, X: Any) -> Iterator[tuple[Backend, Matrix]]:
+    def _fitting(self, X: Any, convert: Converter = as_matrix) -> Iterator[tuple[Backend, Matrix]]:
         """The call's backend and its checked input. The columns are recorded only if the fit succeeds."""
         backend = resolve_backend(self.backend, X)
         with backend.active():
-            matrix = as_matrix(X, backend)
+            matrix = convert(X, backend)
             columns = self._columns_of(X, matrix)
             yield backend, matrix
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(columns, backend_=backend.name)
 
     @contextmanager
-    def _applying(self, X: Any) -> Iterator[tuple[Backend, Matrix]]:
+    def _applying(
+        self, X: Any, convert: Converter = as_matrix, names_optional: bool = False
+    ) -> Iterator[tuple[Backend, Matrix]]:
         """The call's backend and its checked input, whose columns must be those seen in `fit`."""
         check_is_fitted(self)
         backend = resolve_backend(self.backend, X)
@@ -41,10 +45,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                         f"X has the columns {labels}, but {type(self).__name__} was fitted on {self._column_labels}. "
                         "Pass the same columns in the same order."
                     )
-                yield backend, as_matrix(X, backend)
+                yield backend, convert(X, backend)
             else:
-                matrix = as_matrix(X, backend)
-                if hasattr(self, "feature_names_in_") or matrix.values.shape[1] != self.n_features_in_:
+                matrix = convert(X, backend)
+                if (hasattr(self, "feature_names_in_") and not names_optional) or matrix.values.shape[
+                    1
+                ] != self.n_features_in_:
                     validate_data(self, matrix.values, reset=False, skip_check_array=True)
                 yield backend, matrix
 

@@ -7,6 +7,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
 from gpuclust._data.block import Block
 from gpuclust._estimators.arrays import Matrix
+from gpuclust._primitives.metrics import Metric
 
 # Between these, float64 sums of squares neither overflow nor lose digits to underflow.
 _LEAST_EXPONENT, _GREATEST_EXPONENT = -200, 400
@@ -24,16 +25,29 @@ def place(backend: Backend, X: Matrix, weights: Array | None, others: Matrix | N
     xp = backend.xp
     points = None if others is None else xp.astype(others.values, xp.float64, copy=False)
     if cosine:
-        return Placed(
-            Block(backend, X.values, 1.0, weights, unit_factors(backend, X.values, "X", weights)), points, 1.0
-        )
+        factors = unit_factors(backend, X.values, "X", weights)
+        return Placed(Block(backend, X.values, 1.0, weights, factors), points, 1.0)
     magnitude = max(X.magnitude, 0.0 if others is None else others.magnitude)
+    block, scale = in_safe_units(backend, X.values, magnitude, weights)
+    return Placed(block, points if points is None or scale == 1 else points * scale, scale)
+
+
+def in_safe_units(
+    backend: Backend, values: Array, magnitude: float, weights: Array | None = None
+) -> tuple[Block, float]:
+    """The block, and the scale that depends on `magnitude` alone."""
     exponent = math.frexp(magnitude)[1]
     if _LEAST_EXPONENT <= exponent <= _GREATEST_EXPONENT:
-        return Placed(Block(backend, X.values, magnitude, weights), points, 1.0)
+        return Block(backend, values, magnitude, weights), 1.0
     scale = 2.0 ** (_GREATEST_EXPONENT - exponent if exponent > 0 else min(-exponent, 1000))
-    block = Block(backend, X.values, magnitude * scale, weights, backend.full(X.values.shape[0], scale))
-    return Placed(block, None if points is None else points * scale, scale)
+    return Block(backend, values, magnitude * scale, weights, backend.full(values.shape[0], scale)), scale
+
+
+def for_metric(backend: Backend, metric: Metric, values: Array, magnitude: float, name: str) -> tuple[Block, float]:
+    """A block to measure with `metric`, and its scale. `magnitude` covers both sides of the comparison."""
+    if metric.on_directions:
+        return Block(backend, values, 1.0, factors=unit_factors(backend, values, name)), 1.0
+    return in_safe_units(backend, values, magnitude)
 
 
 def unit_factors(backend: Backend, values: Array, name: str, weights: Array | None = None) -> Array:

@@ -11,13 +11,13 @@ from gpuclust._algorithms.seeding import kmeans_plus_plus, random_rows
 from gpuclust._backend.arrays import Array, like, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
-from gpuclust._backend.memory import require_memory
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
 from gpuclust._data.source import Source
 from gpuclust._estimators.arrays import Matrix, as_matrix, as_weights
 from gpuclust._estimators.base import Estimator, progress
 from gpuclust._estimators.geometry import Placed, place, unit_factors
 from gpuclust._primitives.distances import all_distances, inertia
+from gpuclust._primitives.metrics import metric_named
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.routing import is_fused
 
@@ -116,7 +116,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         n_clusters = check_integer("n_clusters", self.n_clusters)
         stop = Stopping(check_integer("max_iter", self.max_iter), check_number("tol", self.tol))
         check_choice("algorithm", self.algorithm, ("auto", "lloyd", "elkan"))
-        cosine = check_choice("metric", self.metric, ("euclidean", "cosine")) == "cosine"
+        metric = metric_named(check_choice("metric", self.metric, ("euclidean", "cosine")))
+        cosine = metric.on_directions
         n_runs, draws = self._n_runs(), Draws(self.random_state)
 
         with self._fitting(X) as (backend, matrix), progress(self.verbose, "k-means") as advance:
@@ -139,7 +140,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             assert best is not None
             _, found, placed = best
 
-            self._cosine = cosine
+            self._metric = metric
             self.cluster_centers_ = to_host(found.centers / placed.scale)
             self.labels_ = to_host(data.collect(found.labels))
             self.inertia_ = self._in_user_units(found.inertia, placed, weights.unit)
@@ -172,16 +173,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """
         with self._applying(X) as (backend, matrix):
             block, centers, scale = self._place(backend, matrix)
-            dtype, shape = block.values.dtype, (block.n_rows, len(self.cluster_centers_))
-            n_bytes = shape[0] * shape[1] * backend.xp.finfo(dtype).bits // 8
-            require_memory(backend, n_bytes, f"{shape[0]:,} x {shape[1]:,} distances", "Use predict, or fewer rows.")
-
-            def finish(squared: Array) -> Array:
-                if self._cosine:
-                    return squared / 2
-                return backend.xp.sqrt(squared) if scale == 1 else backend.xp.sqrt(squared) / scale
-
-            return like(all_distances(block, centers, finish, dtype), X)
+            return like(all_distances(block, self._metric, centers, scale, block.values.dtype), X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X about the fitted centres, so that higher is better."""
@@ -212,11 +204,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return centers
 
     def _place(self, backend: Backend, X: Matrix, weights: Array | None = None) -> Placed:
-        return place(backend, X, weights, as_matrix(self.cluster_centers_, backend, "cluster_centers_"), self._cosine)
+        return place(
+            backend,
+            X,
+            weights,
+            as_matrix(self.cluster_centers_, backend, "cluster_centers_"),
+            self._metric.on_directions,
+        )
 
     def _in_user_units(self, inertia: float, placed: Placed, weight_unit: float) -> float:
         """Between unit vectors, the cosine distance is half the squared distance."""
-        return inertia / placed.scale * weight_unit / placed.scale / (2 if self._cosine else 1)
+        return inertia / placed.scale * weight_unit / placed.scale / (2 if self._metric.on_directions else 1)
 
     @property
     def _n_features_out(self) -> int:

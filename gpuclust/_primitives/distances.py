@@ -1,10 +1,13 @@
-"""Squared Euclidean distances from a block's rows to float64 points, by direct float64 differences."""
+"""Distances from a block's rows to float64 points, by direct float64 differences; squared unless a metric is given."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.memory import require_memory
 from gpuclust._data.block import Block
+from gpuclust._primitives.metrics import Metric, Minkowski
 from gpuclust._primitives.portable import distances as portable
 from gpuclust._primitives.routing import is_fused
 
@@ -34,21 +37,28 @@ def capped_distances(block: Block, others: Array, caps: Array) -> Array:
     return portable.capped_distances(block, others, caps)
 
 
-def all_distances(block: Block, others: Array, finish: Callable[[Array], Array], dtype: Any) -> Array:
-    """(n_rows, n_others) of `dtype`: `finish(squared distances)`, applied in float64 a tile at a time."""
+def all_distances(block: Block, metric: Metric, others: Array, scale: float, dtype: Any) -> Array:
+    """(n_rows, n_others) of `dtype`, in any metric, between points that were multiplied by `scale`."""
     backend, xp, n_others = block.backend, block.backend.xp, others.shape[0]
-    if is_fused(backend, block.n_rows, n_others, block.n_features):
-        from gpuclust._kernels.cpu.cross import CrossDistances
-        from gpuclust._primitives.fused import rows_of
+    n_bytes = block.n_rows * n_others * xp.finfo(dtype).bits // 8
+    require_memory(
+        backend,
+        n_bytes,
+        f"{block.n_rows:,} x {n_others:,} distances",
+        "Pass fewer rows at a time, or ask only for the nearest, with predict or kneighbors.",
+    )
+    # NumPy's powers are vectorised already, and a kernel's would not be.
+    if is_fused(backend, block.n_rows, n_others, block.n_features) and not isinstance(metric, Minkowski):
+        from gpuclust._kernels.cpu.cross import CrossKeys
+        from gpuclust._primitives.fused import family_of, rows_of
 
-        squared: Callable[[slice], Array] = CrossDistances(rows_of(block), others).squared
-        tile_rows = backend.tile_rows(2 * n_others + block.n_features, at_least=16)
+        keys: Callable[[slice], Array] = CrossKeys(family_of(metric), rows_of(block), others)
+        tile_rows = backend.tile_rows(2 * n_others + block.n_features, at_least=32)
     else:
-
-        def squared(rows: slice) -> Array:
-            return portable.cross_distances(block, rows, others)
-
+        keys = partial(portable.cross_keys, block, metric, others=others)
         tile_rows = backend.tile_rows(n_others * block.n_features)
 
-    out = backend.empty((block.n_rows, n_others), dtype)
-    return backend.fill_tiles(out, lambda rows: xp.astype(finish(squared(rows)), dtype, copy=False), tile_rows)
+    def measure(rows: slice) -> Array:
+        return xp.astype(metric.finish(xp, keys(rows), scale, block.n_features), dtype, copy=False)
+
+    return backend.fill_tiles(backend.empty((block.n_rows, n_others), dtype), measure, tile_rows)

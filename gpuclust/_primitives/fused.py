@@ -1,9 +1,21 @@
-"""A block in the form that the CPU kernels take. Importing this module loads Numba."""
+"""Blocks and metrics in the forms that the CPU kernels take. Importing this module loads Numba."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
+from gpuclust._kernels.cpu import metrics, neighbors
 from gpuclust._kernels.cpu.engine import Engine
 from gpuclust._kernels.cpu.rows import Rows, rows_from
+from gpuclust._kernels.cpu.scan import scan
+from gpuclust._kernels.cpu.tree import Tree, build_tree
+from gpuclust._kernels.cpu.tree_search import MAX_FEATURES, search_tree
 from gpuclust._primitives.frame import frame_of
+from gpuclust._primitives.metrics import Metric
 
 
 def rows_of(block: Block) -> Rows:
@@ -12,3 +24,47 @@ def rows_of(block: Block) -> Rows:
 
 def engine_of(block: Block) -> Engine:
     return Engine(rows_of(block), *block.derived(frame_of), block.backend.threads)
+
+
+def family_of(metric: Metric) -> Any:
+    return getattr(metrics, metric.family)(metric.p)
+
+
+def top_k(block: Block, metric: Metric, algorithm: str, points: Array, k: int) -> tuple[Array, Array]:
+    if _tree_pays(block, metric, algorithm, k):
+        return neighbors.top_k(_tree_search(block, metric), points, k)
+    threads = block.backend.threads
+    too_few_to_share = len(points) < 32 * threads and block.values.size > 2**17 * threads
+    return neighbors.top_k(_scan(block, metric), points, k, threads if too_few_to_share else 1)
+
+
+def within(
+    block: Block, metric: Metric, algorithm: str, points: Array, radius: float, reserve: Callable[[int], None]
+) -> tuple[Array, Array, Array]:
+    search = (_tree_search if _tree_pays(block, metric, algorithm, 10) else _scan)(block, metric)
+    counts, keys, rows = neighbors.within(search, points, radius, reserve)
+    return np.repeat(np.arange(len(points)), counts), keys, rows
+
+
+def _tree_pays(block: Block, metric: Metric, algorithm: str, k: int) -> bool:
+    if metric.on_categories or block.n_features > MAX_FEATURES or block.n_rows >= 2**31 or algorithm == "brute":
+        return False
+    return algorithm == "tree" or block.n_rows > 16 * (k + 8) ** 0.5 * 2.0**block.n_features
+
+
+def _tree_search(block: Block, metric: Metric) -> neighbors.Search:
+    return partial(search_tree, block.derived(_tree_of), family_of(metric), threads=block.backend.threads)
+
+
+def _scan(block: Block, metric: Metric) -> neighbors.Search:
+    return partial(scan, block.derived(_code_engine_of if metric.on_categories else engine_of), family_of(metric))
+
+
+def _tree_of(block: Block) -> Tree:
+    return build_tree(rows_of(block), block.backend.threads)
+
+
+def _code_engine_of(block: Block) -> Engine:
+    """Codes are only compared for equality, so they are screened as they are stored."""
+    narrow = block.values.dtype == np.float32
+    return Engine(rows_of(block), 1.0, np.zeros(block.n_features), narrow, block.backend.threads)

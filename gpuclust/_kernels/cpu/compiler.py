@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 from numba import njit
 from numba.core import config
+from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,6 +41,16 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A piece of a kernel. LLVM inlines it, which compiles far faster than Numba's own inlining."""
     return cast(Function, njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def by_type(choose: Function) -> Callable[..., Any]:
+    """An inlined piece whose body is `choose(*argument types)`, a function with the same parameters."""
+
+    def piece(*args: Any) -> Any:
+        raise TypeError(f"{choose.__name__} can only be called from a kernel")
+
+    overload(piece, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(choose)
+    return piece
 
 
 def subroutine(function: Function) -> Function:

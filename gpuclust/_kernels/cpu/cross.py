@@ -1,25 +1,26 @@
-"""Every squared distance between some rows and a set of points, by float64 differences on the engine's inner loop."""
+"""Every key between some rows and a set of points, by float64 differences on the engine's inner loop."""
+
+from typing import Any
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import kernel
 from gpuclust._kernels.cpu.launch import aligned, round_up
+from gpuclust._kernels.cpu.metrics import direct_keys
 from gpuclust._kernels.cpu.rows import Rows
 from gpuclust._kernels.cpu.target import TILE
-from gpuclust._kernels.cpu.tiles import add_squared_difference, sweep_with
 from gpuclust._kernels.cpu.vectors import splat, store
 
 _WIDTH = TILE // 2  # float64 lanes
-_sweep = sweep_with(add_squared_difference, _WIDTH)
 
 
 @kernel
-def _fill(tiles: Array, points: Array, out: Array) -> None:
-    zeros, stride = splat(0.0, _WIDTH), out.shape[1]
+def _fill(metric: Any, tiles: Array, points: Array, out: Array) -> None:
+    stride = out.shape[1]
     for tile in range(tiles.shape[0]):
         for row in range(0, points.shape[0], 4):
-            a, b, c, d = _sweep(tiles[tile], points, row, zeros, zeros, zeros, zeros)
+            a, b, c, d = direct_keys(metric, tiles[tile], points, row, splat(0.0, _WIDTH))
             at = row * stride + tile * _WIDTH
             store(out, at, a)
             store(out, at + stride, b)
@@ -27,22 +28,22 @@ def _fill(tiles: Array, points: Array, out: Array) -> None:
             store(out, at + 3 * stride, d)
 
 
-class CrossDistances:
+class CrossKeys:
     """Here the other points lie across the lanes, so that each row of the result is written in one piece."""
 
-    def __init__(self, rows: Rows, others: Array) -> None:
-        self._rows, (self._n_others, n_features) = rows, others.shape
+    def __init__(self, metric: Any, rows: Rows, others: Array) -> None:
+        self._metric, self._rows, (self._n_others, n_features) = metric, rows, others.shape
         padded = np.zeros((round_up(self._n_others, _WIDTH), n_features))
         padded[: self._n_others] = others
         self._tiles = aligned((len(padded) // _WIDTH, n_features, _WIDTH), np.float64)
         self._tiles[:] = padded.reshape(-1, _WIDTH, n_features).transpose(0, 2, 1)
 
-    def squared(self, span: slice) -> Array:
+    def __call__(self, span: slice) -> Array:
         values = self._rows.values[span]
         points = np.empty((round_up(len(values), 4), values.shape[1]))
         points[: len(values)], points[len(values) :] = values, 0
         if self._rows.factors.size:
             points[: len(values)] *= self._rows.factors[span, None]
         out = np.empty((len(points), len(self._tiles) * _WIDTH))
-        _fill(self._tiles, points, out)
+        _fill(self._metric, self._tiles, points, out)
         return out[: len(values), : self._n_others]

@@ -37,6 +37,7 @@ _NEVER = 2.0**120  # the score of padding, above any real one
 # Where each screen starts to pay, from the "shapes" benchmarks.
 _PRODUCTS_FROM_FEATURES = 3
 _BYTES_FROM_FEATURES = 64
+_BYTES_FROM_FEATURES_IN_SEARCHES = 24
 _BYTES_FROM_PRODUCTS_PER_ROW = 2**13
 _BYTES_FROM_POINTS, _BYTES_FROM_POINTS_IF_REPEATED = 64, 24
 
@@ -101,8 +102,13 @@ class Engine:
         )
         return min(self._quickest, Form.BYTES if packing_pays else Form.PRODUCTS)
 
+    def choose_for_search(self) -> Form:
+        """The quickest screen for an index that will meet any number of queries."""
+        form = self.choose(1, repeated=True)
+        return self._quickest if self.n_features >= _BYTES_FROM_FEATURES_IN_SEARCHES else form
+
     def cycles_per_pair(self, form: Form) -> float:
-        return (self.n_features * _OPERATIONS_PER_FEATURE[form] + 8) / 16
+        return float(self.n_features * _OPERATIONS_PER_FEATURE[form] + 8) / 16
 
     def review(self, form: Form, n_screened: int, n_settled: int) -> bool:
         """Give up a screen that left so many pairs to settle that a sharper one would be quicker; say if so."""

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cpu.compiler import inlined, kernel, subroutine
+from gpuclust._kernels.cpu.compiler import by_type, inlined, kernel, subroutine
 from gpuclust._kernels.cpu.launch import frozen, launch
 from gpuclust._kernels.cpu.machine import next_ticket, stack_array
+from gpuclust._kernels.cpu.metrics import Largest, Powers, Squares, fold, merge, term
 from gpuclust._kernels.cpu.rows import Rows, one_if_absent
 from gpuclust._kernels.cpu.vectors import as_index, convert, item, load, minimum, splat, store, total
 
@@ -19,23 +20,22 @@ _ELEMENTS_PER_TICKET = 2**16
 
 
 @inlined
-def _run_sum(values: Array, at: int, factor: float, others: Array, other_at: int, length: int) -> Any:
-    whole, result = length & -8, 0.0
+def _run_sum(metric: Any, values: Array, at: int, factor: float, others: Array, other_at: int, length: int) -> Any:
+    whole, result = length & -8, splat(0.0, 1)
     if whole:
         sums = splat(0.0, 8)
         for feature in range(0, whole, 8):
             point = convert(load(values, at + feature, 8), np.float64) * factor
-            differences = point - load(others, other_at + feature, 8)
-            sums = sums + differences * differences
-        result = total(sums)
+            sums = merge(metric, sums, term(metric, point - load(others, other_at + feature, 8)))
+        result = splat(fold(metric, sums), 1)
     for feature in range(whole, whole + (length & 7)):
-        difference = item(values, at + feature) * factor - item(others, other_at + feature)
-        result += difference * difference
-    return result
+        coordinate = convert(load(values, at + feature, 1), np.float64) * factor
+        result = merge(metric, result, term(metric, coordinate - item(others, other_at + feature)))
+    return total(result)
 
 
 @subroutine
-def _halved_sum(values: Array, at: int, factor: float, others: Array, other_at: int, length: int) -> Any:
+def _halved_sum(metric: Any, values: Array, at: int, factor: float, others: Array, other_at: int, length: int) -> Any:
     """Recursive halving, with the recursion on a stack: the right half's length, or 0 once the left is summed."""
     right_lengths, left_sums, depth = stack_array(32, np.int64), stack_array(32, np.float64), 0
     while True:
@@ -43,11 +43,11 @@ def _halved_sum(values: Array, at: int, factor: float, others: Array, other_at: 
             half = length // 16 * 8
             store(right_lengths, depth, length - half)
             length, depth = half, depth + 1
-        result = _run_sum(values, at, factor, others, other_at, length)
+        result = _run_sum(metric, values, at, factor, others, other_at, length)
         at, other_at = at + length, other_at + length
         while depth > 0 and item(right_lengths, depth - 1) == 0:
             depth -= 1
-            result += item(left_sums, depth)
+            result = merge(metric, result, item(left_sums, depth))
         if depth == 0:
             return result
         length = item(right_lengths, depth - 1)
@@ -55,10 +55,27 @@ def _halved_sum(values: Array, at: int, factor: float, others: Array, other_at: 
         store(left_sums, depth - 1, result)
 
 
+def _root_of_powers(
+    metric: Any, values: Array, at: int, factor: float, others: Array, other_at: int, length: int
+) -> Any:
+    """Powers can overflow or vanish, in which case they are taken again, of shares of the largest difference."""
+    unit, powers = 1.0, _halved_sum(metric, values, at, factor, others, other_at, length)
+    if not 1e-280 < powers < 1e280:
+        unit = _halved_sum(Largest(np.inf), values, at, factor, others, other_at, length)
+        powers = _halved_sum(Powers(metric.p, unit), values, at, factor, others, other_at, length) if unit else 0.0
+    return unit * powers ** (1 / metric.p)
+
+
+@by_type
+def exact_key(metric: Any, values: Any, at: Any, factor: Any, others: Any, other_at: Any, length: Any) -> Any:
+    """What `metric` ranks by, between `length` stored values times `factor` and as many of `others`."""
+    return _root_of_powers if metric.instance_class is Powers else lambda *args: _halved_sum(*args)
+
+
 @inlined
 def call_squared_distance(rows: Rows, row: int, others: Array, other: int) -> Any:
     n_features, factor = others.shape[1], one_if_absent(rows.factors, row)
-    return _halved_sum(rows.values, row * n_features, factor, others, other * n_features, n_features)
+    return _halved_sum(Squares(2.0), rows.values, row * n_features, factor, others, other * n_features, n_features)
 
 
 @inlined
@@ -66,8 +83,8 @@ def squared_distance(rows: Rows, row: int, others: Array, other: int) -> Any:
     """Quicker than a call for short rows, at the cost of more code to compile."""
     n_features, factor = others.shape[1], one_if_absent(rows.factors, row)
     if n_features <= _RUN:
-        return _run_sum(rows.values, row * n_features, factor, others, other * n_features, n_features)
-    return _halved_sum(rows.values, row * n_features, factor, others, other * n_features, n_features)
+        return _run_sum(Squares(2.0), rows.values, row * n_features, factor, others, other * n_features, n_features)
+    return _halved_sum(Squares(2.0), rows.values, row * n_features, factor, others, other * n_features, n_features)
 
 
 @kernel

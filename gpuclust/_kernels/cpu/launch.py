@@ -14,6 +14,7 @@ Result = TypeVar("Result")
 
 _WORTH_A_THREAD = 2**17  # cycles: about what waking one costs
 _SHORT_CALL = 2**27  # cycles: the caller works too, and is deaf to Ctrl-C for that long
+CANCELLED = 2**62
 PIECE = 2**28
 """Cycles that one ticket's work should stay under, since Ctrl-C waits for it."""
 
@@ -29,12 +30,12 @@ def launch(run: Callable[[Array, int], Result], n_tickets: int, cycles: float, t
     caller_works = cycles < _SHORT_CALL * workers
     futures: list[Future[Result]] = []
     try:
-        futures += (submit(workers, run, tickets, worker) for worker in range(caller_works, workers))
+        futures += (submit(workers, run, tickets, worker) for worker in range(int(caller_works), workers))
         if not caller_works:
             return [outcome(future) for future in futures]
         return [run(tickets, 0), *(outcome(future) for future in futures if not future.cancel())]
     except BaseException:
-        tickets[0] = n_tickets
+        tickets[0] = CANCELLED
         raise
 
 

@@ -8,6 +8,7 @@ from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
 from gpuclust._kernels.cpu.ir import INT32, Call, Vector, instruction, lowering
+from gpuclust._kernels.cpu.launch import CANCELLED
 from gpuclust._kernels.cpu.target import LANES, TILE
 
 
@@ -118,6 +119,23 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
 def lowest_bit(typing: Any, word: Any) -> Any:
     """The position of the lowest set bit of a non-zero integer."""
     return word(word), lowering(lambda call: call.builder.cttz(call.args[0], ir.IntType(1)(1)))
+
+
+@instruction
+def count_bits(typing: Any, word: Any) -> Any:
+    return word(word), lowering(lambda call: call.builder.ctpop(call.args[0]))
+
+
+@instruction
+def cancelled(typing: Any, tickets: Any) -> Any:
+    """Whether `launch` has called the work off. For tickets that take long."""
+
+    def emit(call: Call) -> Any:
+        index = ir.IntType(64)
+        count = call.builder.load_atomic(call.address(0, index(0), index(1)), "monotonic", 8)
+        return call.builder.icmp_signed(">=", count, index(CANCELLED))
+
+    return types.boolean(tickets), lowering(emit)
 
 
 @instruction

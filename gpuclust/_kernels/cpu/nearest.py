@@ -272,7 +272,7 @@ def _enqueue(queue: Array, length: int, chosen: int, first_row: int) -> int:
 
 
 @inlined
-def _enqueue_if_due(bounds: Bounds, scratch: Scratch, start: int, stop: int, least_groups: int) -> int:
+def _enqueue_if_due(bounds: Bounds, scratch: Scratch, start: int, stop: int, least_groups: int) -> Any:
     """Queue the rows whose bounds let at least this many groups through."""
     (n_groups, stride), length = bounds.lower.shape, as_index(0)
     for row in range(start, stop, 32):
@@ -284,7 +284,7 @@ def _enqueue_if_due(bounds: Bounds, scratch: Scratch, start: int, stop: int, lea
 
 
 @subroutine
-def _age_bounds(screen: Screen, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, stop: int) -> int:
+def _age_bounds(screen: Screen, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, stop: int) -> Any:
     """Loosen the bounds by the centres' drifts, and queue the rows that must meet all or most of the groups."""
     (n_groups, stride), lower, upper, length = bounds.lower.shape, bounds.lower, bounds.upper, as_index(0)
     for row in range(start, stop, 32):

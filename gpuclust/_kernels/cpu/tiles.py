@@ -21,6 +21,7 @@ from gpuclust._kernels.cpu.vectors import (
     convert,
     fma,
     item,
+    lanes_of,
     load,
     maximum,
     minimum,
@@ -37,28 +38,28 @@ _FEW_WORDS = 4  # up to here, moving words one by one beats a square transpose
 _TO_UNSIGNED = np.int32(-0x7F7F7F80)  # 0x80808080: flips each byte's top bit, which adds 128
 
 
-def sweep_with(step: Callable[..., Any], lanes: int = TILE) -> Callable[..., Any]:
-    """The register-tiled inner loop, for `step(tile's words, point's word, running value)`."""
+def sweep_with(step: Callable[..., Any]) -> Callable[..., Any]:
+    """The register-tiled inner loop over the first `n_words`, for `step(tile's words, point's word, running value)`."""
 
-    def sweep(tile: Array, points: Array, first: int, a: Any, b: Any, c: Any, d: Any) -> Any:
-        n_words = points.shape[1]
+    def sweep(tile: Array, points: Array, first: int, n_words: int, a: Any, b: Any, c: Any, d: Any) -> Any:
+        stride, lanes = points.shape[1], lanes_of(a)
         for word in range(n_words):
-            x, at = load(tile, word * lanes, lanes), first * n_words + word
-            a, b = step(x, item(points, at), a), step(x, item(points, at + n_words), b)
-            c, d = step(x, item(points, at + 2 * n_words), c), step(x, item(points, at + 3 * n_words), d)
+            x, at = load(tile, word * lanes, lanes), first * stride + word
+            a, b = step(x, item(points, at), a), step(x, item(points, at + stride), b)
+            c, d = step(x, item(points, at + 2 * stride), c), step(x, item(points, at + 3 * stride), d)
         return a, b, c, d
 
     return inlined(sweep)
 
 
 @inlined
-def add_squared_difference(x: Any, word: Any, running: Any) -> Any:
+def _add_squared_difference(x: Any, word: Any, running: Any) -> Any:
     difference = x - word
     return fma(difference, difference, running)
 
 
-_sweep_differences = sweep_with(add_squared_difference)
-_sweep_products = sweep_with(fma)
+sweep_differences = sweep_with(_add_squared_difference)
+sweep_products = sweep_with(fma)
 _sweep_bytes = sweep_with(dot_bytes)
 
 
@@ -146,12 +147,12 @@ def _from_bytes(tile: Array, dots: Any, facts: Array, at: int) -> Any:
 @inlined
 def score_four(form: int, words: Array, tile_facts: Array, points: Packed, first: int) -> Any:
     """The tile's scores against points `first` to `first + 3`."""
-    facts = points.facts
+    facts, n_words = points.facts, points.words.shape[1]
     at_a, at_b, at_c, at_d = first * N_FACTS, (first + 1) * N_FACTS, (first + 2) * N_FACTS, (first + 3) * N_FACTS
     if HAS_INT8_DOT:  # noqa: SIM102 (Numba drops a branch on a constant alone, and with it an illegal instruction)
         if form == BYTES:
             zeros = splat(np.int32(0), TILE)
-            a, b, c, d = _sweep_bytes(words, points.words, first, zeros, zeros, zeros, zeros)
+            a, b, c, d = _sweep_bytes(words, points.words, first, n_words, zeros, zeros, zeros, zeros)
             return (
                 _from_bytes(tile_facts, a, facts, at_a),
                 _from_bytes(tile_facts, b, facts, at_b),
@@ -162,8 +163,8 @@ def score_four(form: int, words: Array, tile_facts: Array, points: Packed, first
     r, s = splat(item(facts, at_c), TILE), splat(item(facts, at_d), TILE)
     if form == _PRODUCTS:
         norms = load(tile_facts, NORM * TILE, TILE)
-        return _sweep_products(words, points.words, first, p + norms, q + norms, r + norms, s + norms)
-    return _sweep_differences(words, points.words, first, p, q, r, s)
+        return sweep_products(words, points.words, first, n_words, p + norms, q + norms, r + norms, s + norms)
+    return sweep_differences(words, points.words, first, n_words, p, q, r, s)
 
 
 @inlined

@@ -43,6 +43,7 @@ def _define_comparison(function: Callable[..., Any], symbol: str) -> None:
 _define_operator(operator.add, ir.IRBuilder.fadd, ir.IRBuilder.add)
 _define_operator(operator.sub, ir.IRBuilder.fsub, ir.IRBuilder.sub)
 _define_operator(operator.mul, ir.IRBuilder.fmul, ir.IRBuilder.mul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv, ir.IRBuilder.sdiv)
 _define_operator(operator.and_, ir.IRBuilder.and_, ir.IRBuilder.and_)
 _define_operator(operator.or_, ir.IRBuilder.or_, ir.IRBuilder.or_)
 _define_operator(operator.xor, ir.IRBuilder.xor, ir.IRBuilder.xor)
@@ -55,6 +56,22 @@ _define_comparison(operator.ne, "!=")
 def splat(typing: Any, scalar: Any, lanes: Any) -> Any:
     vector = Vector(types.unliteral(scalar), lanes.literal_value)
     return vector(scalar, lanes), lowering(lambda call: call.vector(0, vector))
+
+
+@instruction
+def lanes_of(typing: Any, vector: Any) -> Any:
+    """A vector's width, as the compile-time constant that `load` and `splat` take."""
+    return _constant(vector.lanes, vector)
+
+
+@instruction
+def lanes_in(typing: Any, array: Any, n_words: Any) -> Any:
+    """How many of an array's elements fill `n_words` 32-bit lanes, as a compile-time constant."""
+    return _constant(n_words.literal_value * 32 // array.dtype.bitwidth, array, n_words)
+
+
+def _constant(value: int, *argument_types: Any) -> Any:
+    return types.IntegerLiteral(value)(*argument_types), lowering(lambda call: ir.IntType(64)(value))
 
 
 @instruction
@@ -164,9 +181,21 @@ sqrt, absolute, rounded = _elementwise("sqrt"), _elementwise("fabs"), _elementwi
 
 
 @instruction
+def power(typing: Any, base: Any, exponent: Any) -> Any:
+    """Lane by lane through the C library: accurate, not quick."""
+
+    def emit(call: Call) -> Any:
+        return call.llvm(
+            f"llvm.pow.{suffix(call.args[0].type)}", call.args[0].type, [call.args[0], call.vector(1, base)]
+        )
+
+    return base(base, exponent), lowering(emit)
+
+
+@instruction
 def convert(typing: Any, vector: Any, dtype: Any) -> Any:
-    """The same numbers in another dtype."""
-    source, target = vector.dtype, dtype.instance_type
+    """The same numbers in another dtype, or in that of an array or vector."""
+    source, target = vector.dtype, dtype.dtype
 
     def emit(call: Call) -> Any:
         builder, wider = call.builder, target.bitwidth > source.bitwidth
@@ -186,7 +215,7 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
 @instruction
 def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
     """The same bits, of a vector or a scalar, as another dtype of that width."""
-    result = Vector(dtype.instance_type, value.lanes) if isinstance(value, Vector) else dtype.instance_type
+    result = Vector(dtype.dtype, value.lanes) if isinstance(value, Vector) else dtype.dtype
     return result(value, dtype), lowering(
         lambda call: call.builder.bitcast(call.args[0], call.context.get_value_type(result))
     )
@@ -210,6 +239,7 @@ def _fold(combine: Callable[[Any, Any, Any, Any], Any]) -> Callable[..., Any]:
 
 total = _fold(lambda builder, dtype, left, right: builder.fadd(left, right))
 largest = _fold(lambda builder, dtype, left, right: _pick(builder, ">", dtype, left, right))
+smallest = _fold(lambda builder, dtype, left, right: _pick(builder, "<", dtype, left, right))
 
 
 @instruction

@@ -1,45 +1,44 @@
-"""Squared distances by direct float64 differences."""
+"""Keys by direct float64 differences: the definition that every other path must equal."""
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._data.block import Block
+from gpuclust._primitives.metrics import SQUARED, Metric
 from gpuclust._primitives.portable.screen import Screen
 
 
-def squared_distances(block: Block, points: Array, others: Array) -> Array:
-    """The definition that every path must equal, over the last axis of two arrays that broadcast."""
-    differences = points - others
-    differences *= differences
-    return block.backend.xp.sum(differences, axis=-1)
+def paired_keys(block: Block, metric: Metric, rows: Array, others: Array, which: Array) -> Array:
+    """Between each of `rows` and the point of `others` that `which` pairs it with."""
+    backend, xp = block.backend, block.backend.xp
+    keys = backend.empty(rows.shape[0])
+    for pairs in spans(rows.shape[0], backend.tile_rows(4 * block.n_features)):
+        keys[pairs] = metric.keys(xp, block.points(rows[pairs]) - xp.take(others, which[pairs], axis=0))
+    return keys
+
+
+def cross_keys(block: Block, metric: Metric, rows: slice, others: Array) -> Array:
+    """(n_rows, n_others)."""
+    backend, xp, points = block.backend, block.backend.xp, block.points(rows)[:, None, :]
+    chunks = spans(others.shape[0], backend.tile_rows(points.shape[0] * block.n_features))
+    return xp.concat([metric.keys(xp, points - others[chunk, :]) for chunk in chunks], axis=1)
 
 
 def settle(block: Block, rows: Array, others: Array, open_pairs: Array) -> Array:
     """(n_others, len(rows)): the squared distance where `open_pairs` is true, and infinity elsewhere."""
-    backend, xp = block.backend, block.backend.xp
+    xp = block.backend.xp
     which_other, which_row = xp.nonzero(open_pairs)
-    which_row = xp.take(rows, which_row)
-    exact = backend.empty(which_row.shape[0])
-    for pairs in spans(which_row.shape[0], backend.tile_rows(4 * block.n_features)):
-        paired = xp.take(others, which_other[pairs], axis=0)
-        exact[pairs] = squared_distances(block, block.points(which_row[pairs]), paired)
-    settled = backend.full(open_pairs.shape, xp.inf)
-    settled[open_pairs] = exact
+    settled = block.backend.full(open_pairs.shape, xp.inf)
+    settled[open_pairs] = paired_keys(block, SQUARED, xp.take(rows, which_row), others, which_other)
     return settled
 
 
 def own_distances(block: Block, centers: Array, labels: Array) -> Array:
-    backend = block.backend
+    backend, xp = block.backend, block.backend.xp
 
     def measure(rows: slice) -> Array:
-        return squared_distances(block, block.points(rows), backend.xp.take(centers, labels[rows], axis=0))
+        return SQUARED.keys(xp, block.points(rows) - xp.take(centers, labels[rows], axis=0))
 
     return backend.fill_tiles(backend.empty(block.n_rows), measure, backend.tile_rows(2 * block.n_features))
-
-
-def cross_distances(block: Block, rows: slice, others: Array) -> Array:
-    backend, points = block.backend, block.points(rows)[:, None, :]
-    chunks = spans(others.shape[0], backend.tile_rows(points.shape[0] * block.n_features))
-    return backend.xp.concat([squared_distances(block, points, others[chunk, :]) for chunk in chunks], axis=1)
 
 
 def capped_distances(block: Block, others: Array, caps: Array) -> Array:
@@ -47,7 +46,7 @@ def capped_distances(block: Block, others: Array, caps: Array) -> Array:
 
     def measure(rows: slice) -> Array:
         framed, norms = screen.frame_rows(rows)
-        reach = xp.astype(caps[rows] * screen.frame.scale * screen.frame.scale, screen.dtype)
+        reach = xp.astype(screen.in_frame(caps[rows]), screen.dtype)
         open_pairs = screen.scores(framed) <= reach - norms + screen.slack(norms, reach)
         numbers = backend.arange(rows.stop - rows.start) + rows.start
         return xp.minimum(settle(block, numbers, others, open_pairs), caps[rows])

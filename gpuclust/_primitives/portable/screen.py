@@ -44,6 +44,11 @@ class Screen:
         scores += self._norms
         return scores
 
+    def in_frame(self, squared: Array) -> Array:
+        """Squared distances in the frame's units. Any beyond all pairs' are cut down, so as to stay finite."""
+        beyond = self._block.n_features * 2.0**84 / self.frame.scale / self.frame.scale
+        return self._block.backend.xp.where(squared < beyond, squared, beyond) * self.frame.scale * self.frame.scale
+
     def slack(self, norms: Array, squared: Array) -> Array:
         """How far a score can be off, for pairs up to about `squared` apart. The constant covers underflow."""
-        return 1.125 * self._error * (3 * norms + 2 * self._block.backend.xp.abs(squared)) + 2.0**-100
+        return 1.125 * self._error * (3 * norms + 2 * abs(squared)) + 2.0**-100

@@ -1,0 +1,68 @@
+"""Values that are only compared for equality, as small whole numbers."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array, library_of, to_host
+from gpuclust._backend.backend import Backend
+from gpuclust._estimators.arrays import Matrix, check_shape, refuse_sparse_or_masked
+
+
+class Categories:
+    """The values seen in each column. All kinds of missing value are one more category."""
+
+    def __init__(self) -> None:
+        self._codes: list[dict[Hashable, int]] = []
+
+    def learn(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
+        """The codes of `X`, whose values become the categories."""
+        array = _as_cells(X, name)
+        self._codes = [{} for _ in range(array.shape[1])]
+        return self._encode(array, backend, name, learning=True)
+
+    def encode(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
+        """The codes of `X`. A value not seen before matches nothing."""
+        return self._encode(_as_cells(X, name), backend, name, learning=False)
+
+    def _encode(self, array: Array, backend: Backend, name: str, learning: bool) -> Matrix:
+        n_codes = len(array) if learning else max(map(len, self._codes))
+        out = np.full(array.shape, -1, np.float32 if n_codes <= 2**24 else np.float64)
+        # A wrong number of columns is for the caller to report.
+        for column, codes in zip(range(array.shape[1]), self._codes, strict=False):
+            values, inverse = array[:, column], slice(None)
+            if array.dtype != object:
+                values, inverse = np.unique(values, return_inverse=True)
+            keys = map(_category, values.tolist())
+            try:
+                found = [codes.setdefault(key, len(codes)) if learning else codes.get(key, -1) for key in keys]
+            except TypeError as error:
+                raise ValueError(
+                    f"Column {column} of {name} holds a value that cannot be a category: {error}"
+                ) from None
+            out[:, column] = np.array(found, out.dtype)[inverse]
+        return Matrix(backend.asarray(out), float(n_codes))
+
+
+def _category(value: Any) -> Any:
+    """None for NaN, NaT and pandas' NA, none of which equals itself."""
+    same = value == value
+    return value if same is True or same is np.True_ else None if isinstance(value, Hashable) else value
+
+
+def _as_cells(X: Any, name: str) -> Array:
+    """A two-dimensional host array. Strings of one length are split into their characters."""
+    refuse_sparse_or_masked(X, name)
+    if library_of(X) != "numpy" or isinstance(X, np.ndarray):
+        array = to_host(X)
+    else:
+        array = np.asarray(X, dtype=object)  # or the number 1 beside a string would become "1"
+    if array.ndim == 1 and array.size and all(isinstance(cell, str) for cell in array):
+        if len(lengths := set(map(len, array))) > 1:
+            raise ValueError(
+                f"The strings in {name} must all have one length, but range from {min(lengths)} to {max(lengths)}."
+            )
+        array = np.array([list(cell) for cell in array])
+    check_shape(array, name)
+    return array

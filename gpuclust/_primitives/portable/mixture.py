@@ -1,0 +1,62 @@
+"""Posteriors and moments of a Gaussian mixture, from float64 differences a tile at a time."""
+
+from collections.abc import Iterator
+
+from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import spans
+from gpuclust._data.block import Block
+from gpuclust._primitives.gaussians import Components
+
+Chunks = Iterator[tuple[slice, Array, Array]]
+"""For a few rows at a time: their span, shares (k, at least that many rows) and log densities."""
+
+_MATMUL_ROWS = 64
+_FARTHEST = 1e150  # whitened offsets stop here, so that a row far from everything still has finite shares
+
+
+def _tiles(block: Block, n_components: int, part: slice) -> list[slice]:
+    return spans(part.stop, block.backend.tile_rows(2 * n_components * block.n_features, _MATMUL_ROWS), part.start)
+
+
+def _columns(block: Block, span: slice) -> Array:
+    """(n_features, n_rows), stored that way so that operations run along the rows however few the features."""
+    columns = block.backend.empty((block.n_features, span.stop - span.start))
+    columns[...] = block.points(span).T
+    return columns
+
+
+def posteriors(block: Block, components: Components, part: slice) -> Chunks:
+    xp, log_constants = block.backend.xp, components.log_constants()[:, None]
+    may_overflow = float(xp.max(xp.abs(components.factors))) * block.magnitude * block.n_features**2 > _FARTHEST
+    for span in _tiles(block, log_constants.shape[0], part):
+        centred = _columns(block, span) - components.means[:, :, None]
+        whitened = components.factors.mT @ centred if components.full else components.factors[:, :, None] * centred
+        if may_overflow:
+            whitened = xp.clip(whitened, -_FARTHEST, _FARTHEST)
+        whitened *= whitened
+        joint = log_constants - xp.sum(whitened, axis=1) / 2
+        peaks = xp.max(joint, axis=0)
+        shares = xp.exp(joint - peaks)
+        totals = xp.sum(shares, axis=0)
+        yield span, shares / totals, peaks + xp.log(totals)
+
+
+def memberships(block: Block, labels: Array, n_components: int, part: slice) -> Chunks:
+    backend, xp = block.backend, block.backend.xp
+    for span in _tiles(block, n_components, part):
+        shares = xp.astype(backend.arange(n_components, xp.int32)[:, None] == labels[span], xp.float64)
+        yield span, shares, backend.full(span.stop - span.start, 0.0)
+
+
+def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[Array, Array, Array, Array]:
+    xp = block.backend.xp
+    masses = firsts = seconds = log_likelihood = 0.0
+    for span, shares, log_densities in chunks:
+        if block.weights is not None:
+            shares, log_densities = shares * block.weights[span], log_densities * block.weights[span]
+        centred = _columns(block, span) - anchors[:, :, None]
+        weighted = centred * shares[:, None, :]
+        masses, firsts = masses + xp.sum(shares, axis=1), firsts + xp.sum(weighted, axis=2)
+        seconds = seconds + (weighted @ centred.mT if full else xp.vecdot(weighted, centred))
+        log_likelihood = log_likelihood + xp.sum(log_densities)
+    return masses, firsts, seconds, log_likelihood
