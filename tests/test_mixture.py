@@ -67,8 +67,8 @@ def test_em_equals_the_oracle(backend, rng, kind, dtype, n, d, k):
 @every_type
 @pytest.mark.parametrize("offset", [0, 10_000])
 def test_float32_tiles_agree_with_float64(rng, kind, offset):
-    X = oracles.mixture(rng, 6000, 21) + np.float32(offset)
-    rounded, exact = (GaussianMixture(5, max_iter=3, tol=tol, **given_start(X, 5, kind)).fit(X) for tol in (1e-5, 0))
+    X = oracles.mixture(rng, 6000 if kind in ("full", "tied") else 130_000, 35) + np.float32(offset)
+    rounded, exact = (GaussianMixture(8, max_iter=3, tol=tol, **given_start(X, 8, kind)).fit(X) for tol in (0, 1e-300))
     assert 0 < np.abs(rounded.covariances_ - exact.covariances_).max() < 1e-4
     assert_allclose(rounded.means_, exact.means_, rtol=0, atol=1e-4)
     assert rounded.lower_bound_ == pytest.approx(exact.lower_bound_, abs=1e-5)
@@ -201,14 +201,7 @@ def test_degenerate_data_gives_a_finite_fit(backend, rng, kind, reg_covar, flaw)
     assert np.isfinite(backend.get(model.score_samples(backend.put(X)))).all()
     assert_allclose(backend.get(model.predict_proba(backend.put(X))).sum(axis=1), 1, rtol=1e-6)
     assert model.weights_.sum() == pytest.approx(1)
-    assert (
-        np.linalg.eigvalsh(
-            matrices(model)
-            / np.linalg.diagonal(matrices(model))[:, None] ** 0.5
-            / np.linalg.diagonal(matrices(model))[:, :, None] ** 0.5
-        ).min()
-        > 0
-    )
+    assert np.isfinite(np.linalg.cholesky(matrices(model))).all()
 
 
 def test_a_component_with_no_rows_restarts_and_finds_a_blob(backend, rng):
@@ -276,7 +269,8 @@ def test_a_model_from_any_device_loads_with_numpy_alone(backend, rng):
         ("n_components", 0), ("covariance_type", "round"), ("tol", -1), ("reg_covar", -1), ("reg_covar", "none"),
         ("max_iter", -1), ("n_init", 0), ("init_params", "best"), ("weights_init", [0.5, 0.6]),
         ("weights_init", [1.5, -0.5]), ("means_init", [[0, 0]]), ("means_init", [[0, 0], [np.nan, 0]]),
-        ("means_init", "zeros"), ("precisions_init", [[[1, 2], [2, 1]]] * 2), ("precisions_init", [[[2, 1], [0, 2]]] * 2),
+        ("means_init", "zeros"), ("precisions_init", [[[1, 2], [2, 1]]] * 2),
+        ("precisions_init", [[[2, 1], [0, 2]]] * 2),
     ],
 )  # fmt: skip
 def test_a_bad_parameter_is_named(rng, name, value):

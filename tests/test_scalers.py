@@ -40,8 +40,8 @@ def test_on_plain_data_they_equal_scikit_learns(backend, rng, name, options, att
 
 @pytest.mark.parametrize(
     "column",
-    [np.float32([1, 2, 3]) * np.float32(1e-7), np.float32([-3e38, 0, 3e38]), [1e-300, 2e-300, 3e-300], [-8e307, 0, 8e307],
-     np.array([0, 1, 2]) + 1.7e9, np.uint8([10, 130, 250])],
+    [np.float32([1, 2, 3]) * np.float32(1e-7), np.float32([-3e38, 0, 3e38]), [1e-300, 2e-300, 3e-300],
+     [-8e307, 0, 8e307], np.array([0, 1, 2]) + 1.7e9, np.uint8([10, 130, 250])],
 )  # fmt: skip
 def test_any_units(backend, column):
     X = np.array(column)[:, None]

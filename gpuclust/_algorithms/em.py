@@ -49,7 +49,7 @@ def em(
     history: list[float] = []
     revivals_left = components.means.shape[0]
     for _ in range(max_iter):
-        moments = data.reduce(expected_moments, components, model.ridge, tol >= _TOL_THAT_NEEDS_FLOAT64)
+        moments = data.reduce(expected_moments, components, model.ridge, not 0 < tol < _TOL_THAT_NEEDS_FLOAT64)
         history.append(moments.log_likelihood / float(data.backend.xp.sum(moments.masses)))
         components, revived = _revive(data, maximise(data, model, moments), revivals_left)
         revivals_left -= revived
@@ -69,7 +69,7 @@ def start_at(data: Source, centers: Array, kind: CovarianceType, ridge: float | 
 
 
 def _column_spreads(data: Source, moments: Moments) -> Array:
-    """Each column's variance, but at most a thousand times that within the groups, so as not to blur far-apart ones.
+    """Each column's variance, but at most a thousand times that within groups, so as not to blur far-apart ones.
 
     A constant column takes the mean of the others.
     """

@@ -34,7 +34,7 @@ def running_winners(backend: Backend, labels: Array, weights: Array, n_classes: 
 
 
 def _own_class_tallies(backend: Backend, labels: Array, weights: Array, n_classes: int) -> Iterator[Array]:
-    """For each neighbour in turn, the weight so far of its class: counted by class or by neighbour, whichever are fewer."""
+    """For each neighbour, the weight so far of its class; kept by class or by neighbour, whichever are fewer."""
     xp, k = backend.xp, labels.shape[0]
     slots = labels if k < n_classes else backend.arange(n_classes, labels.dtype)[:, None]
     tallies = backend.full((slots.shape[0], labels.shape[1]), 0.0)

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
+
 from gpuclust._backend.arrays import Array, to_device
 from gpuclust._backend.threads import ordered_map, serial_blas
 
@@ -44,6 +46,10 @@ class Backend:
 
     def full(self, shape: int | tuple[int, ...], value: float, dtype: Any = None) -> Array:
         return self.xp.full(shape, value, dtype=dtype or self.xp.float64, device=self.device)
+
+    def host_copy(self, array: Array) -> Array:
+        """A copy of a NumPy matrix, made in parallel: touching new memory is most of its cost."""
+        return self.fill_tiles(np.empty_like(array), array.__getitem__, 8 * self.tile_rows(array.shape[1]))
 
     def tile_rows(self, width: int, at_least: int = 1) -> int:
         """How many rows make one tile, if each takes `width` elements."""

@@ -31,9 +31,8 @@ class Categories:
         out = np.full(array.shape, -1, np.float32 if n_codes <= 2**24 else np.float64)
         # A wrong number of columns is for the caller to report.
         for column, codes in zip(range(array.shape[1]), self._codes, strict=False):
-            values, inverse = array[:, column], slice(None)
-            if array.dtype != object:
-                values, inverse = np.unique(values, return_inverse=True)
+            cells = np.ascontiguousarray(array[:, column])
+            values = cells if cells.dtype == object else np.unique(cells)
             keys = map(_category, values.tolist())
             try:
                 found = [codes.setdefault(key, len(codes)) if learning else codes.get(key, -1) for key in keys]
@@ -41,7 +40,7 @@ class Categories:
                 raise ValueError(
                     f"Column {column} of {name} holds a value that cannot be a category: {error}"
                 ) from None
-            out[:, column] = np.array(found, out.dtype)[inverse]
+            out[:, column] = found if values is cells else np.array(found, out.dtype)[np.searchsorted(values, cells)]
         return Matrix(backend.asarray(out), float(n_codes))
 
 
@@ -54,10 +53,8 @@ def _category(value: Any) -> Any:
 def _as_cells(X: Any, name: str) -> Array:
     """A two-dimensional host array. Strings of one length are split into their characters."""
     refuse_sparse_or_masked(X, name)
-    if library_of(X) != "numpy" or isinstance(X, np.ndarray):
-        array = to_host(X)
-    else:
-        array = np.asarray(X, dtype=object)  # or the number 1 beside a string would become "1"
+    # Lists become objects, or the number 1 beside a string would become "1".
+    array = to_host(X) if library_of(X) != "numpy" or hasattr(X, "shape") else np.asarray(X, dtype=object)
     if array.ndim == 1 and array.size and all(isinstance(cell, str) for cell in array):
         if len(lengths := set(map(len, array))) > 1:
             raise ValueError(

@@ -194,7 +194,7 @@ class KNeighborsRegressor(RegressorMixin, _NeighborsRule):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Keep X, of shape (n_samples, n_features), and its targets, of shape (n_samples,) or (n_samples, n_outputs)."""
+        """Keep X, of shape (n_samples, n_features), and targets of shape (n_samples,) or (n_samples, n_outputs)."""
         check_weighting(self.weights)
         with self._fitting_references(X) as n_rows:
             self._targets, self._flat = as_numbers(y, n_rows), to_host(y).ndim == 1

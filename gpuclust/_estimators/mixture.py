@@ -43,8 +43,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     n_components : int, default=1
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
     tol : float, default=1e-3
-        Stop when the mean log-likelihood changes by less than this. Below 1e-5, all arithmetic is float64;
-        otherwise large, well-conditioned float32 data is fitted in float32 within each tile of rows.
+        Stop when the mean log-likelihood changes by less than this. Large, well-conditioned float32 data is
+        fitted in float32 within each tile of rows, unless `tol` is positive and below 1e-5.
     reg_covar : float or "auto", default="auto"
         Added to each variance. "auto" is a millionth of that column's variance, but at most a thousandth of its
         variance within the starting clusters.

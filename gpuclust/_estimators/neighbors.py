@@ -91,7 +91,7 @@ class NeighborsBase(Estimator):
             return (like(distances, X), like(rows, X)) if return_distance else like(rows, X)
 
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
-        """`kneighbors` as a SciPy CSR matrix of shape (n_queries, n_samples_fit), holding ones or, by `mode`, distances."""
+        """`kneighbors` as a SciPy CSR matrix of shape (n_queries, n_samples_fit), of ones or distances."""
         check_choice("mode", mode, ("connectivity", "distance"))
         distances, rows = map(to_host, self.kneighbors(X, n_neighbors))
         return self._graph(Neighborhoods(np.full(len(rows), rows.shape[1]), distances.ravel(), rows.ravel()), mode)

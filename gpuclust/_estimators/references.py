@@ -51,7 +51,9 @@ class References:
 
     def __init__(self, backend: Backend, metric: Metric, rows: Matrix, algorithm: str, shared_with: Any = None) -> None:
         values = to_host(rows.values)
-        self._values = values.copy() if _may_be_callers(values, shared_with) else values
+        if _may_be_callers(values, shared_with):
+            values = backend.host_copy(values)
+        self._values = values
         self._metric, self._magnitude, self._algorithm = metric, rows.magnitude, algorithm
         self._indexed: tuple[Block, float, float] | None = None
         self.n_rows = len(values)

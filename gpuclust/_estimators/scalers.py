@@ -24,7 +24,10 @@ class _Scaler(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignor
 
     _origins: Array
     _units: Array
-    _stretch, _start, _limits = 1.0, 0.0, None
+    _stretch, _start = 1.0, 0.0
+    _limits: tuple[float, float] | None = None
+    scale_: Array
+    var_: Array
     kernels_: str
 
     def transform(self, X: Any, copy: bool | None = None) -> Array:

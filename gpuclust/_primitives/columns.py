@@ -90,7 +90,7 @@ def column_spreads(block: Block) -> Spreads:
 
 
 def map_columns(block: Block, formula: Callable[..., Array], *per_column: Array) -> Array:
-    """`formula(values, *per_column)` elementwise, in float64, stored in the block's dtype. It may overwrite `values`."""
+    """`formula(values, *per_column)` in float64, stored in the block's dtype. It may overwrite `values`."""
     backend, xp = block.backend, block.backend.xp
     constants = [backend.asarray(constant) for constant in per_column]
 

@@ -1,5 +1,6 @@
 """Blocks and metrics in the forms that the CPU kernels take. Importing this module loads Numba."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +18,9 @@ from gpuclust._kernels.cpu.tree_search import MAX_FEATURES, search_tree
 from gpuclust._primitives.frame import frame_of
 from gpuclust._primitives.metrics import Metric
 
+# For each number of features, where the two searches tie on overlapping Gaussian clusters, for k from 1 to 100.
+_TREE_FROM_ROWS = {6: 0, 7: 5_000, 8: 20_000, 9: 40_000, 10: 80_000, 11: 200_000}
+
 
 def rows_of(block: Block) -> Rows:
     return rows_from(block.values, block.factors)
@@ -31,7 +35,7 @@ def family_of(metric: Metric) -> Any:
 
 
 def top_k(block: Block, metric: Metric, algorithm: str, points: Array, k: int) -> tuple[Array, Array]:
-    if _tree_pays(block, metric, algorithm, k):
+    if _tree_pays(block, metric, algorithm):
         return neighbors.top_k(_tree_search(block, metric), points, k)
     threads = block.backend.threads
     too_few_to_share = len(points) < 32 * threads and block.values.size > 2**17 * threads
@@ -41,15 +45,15 @@ def top_k(block: Block, metric: Metric, algorithm: str, points: Array, k: int) -
 def within(
     block: Block, metric: Metric, algorithm: str, points: Array, radius: float, reserve: Callable[[int], None]
 ) -> tuple[Array, Array, Array]:
-    search = (_tree_search if _tree_pays(block, metric, algorithm, 10) else _scan)(block, metric)
+    search = (_tree_search if _tree_pays(block, metric, algorithm) else _scan)(block, metric)
     counts, keys, rows = neighbors.within(search, points, radius, reserve)
     return np.repeat(np.arange(len(points)), counts), keys, rows
 
 
-def _tree_pays(block: Block, metric: Metric, algorithm: str, k: int) -> bool:
+def _tree_pays(block: Block, metric: Metric, algorithm: str) -> bool:
     if metric.on_categories or block.n_features > MAX_FEATURES or block.n_rows >= 2**31 or algorithm == "brute":
         return False
-    return algorithm == "tree" or block.n_rows > 16 * (k + 8) ** 0.5 * 2.0**block.n_features
+    return algorithm == "tree" or block.n_rows >= _TREE_FROM_ROWS.get(max(block.n_features, 6), math.inf)
 
 
 def _tree_search(block: Block, metric: Metric) -> neighbors.Search:

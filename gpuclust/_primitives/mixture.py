@@ -16,6 +16,7 @@ Shares = Callable[[slice], portable.Chunks]
 # centring them afterwards would cost that many roundings, so the pass is repeated about the new means.
 _MAX_SQUARED_SHIFT, _MAX_SQUARED_SHIFT_IN_FLOAT32 = 2.0**12, 2.0**4
 _MAX_PASSES = 4
+_FLOAT32_PAYS_FROM = 2**25  # products in a pass
 _PRODUCTS_PER_TASK = 2**28
 
 
@@ -100,7 +101,9 @@ def _for_each_row(block: Block, components: Components, out: Array, pick: Callab
 def _float32_will_do(block: Block, components: Components) -> bool:
     """Whether float32 pays, stays in range, and keeps about five digits of every direction's variance."""
     xp = block.backend.xp
-    if block.values.dtype != xp.float32 or block.n_features < 16 or not uses_kernels(block, components):
+    if block.values.dtype != xp.float32 or not uses_kernels(block, components):
+        return False
+    if block.n_rows * components.factors.size < _FLOAT32_PAYS_FROM:
         return False
     precisions = xp.vecdot(components.factors, components.factors) if components.full else components.factors**2
     collinearity = xp.max(precisions * diagonals(xp, components.covariances))

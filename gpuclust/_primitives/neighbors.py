@@ -65,7 +65,7 @@ def nearest_rows(block: Block, search: Search, points: Array, k: int) -> Nearest
 
 
 def rows_within(block: Block, search: Search, points: Array, radius: float, reserve: Callable[[int], None]) -> Within:
-    """The rows whose keys are at most `radius`. `reserve(count)` is told of pairs before they pile up, and may raise."""
+    """The rows whose keys are at most `radius`. `reserve(count)` hears of pairs before they pile up, and may raise."""
     if search.fused:
         from gpuclust._primitives import fused
 

@@ -9,6 +9,7 @@ from gpuclust._kernels.cpu.compiler import inlined
 from gpuclust._kernels.cpu.vectors import item, store
 
 _NO_ROW = 2**62
+_SHORT = 48  # up to this size a heap is kept in descending order, since shifting is then quicker than sifting
 
 
 class Heaps(NamedTuple):
@@ -26,6 +27,13 @@ def new_heaps(sizes: Array, radius: float = -1.0) -> Heaps:
     """Every size is at least 1. `clear` makes a heap ready."""
     starts = np.concatenate([[0], np.cumsum(sizes)])
     return Heaps(starts, np.empty(starts[-1]), np.empty(starts[-1], np.int64), radius, np.zeros(len(sizes), np.int64))
+
+
+@inlined
+def swap(array: Array, i: int, j: int) -> None:
+    first, second = item(array, i), item(array, j)
+    store(array, i, second)
+    store(array, j, first)
 
 
 @inlined
@@ -71,21 +79,42 @@ def _sink(keys: Array, rows: Array, top: int, stop: int, key: float, row: int) -
 
 
 @inlined
+def _shift(keys: Array, rows: Array, top: int, stop: int, key: float, row: int) -> None:
+    """`_sink` for a heap in descending order."""
+    at = top + 1
+    while at < stop and (item(keys, at) > key or (item(keys, at) == key and item(rows, at) > row)):
+        store(keys, at - 1, item(keys, at))
+        store(rows, at - 1, item(rows, at))
+        at += 1
+    store(keys, at - 1, key)
+    store(rows, at - 1, row)
+
+
+@inlined
 def offer(heaps: Heaps, heap: int, key: float, row: int) -> bool:
     """Keep or count the row if it is wanted, and say whether it was."""
     top, counted = item(heaps.starts, heap), key <= heaps.radius
     if counted:
         store(heaps.counts, heap, item(heaps.counts, heap) + 1)
     if (counted or heaps.radius < 0) and _after(item(heaps.keys, top), item(heaps.rows, top), key, row):
-        _sink(heaps.keys, heaps.rows, top, item(heaps.starts, heap + 1), key, row)
+        stop = item(heaps.starts, heap + 1)
+        if stop - top <= _SHORT:
+            _shift(heaps.keys, heaps.rows, top, stop, key, row)
+        else:
+            _sink(heaps.keys, heaps.rows, top, stop, key, row)
         return True
     return counted
 
 
 @inlined
 def put_in_order(heaps: Heaps, heap: int) -> None:
-    keys, rows, top = heaps.keys, heaps.rows, item(heaps.starts, heap)
-    for last in range(item(heaps.starts, heap + 1) - 1, top, -1):
+    keys, rows, top, stop = heaps.keys, heaps.rows, item(heaps.starts, heap), item(heaps.starts, heap + 1)
+    if stop - top <= _SHORT:
+        for place in range((stop - top) // 2):
+            swap(keys, top + place, stop - 1 - place)
+            swap(rows, top + place, stop - 1 - place)
+        return
+    for last in range(stop - 1, top, -1):
         key, row = item(keys, last), item(rows, last)
         store(keys, last, item(keys, top))
         store(rows, last, item(rows, top))

@@ -90,7 +90,7 @@ def _add_outer_products(scratch: Scratch, count: int, n_features: int, seconds: 
 def accumulate(
     values: Array, weights: Array, shares: Array, least: float, anchors: Array, scratch: Scratch, sums: Sums
 ) -> None:
-    """Add rows to each component's sums by their `shares` (k, at least whole batches), leaving out those below `least`."""
+    """Add rows to each component's sums by their `shares` (k, padded rows), leaving out shares below `least`."""
     (n_rows, n_features), width, full = values.shape, anchors.shape[1], sums.seconds.shape[1] > 1
     lanes = lanes_in(anchors, LANES)
     zeros = convert(splat(0.0, lanes), anchors)

@@ -8,10 +8,11 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._backend.threads import ordered_map
 from gpuclust._kernels.cpu.compiler import inlined, kernel
+from gpuclust._kernels.cpu.heaps import swap
 from gpuclust._kernels.cpu.launch import launch
 from gpuclust._kernels.cpu.machine import count_bits, lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.rows import Rows
-from gpuclust._kernels.cpu.vectors import bits, item, largest, load, maximum, minimum, smallest, splat, store
+from gpuclust._kernels.cpu.vectors import as_index, bits, item, largest, load, maximum, minimum, smallest, splat, store
 
 LEAF_ROWS = 64
 MAX_DEPTH = 120
@@ -97,18 +98,11 @@ def _partition(tree: Tree, start: int, stop: int, feature: int, pivot: float, to
         while left_strays and right_strays:
             i, j = left + lowest_bit(left_strays), right + lowest_bit(right_strays)
             left_strays, right_strays = left_strays & (left_strays - 1), right_strays & (right_strays - 1)
-            _swap(tree.rows, i, j)
+            swap(tree.rows, i, j)
             each = 0
             while each < n_features * stride:
-                _swap(points, each + i, each + j)
+                swap(points, each + i, each + j)
                 each += stride
-
-
-@inlined
-def _swap(array: Array, i: int, j: int) -> None:
-    first, second = item(array, i), item(array, j)
-    store(array, i, second)
-    store(array, j, first)
 
 
 @kernel
@@ -123,7 +117,7 @@ def _grow(tickets: Array, roots: Array, subtree_rows: int, tree: Tree, pairs_use
         while n_pending:
             n_pending -= 1
             node = item(pending, n_pending)
-            start, stop = np.int64(nodes[node, START]), np.int64(nodes[node, STOP])
+            start, stop = as_index(nodes[node, START]), as_index(nodes[node, STOP])
             feature, top = _fit_box(tree, node, start, stop)
             if stop - start <= LEAF_ROWS or feature < 0 or nodes[node, DEPTH] == MAX_DEPTH:
                 nodes[node, CHILD] = COPIES if stop - start > LEAF_ROWS and feature < 0 else LEAF
@@ -158,10 +152,13 @@ def build_tree(rows: Rows, threads: int) -> Tree:
     nodes[0, STOP] = n_rows
     roots, pairs_used = np.zeros(1, np.int64), np.zeros(1, np.int64)
     subtree_rows = min(_SUBTREE_ROWS, max(4096, n_rows // (4 * threads)))
+
+    def grow(tickets: Array, worker: int) -> None:
+        _grow(tickets, roots, subtree_rows, tree, pairs_used)
+
     while roots.size:
         sizes = (nodes[roots, STOP] - nodes[roots, START]).astype(np.int64)
-        args = roots, subtree_rows, tree, pairs_used
-        launch(lambda tickets, _, args=args: _grow(tickets, *args), roots.size, 16 * n_features * sizes.sum(), threads)
+        launch(grow, roots.size, 16 * n_features * sizes.sum(), threads)
         children = nodes[roots[sizes > subtree_rows], CHILD].astype(np.int64)
         roots = (children[children > 0, None] + [0, 1]).ravel()
     for start, stop in nodes[nodes[:, CHILD] == COPIES, :CHILD]:

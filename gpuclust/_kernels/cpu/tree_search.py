@@ -9,9 +9,10 @@ from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.exact import exact_key
 from gpuclust._kernels.cpu.heaps import Heaps, clear, offer, put_in_order, worst_wanted
 from gpuclust._kernels.cpu.launch import PIECE, frozen, launch
-from gpuclust._kernels.cpu.machine import lowest_bit, next_ticket, stack_array
+from gpuclust._kernels.cpu.machine import lowest_bit, next_ticket, prefetch, stack_array
 from gpuclust._kernels.cpu.metrics import Largest, Powers, fold, merge, term
-from gpuclust._kernels.cpu.tree import CHILD, COPIES, MAX_DEPTH, START, STEP, STOP, Tree
+from gpuclust._kernels.cpu.rows import prefetch_row
+from gpuclust._kernels.cpu.tree import CHILD, COPIES, LEAF_ROWS, MAX_DEPTH, START, STEP, STOP, Tree
 from gpuclust._kernels.cpu.vectors import (
     as_index,
     bits,
@@ -47,10 +48,14 @@ def _search_leaf(
     metric: Any, bound: Any, tree: Tree, node: int, queries: Array, query: int, heaps: Heaps, point: Array, keys: Array
 ) -> None:
     (n_features, stride), copies = tree.points.shape, item(tree.nodes, 4 * node + CHILD) == COPIES
-    stop = as_index(item(tree.nodes, 4 * node + STOP))
+    first, stop = as_index(item(tree.nodes, 4 * node + START)), as_index(item(tree.nodes, 4 * node + STOP))
+    for position in range(first, minimum(stop, first + LEAF_ROWS) + STEP - 1, STEP):
+        prefetch(tree.rows, position)
+        for feature in range(n_features):
+            prefetch(tree.points, feature * stride + position)
     # Below eight features NumPy sums in sequence too, so a bound of the metric's own family is the exact key.
     bound_is_exact = n_features < 8 and metric.p == bound.p
-    for start in range(as_index(item(tree.nodes, 4 * node + START)), stop, STEP):
+    for start in range(first, stop, STEP):
         bounds, feature = splat(0.0, STEP), 0
         while feature < n_features:
             coordinates = convert(load(tree.points, feature * stride + start, STEP), np.float64)
@@ -63,6 +68,8 @@ def _search_leaf(
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
             key = item(keys, lane)
+            if key * _MARGIN > worst_wanted(heaps, query):
+                continue
             if not bound_is_exact:
                 for feature in range(n_features):
                     store(point, feature, item(tree.points, feature * stride + start + lane))
@@ -84,6 +91,12 @@ def _search(
         for turn in range(first, minimum(first + piece, order.size)):
             query = item(order, turn)
             clear(heaps, query)
+            following = item(order, minimum(turn + 1, order.size - 1))
+            prefetch_row(queries, following)
+            prefetch(heaps.starts, item(order, minimum(turn + 2, order.size - 1)))
+            for at in range(item(heaps.starts, following), item(heaps.starts, following + 1) + 7, 8):
+                prefetch(heaps.keys, at)
+                prefetch(heaps.rows, at)
             nodes[0], box_keys[0], depth = 0, 0.0, 1
             while depth:
                 depth -= 1
