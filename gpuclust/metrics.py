@@ -4,6 +4,7 @@ from typing import Any
 
 from gpuclust._backend.arrays import Array, like
 from gpuclust._backend.selection import resolve_backend
+from gpuclust._estimators.arrays import check_same_columns
 from gpuclust._estimators.geometry import for_metric
 from gpuclust._estimators.references import MetricInput
 from gpuclust._primitives.distances import all_distances
@@ -66,8 +67,7 @@ def pairwise_distances(
         right = left if Y is None else reader.later(Y, resolved, "Y")
         if left.values.shape[1] != right.values.shape[1]:
             raise ValueError(f"X has {left.values.shape[1]} columns, but Y has {right.values.shape[1]}.")
-        if hasattr(X, "columns") and hasattr(Y, "columns") and list(X.columns) != list(Y.columns):
-            raise ValueError("X and Y must have the same columns in the same order.")
+        check_same_columns(X, Y, "Y")
         dtype = xp.float64 if reader.metric.on_categories else xp.result_type(left.values, right.values)
         magnitude = max(left.magnitude, right.magnitude)
         first, scale = for_metric(resolved, reader.metric, left.values, magnitude, "X")

@@ -32,6 +32,8 @@ def test_a_value_that_is_not_finite_is_located(backend, value, name, method):
         ([[1, 2], [3]], "rectangular"),
         ([[1, 2], [3, "four"]], "'four' at row 1, column 1"),
         ([[1, 2], [None, 4]], "NaN at row 1, column 0"),
+        ([[10**400], [1]], "row 0, column 0"),
+        ([[0], [1], [1e300]], "placeholder"),
         (np.ma.masked_equal(X, 3), "masked"),
         (pd.DataFrame({"a": [1, 2], "b": ["x", "y"]}), r"'x' at row 0, column 1 \('b'\)"),
         (pd.DataFrame({"a": [1, 2], "b": pd.array([1, None])}), r"row 1, column 1 \('b'\)"),
@@ -40,6 +42,12 @@ def test_a_value_that_is_not_finite_is_located(backend, value, name, method):
 def test_bad_data(data, message):
     with pytest.raises(ValueError, match=message):
         KMeans(2).fit(data)
+
+
+def test_a_start_with_its_columns_in_another_order():
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    with pytest.raises(ValueError, match="X and init must have the same columns"):
+        KMeans(2, init=frame[["b", "a"]][:2]).fit(frame)
 
 
 def test_sparse_data_is_refused():

@@ -50,6 +50,7 @@ def test_npy_vectors_are_used_as_they_are_and_numbered_by_size(tmp_path, rng):
         CLEAN.replace(",", ", ") + "\n,\n",
         "0,1" + CLEAN[3:],
         ",x,same,none\n0,5,1,\n1,6,1,\n2,5,1,\n3,90,1,\n4,91,1,\n",
+        "x,y\n1.7e308,1\n1.6e308,1\n,1\n0,9\n1,9\n",
         "x\n5e300\n6e300\n5e300\n9e301\n9.1e301\n",
     ],
 )
@@ -63,6 +64,8 @@ def test_forms_of_one_table(cluster, tmp_path, content):
     [
         ("", [], "needs a header"),
         (CLEAN[4:], [], "Add a header"),
+        ("5.1,3.5,a\n4.9,3.0,a\n7.0,3.2,b\n", [], "the number 5.1"),
+        ("weight, kg;height\n1,5;20\n2,5;21\n80,1;190\n", [], "not separated by commas"),
         (CLEAN.replace(",", ";"), [], "not separated by commas"),
         (CLEAN + "7\n", [], "Line 7"),
         (CLEAN + '"7,8\n', [], "comma-separated"),
@@ -81,10 +84,22 @@ def test_a_bad_table_gets_one_line_and_no_output(cluster, tmp_path, capsys, cont
     assert message in err
 
 
+def test_cosine_clusters_the_rows_own_directions(cluster, tmp_path):
+    assert cluster("2020,2021\n1,2\n10,20\n100,200\n2,1\n200,100\n", "--metric", "cosine", "--header") == 0
+    assert [row[-1] for row in read(tmp_path / "out.csv")[1:]] == ["0", "0", "0", "1", "1"]
+
+
 def test_bad_npy_files(cluster, tmp_path, capsys):
     np.save(tmp_path / "whole.npy", np.ones((9, 2)))
     np.save(tmp_path / "objects.npy", np.array([[{}]]))
-    for content in (b"", b"text", (tmp_path / "whole.npy").read_bytes()[:-5], (tmp_path / "objects.npy").read_bytes()):
+    broken_header = b"\x93NUMPY\x01\x00\x10\x00{'descr': ('<f8\n "
+    for content in (
+        b"",
+        b"text",
+        broken_header,
+        (tmp_path / "whole.npy").read_bytes()[:-5],
+        (tmp_path / "objects.npy").read_bytes(),
+    ):
         assert cluster(content, name="in.npy") == 1
         assert "not a whole .npy file of numbers" in capsys.readouterr().err
     assert main(["cluster", str(tmp_path / "absent.npy"), "-k", "2"]) == 1

@@ -84,7 +84,9 @@ def test_blocks_merge_to_the_whole(backend, rng, cuts):
 
 
 @pytest.mark.parametrize("kernels", ["portable", "fused"])
-@pytest.mark.parametrize(("n", "d", "k", "order"), [(300_000, 4, 200, "C"), (40_000, 256, 600, "F")])
+@pytest.mark.parametrize(
+    ("n", "d", "k", "order"), [(300_000, 4, 200, "C"), (40_000, 256, 600, "F"), (500, 40_000, 4, "C")]
+)
 def test_extra_memory_is_bounded(rng, kernels, n, d, k, order):
     X = np.asarray(oracles.mixture(rng, n, d), order=order)
     with use_backend(kernels=kernels, threads=2):
@@ -93,4 +95,4 @@ def test_extra_memory_is_bounded(rng, kernels, n, d, k, order):
         KMeans(k, max_iter=2).fit(X).score(X)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert peak < 1.5 * X.nbytes + 100 * n + 2**25 < 8 * n * k
+    assert peak < 1.5 * X.nbytes + 100 * n + 2**25

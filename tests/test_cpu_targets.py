@@ -7,17 +7,19 @@ from gpuclust._kernels.cpu import target
 from tests.processes import run, run_code
 
 BUILDS = {
-    "AVX2": (LAPTOP_TARGET, "8 16 False"),
+    "AVX2": ({"avx2"}, LAPTOP_TARGET, "8 16 False"),
     # Four lanes and a tile of 16 rows, as on NEON, with every load and store checked.
-    "128-bit": ({"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_BOUNDSCHECK": "1"}, "4 16 False"),
+    "128-bit": (set(), {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_BOUNDSCHECK": "1"}, "4 16 False"),
 }
+REDUCTIONS = ["tests/test_neighbors.py::test_equals_the_oracle", "tests/test_mixture.py::test_em_equals_the_oracle"]
 
 
 @pytest.mark.parametrize("build", BUILDS)
 def test_the_engine_on_another_vector_unit(build):
-    environment, expected = BUILDS[build]
-    if build == "AVX2" and "avx2" not in target.FEATURES:
-        pytest.skip("this CPU cannot run AVX2")
+    needs, environment, expected = BUILDS[build]
+    if not needs <= target.FEATURES:
+        pytest.skip(f"this CPU cannot run the {build} build")
     shape = "from gpuclust._kernels.cpu.target import *; print(LANES, TILE, HAS_INT8_DOT)"
     assert run_code(shape, **environment).strip() == expected
-    assert " passed" in run("-m", "pytest", "-q", "-x", "tests/test_engine.py", "-k", "not portable", **environment)
+    tests = "tests/test_engine.py", *REDUCTIONS, "tests/test_mixture.py::test_float32_tiles_agree_with_float64"
+    assert " passed" in run("-m", "pytest", "-q", "-x", *tests, "-k", "not portable", **environment)

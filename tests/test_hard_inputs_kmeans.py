@@ -166,13 +166,13 @@ def test_fit_in_one_precision_and_predict_in_the_other(backend, rng, fit_in, pre
     assert_array_equal(backend.get(model.predict(backend.put(X.astype(predict_in)))), model.labels_)
 
 
-@pytest.mark.parametrize("names", [["a", "b", "c"], [0, 1, 2], [10, 5, 7]])
+@pytest.mark.parametrize("names", [["a", "b", "c"], [0, 1, 2], [10, 5, np.nan]])
 def test_reordered_columns_are_refused(rng, names):
     frame = pd.DataFrame(rng.normal(size=(50, 3)), columns=names)
     model = KMeans(3, random_state=0).fit(frame)
     assert_array_equal(model.predict(frame), model.labels_)
     with pytest.raises(ValueError, match="same order"):
-        model.predict(frame[names[::-1]])
+        model.predict(frame.iloc[:, ::-1])
 
 
 def test_the_caller_overwrites_its_arrays_after_fitting(backend):

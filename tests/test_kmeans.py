@@ -158,3 +158,23 @@ def test_letters_full_of_ties(backend, public_data):
     X = np.load(public_data / "vectors" / "letter.npz")["X"][:6000]
     model = KMeans(26, init=X[:26], max_iter=4, tol=0).fit(backend.put(X))
     assert_array_equal(model.labels_, oracles.nearest(X, oracles.lloyd(X, X[:26], 4)))
+
+
+def test_different_rows_at_one_distance_all_fill_empty_clusters(backend):
+    start = np.concatenate([np.zeros((1, 64)), np.full((39, 64), 99)])
+    assert len(set(KMeans(40, init=start, max_iter=1).fit(backend.put(np.eye(64))).labels_)) == 40
+
+
+@pytest.mark.parametrize(("n", "n_directions", "k"), [(200, 1, 3), (600, 3, 30), (6000, 3, 5)])
+def test_fewer_directions_than_clusters(backend, rng, n, n_directions, k):
+    X = rng.normal(size=(n_directions, 3))[np.arange(n) % n_directions] * np.arange(1, n + 1)[:, None]
+    with pytest.warns(ConvergenceWarning, match=f"Only {n_directions} of the {k}.*too few distinct"):
+        assert KMeans(k, metric="cosine", random_state=0).fit(backend.put(X)).n_iter_ <= 3
+
+
+def test_centres_set_by_hand_are_used_and_their_width_checked(backend):
+    model = KMeans(2)
+    model.cluster_centers_ = np.array([[0, 0], [9, 9]])
+    assert backend.get(model.predict(backend.put([[8.0, 8]]))).tolist() == [1]
+    with pytest.raises(ValueError, match="expecting 2 features"):
+        model.predict(backend.put([[8.0]]))

@@ -71,6 +71,12 @@ def test_categories_and_missing_values():
     assert pairwise_distances(np.array([[2**60], [2**60 + 1]]), metric="mismatch").tolist() == [[0, 1], [1, 0]]
 
 
+def test_categories_survive_mixed_dtypes_and_time_units():
+    assert pairwise_distances(pd.DataFrame({"id": [2**53, 2**53 + 1], "x": 0.5}), metric="mismatch")[0, 1] == 1
+    days = np.array([["2020-01-01"], ["NaT"]], "M8[D]")
+    assert pairwise_distances(days, days.astype("M8[ns]"), "mismatch").tolist() == [[0, 1], [1, 0]]
+
+
 def test_precomputed_is_returned():
     assert pairwise_distances([[0, 2], [2, 0]], metric="precomputed").tolist() == [[0, 2], [2, 0]]
 
@@ -83,6 +89,7 @@ def test_precomputed_is_returned():
         (([[1]], [[np.nan]]), {}, "Y contains NaN at row 0"),
         (([[1]], [[0]], "cosine"), {}, "Row 0 of Y is all zeros"),
         (([[1]], None, "minkowski"), {"p": 0.5}, "p must be"),
+        (([[0], [1], [1e300]],), {}, "placeholder"),
         (([[1]], None, "mahalanobis"), {}, "metric must be one of"),
         (([[1, 2]], None, "precomputed"), {}, "square"),
         (([[1, 2]], [[1]], "precomputed"), {}, "a column for each of the 1 rows"),

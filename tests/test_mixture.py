@@ -13,7 +13,7 @@ from sklearn.mixture import GaussianMixture as ScikitMixture
 
 from gpuclust import GaussianMixture, use_backend
 from gpuclust._algorithms.covariances import COVARIANCE_TYPES
-from gpuclust._algorithms.em import em, start_at
+from gpuclust._algorithms.em import Model, em, start_at
 from tests import oracles
 from tests.blocks import source_of
 
@@ -204,6 +204,45 @@ def test_degenerate_data_gives_a_finite_fit(backend, rng, kind, reg_covar, flaw)
     assert np.isfinite(np.linalg.cholesky(matrices(model))).all()
 
 
+def test_a_wide_group_or_an_outlier_does_not_blur_tight_ones(backend, rng):
+    X = np.concatenate([rng.normal(mean, sd, (500, 1)) for mean, sd in [(0, 1), (8, 1), (1e5, 1e4)]] + [[[1e12]]])
+    model = GaussianMixture(4, means_init=[[0], [8], [1e5], [1e12]]).fit(backend.put(X))
+    assert_allclose(model.covariances_[:2].ravel(), 1, atol=0.15)
+
+
+@pytest.mark.parametrize("spacing", [10, 100, 10_000])
+@pytest.mark.parametrize("copies", [0, 1])
+def test_bic_is_not_misled_by_a_constant_or_copied_column(rng, spacing, copies):
+    X, _ = oracles.blobs(rng, [[0, 0], [spacing, 0], [2 * spacing, 0]], 300)
+    X = np.column_stack([X, copies * X[:, 0]])
+    assert min(range(1, 8), key=lambda k: GaussianMixture(k, random_state=0).fit(X).bic(X)) == 3
+
+
+@pytest.mark.parametrize("n", [30, 300, 30_000])
+def test_the_default_ridge_is_a_millionth_of_each_variance(backend, rng, n):
+    X = np.column_stack([rng.normal(size=n), 1e-9 * rng.random(n), rng.integers(0, 2, n), np.arange(n) == 7])
+    model = GaussianMixture(covariance_type="diag").fit(backend.put(X))
+    assert_allclose(model.covariances_[0] / X.var(axis=0) - 1, 1e-6, rtol=1e-4)
+
+
+def test_fewer_distinct_rows_than_components(backend):
+    with pytest.warns(ConvergenceWarning, match="Only 3 of the 5"):
+        model = GaussianMixture(5, random_state=0).fit(backend.put(np.repeat([[1.0], [5], [9]], 20, axis=0)))
+    assert model.n_iter_ <= 5
+
+
+def test_a_mixture_built_from_its_attributes(rng):
+    X, built = rng.normal(size=(50, 2)), GaussianMixture(2)
+    fitted = GaussianMixture(2, random_state=0).fit(X)
+    for name in ("weights_", "means_", "covariances_", "precisions_cholesky_"):
+        setattr(built, name, getattr(fitted, name))
+    assert built.score(X) == fitted.score(X)
+    with pytest.raises(ValueError, match="expecting 2 features"):
+        built.score(X[:, :1])
+    with pytest.raises(ValueError, match="do not fit 2 'diag' components"):
+        built.set_params(covariance_type="diag").score(X)
+
+
 def test_a_component_with_no_rows_restarts_and_finds_a_blob(backend, rng):
     X, truth = oracles.blobs(rng, [[0, 0], [10, 0]], 200)
     model = GaussianMixture(2, means_init=[[5, 0], [1e6, 0]], tol=1e-6, max_iter=300).fit(backend.put(X))
@@ -237,7 +276,8 @@ def test_blocks_merge_to_the_whole(backend, rng, kind):
     X, fits = oracles.mixture(rng, 300, 3, np.float64) + 1000, []
     for cuts in ((), (1, 7, 200)):
         data = source_of(X, backend.put, cuts)
-        fits.append(em(data, *start_at(data, backend.put(X[:4]), COVARIANCE_TYPES[kind], None), 5, 0, lambda: None))
+        model = Model(data, COVARIANCE_TYPES[kind], None)
+        fits.append(em(data, model, start_at(data, model, backend.put(X[:4])), 5, 0, lambda: None))
     assert_allclose(*(backend.get(fit.components.covariances) for fit in fits), rtol=1e-9)
     assert_allclose(*(fit.log_likelihoods for fit in fits), rtol=1e-12)
 

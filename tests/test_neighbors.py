@@ -237,6 +237,7 @@ def test_results_too_large_for_memory_are_refused(backend, monkeypatch):
         (lambda model: model.kneighbors([[0, 0]], 0), "n_neighbors must be"),
         (lambda model: model.kneighbors([[0]], 1), "X has 1 features, but NearestNeighbors is expecting 2"),
         (lambda model: model.kneighbors([[0, np.nan]], 1), "NaN at row 0, column 1"),
+        (lambda model: model.kneighbors([[1.9, 0], [1e308, 0]], 1), "placeholder"),
         (lambda model: model.radius_neighbors([[0, 0]], -1), "radius must be"),
         (lambda model: model.kneighbors_graph(mode="weights"), "mode must be"),
         (lambda model: model.set_params(metric_params={"w": 1}).fit([[0]]), "only 'p'"),

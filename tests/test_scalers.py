@@ -129,3 +129,24 @@ def test_nan_is_refused(make):
 def test_a_bad_feature_range(feature_range):
     with pytest.raises(ValueError, match="feature_range"):
         MinMaxScaler(feature_range).fit([[1], [2]])
+
+
+@both_scalers
+def test_rounding_at_a_large_offset_stays_negligible(make):
+    assert np.abs(make().fit_transform(1.7e18 + np.array([[0.0], [256], [512]]))).max() < 1e-15
+
+
+def test_the_training_rows_stay_inside_the_range():
+    assert MinMaxScaler((-0.1, 0.2)).fit_transform([[1], [5]]).max() <= 0.2
+
+
+def test_attributes_set_by_hand_take_effect():
+    standard, min_max = StandardScaler().fit([[0], [1]]), MinMaxScaler()
+    standard.mean_, standard.scale_ = np.array([10.0]), np.array([2.0])
+    min_max.min_, min_max.scale_ = -5, 0.5
+    assert standard.transform([[14]]).tolist() == min_max.transform([[14]]).tolist() == [[2]]
+
+
+def test_a_later_batch_of_no_weight_changes_nothing():
+    scaler = StandardScaler().partial_fit([[1], [3]]).partial_fit([[99]], sample_weight=[0])
+    assert (scaler.mean_.tolist(), scaler.n_samples_seen_) == ([2], 2)

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gpuclust._algorithms.covariances import CovarianceType
+from gpuclust._algorithms.spread import column_variances
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
-from gpuclust._primitives.gaussians import Components, Moments, diagonals, precision_factors
+from gpuclust._primitives.gaussians import Components, Moments, precision_factors
 from gpuclust._primitives.mixture import expected_moments, labelled_moments, log_densities
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.picking import Largest, largest_rows
@@ -26,14 +28,16 @@ class MixtureFit:
     converged: bool
 
 
-@dataclass(frozen=True)
 class Model:
-    """What is being fitted."""
+    """What is being fitted to `data`. A `ridge` of None is relative to each column's spread."""
 
-    kind: CovarianceType
-    spreads: Array
-    """(n_features,), positive: the variances that the default ridge and the repairs are relative to."""
-    ridge: Array
+    def __init__(self, data: Source, kind: CovarianceType, ridge: float | None) -> None:
+        self._data, self.kind = data, kind
+        self.ridge = self.default_ridge if ridge is None else data.backend.full(data.n_features, ridge)
+
+    @cached_property
+    def default_ridge(self) -> Array:
+        return _RIDGE * column_variances(self._data)
 
 
 def em(
@@ -60,29 +64,11 @@ def em(
     return MixtureFit(components, history, converged=False)
 
 
-def start_at(data: Source, centers: Array, kind: CovarianceType, ridge: float | None) -> tuple[Model, Components]:
-    """The mixture of the rows nearest to each centre. A `ridge` of None is relative to each column's spread."""
-    moments = data.reduce(lambda block: labelled_moments(block, nearest_centers(block, centers), centers, kind.full))
-    spreads = _column_spreads(data, moments)
-    model = Model(kind, spreads, _RIDGE * spreads if ridge is None else data.backend.full(data.n_features, ridge))
-    return model, maximise(data, model, moments)
-
-
-def _column_spreads(data: Source, moments: Moments) -> Array:
-    """Each column's variance, but at most a thousand times that within groups, so as not to blur far-apart ones.
-
-    A constant column takes the mean of the others.
-    """
-    xp = data.backend.xp
-    shares = moments.masses / xp.sum(moments.masses)
-    within = xp.sum(diagonals(xp, moments.scatters), axis=0) / xp.sum(moments.masses)
-    offsets = moments.means - xp.take(moments.means, xp.argmax(shares, keepdims=True), axis=0)
-    offsets -= shares @ offsets
-    overall = within + shares @ (offsets * offsets)
-    spreads = xp.where(within > 1e-28 * overall, xp.minimum(overall, 1e3 * within), overall)
-    n_varying = int(xp.count_nonzero(spreads > 0))
-    typical = float(xp.sum(spreads)) / n_varying if n_varying else data.magnitude**2 or 1.0
-    return xp.where(spreads > 0, spreads, typical)
+def start_at(data: Source, model: Model, centers: Array) -> Components:
+    """The mixture of the rows nearest to each centre."""
+    full = model.kind.full
+    moments = data.reduce(lambda block: labelled_moments(block, nearest_centers(block, centers), centers, full))
+    return maximise(data, model, moments)
 
 
 def maximise(data: Source, model: Model, moments: Moments) -> Components:
@@ -111,8 +97,8 @@ def _as_diagonal(data: Source, model: Model, variances: Array) -> Array:
 
 
 def _widen(data: Source, model: Model, covariance: Array) -> tuple[Array, Array]:
-    """One covariance and its factor. If it is singular, it gets the default ridge, or as many times that as it takes."""
-    xp, ridge = data.backend.xp, _RIDGE * _as_diagonal(data, model, model.spreads)[None, ...]
+    """One covariance and its factor. If singular, it gets the default ridge, or as many times that as it takes."""
+    xp, ridge = data.backend.xp, _as_diagonal(data, model, model.default_ridge)[None, ...]
     widened = covariance
     while (factors := precision_factors(xp, widened)) is None:
         widened, ridge = model.kind.constrain(xp, covariance + ridge, data.backend.full(1, 1.0)), 100 * ridge

@@ -74,10 +74,12 @@ def _reassign(block: Block, members: _Membership, centers: Array) -> ClusterTota
 
 
 def _directions(data: Source, means: Array, centers: Array) -> Array:
-    """`means` at unit length. A cluster whose rows cancel out keeps its centre."""
+    """`means` at unit length. A centre stays if its rows cancel out, or if only rounding would move it."""
     xp = data.backend.xp
     lengths = xp.sqrt(xp.vecdot(means, means))[:, None]
-    return xp.where(lengths > 0, means / xp.where(lengths > 0, lengths, 1.0), centers)
+    directions = means / xp.where(lengths > 0, lengths, 1.0)
+    steps = directions - centers
+    return xp.where((lengths > 0) & (xp.vecdot(steps, steps)[:, None] > data.resolution), directions, centers)
 
 
 def _refill_empty(
@@ -89,7 +91,10 @@ def _refill_empty(
     n_empty = int(xp.count_nonzero(empty))
     if not n_empty:
         return means, False
-    rows = data.reduce(_farthest_rows, members, totals, n_empty).rows
+    # Rows at one distance count as copies, so the means are nudged off any symmetry that different rows may have.
+    radii = xp.sqrt(totals.scatters / xp.where(empty, 1.0, totals.weights))
+    nudged = totals.means + 1e-7 * radii[:, None] * xp.sin(data.backend.arange(data.n_features, xp.float64) + 1)
+    rows = data.reduce(_farthest_rows, members, nudged, n_empty).rows
     spare = centers[empty]
     if rows.shape[0]:
         spare[: rows.shape[0], :] = data.take(rows)
@@ -98,5 +103,5 @@ def _refill_empty(
     return means, rows.shape[0] > 0
 
 
-def _farthest_rows(block: Block, members: _Membership, totals: ClusterTotals, count: int) -> Largest:
-    return largest_rows(block, own_distances(block, totals.means, members.labels), count)
+def _farthest_rows(block: Block, members: _Membership, means: Array, count: int) -> Largest:
+    return largest_rows(block, block.resolved(own_distances(block, means, members.labels)), count)

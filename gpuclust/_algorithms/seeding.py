@@ -21,7 +21,7 @@ _MIN_DRAWS = 32
 
 def random_rows(data: Source, n_centers: int, draws: Draws) -> Array:
     """Distinct rows, drawn in proportion to their weights."""
-    weights = data.collect(data.map(_weights)) if data.weighted else None
+    weights = data.collect(data.map(Block.row_weights)) if data.weighted else None
     return data.take(draws.distinct_rows(data.n_rows, n_centers, weights))
 
 
@@ -40,11 +40,11 @@ def _greedy(pool: Block, n_centers: int, draws: Draws) -> Array:
     """For each centre, draw a few rows by squared distance from the centres so far, and keep the most useful."""
     backend, xp = pool.backend, pool.backend.xp
     uniforms = backend.asarray(draws.uniform((n_centers, 2 + int(math.log(n_centers)))))
-    weights = _weights(pool)
+    weights = pool.row_weights()
     chosen = [draw_indices(backend, weights, xp.sum(weights), uniforms[0, :1])]
     gaps = own_distances(pool, pool.points(chosen[0]), backend.full(pool.n_rows, 0, xp.int32))
     for center in range(1, n_centers):
-        masses = pool.weigh(gaps)
+        masses = pool.weigh(pool.resolved(gaps))
         potential = xp.sum(masses)
         if potential == 0:
             chosen += [chosen[0]] * (n_centers - center)
@@ -80,19 +80,19 @@ def _shortlist(data: Source, per_round: int, draws: Draws) -> Block:
     xp = data.backend.xp
     rounds: list[Array] = []
     cover: PerBlock[_Cover] | None = None
-    masses = data.map(_weights)
+    masses = data.map(Block.row_weights)
     potential, falling = data.reduce(_total, masses), True
     while potential > 0 and (falling or len(rounds) < _MIN_ROUNDS):
         rows = xp.sort(xp.unique_values(draw_rows(data, masses, potential, draws.uniform(per_round))))
         points = data.take(rows)
         cover = data.map(_extend_cover, cover, points, sum(earlier.shape[0] for earlier in rounds))
         rounds.append(points)
-        masses = data.map(lambda block, own: block.weigh(own.gaps), cover)
+        masses = data.map(lambda block, own: block.weigh(block.resolved(own.gaps)), cover)
         before, potential = potential, data.reduce(_total, masses)
         falling = potential < before / 2
     points = xp.concat(rounds)
     weights = data.reduce(lambda block, own: label_weights(block, own.labels, points.shape[0]), cover)
-    return Block(data.backend, points, data.magnitude, weights)
+    return data.block_of(points, weights)
 
 
 def _extend_cover(block: Block, cover: _Cover | None, points: Array, first_label: int) -> _Cover:
@@ -104,10 +104,6 @@ def _extend_cover(block: Block, cover: _Cover | None, points: Array, first_label
     # Later labels are larger, so a maximum picks them; unlike `where`, it has no branch to mispredict.
     nearer = xp.astype(gaps < cover.gaps, xp.int32)
     return _Cover(xp.maximum(cover.labels, (labels + first_label) * nearer), xp.minimum(gaps, cover.gaps))
-
-
-def _weights(block: Block) -> Array:
-    return block.backend.full(block.n_rows, 1.0) if block.weights is None else block.weights
 
 
 def _total(block: Block, masses: Array) -> float:

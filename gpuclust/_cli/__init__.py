@@ -36,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     cluster.add_argument(
         "--ignore", action="append", default=[], metavar="COLUMN", help="leave a column out; may be repeated"
     )
+    cluster.add_argument("--header", action="store_true", help="the first line is the header, though it holds numbers")
     cluster.add_argument("--metric", choices=["euclidean", "cosine"], default="euclidean")
     cluster.add_argument(
         "--backend", choices=["auto", "numpy", "cupy"], help="default: GPUCLUST_BACKEND if set, else auto"

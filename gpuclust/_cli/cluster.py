@@ -26,7 +26,8 @@ def run(args: argparse.Namespace) -> None:
         X = read_array(args.file)
     else:
         table = read_table(args.file)
-        prepared = prepare(table, args.ignore)
+        # Centring would change every row's direction, which is all that cosine looks at.
+        prepared = prepare(table, args.ignore, args.header, standardise=args.metric != "cosine")
         X = prepared.matrix
     n_rows = len(X) if X.ndim else 1
     if not 1 <= args.k <= n_rows:
@@ -72,7 +73,7 @@ def _summary(labels: Array, prepared: Prepared | None) -> str:
     lines = [["cluster", "rows", *(name if name.isprintable() else repr(name) for name in names)]]
     for cluster, size in enumerate(sizes[:_MAX_SHOWN_CLUSTERS]):
         columns = prepared.values[labels == cluster, : len(names)].T if prepared else []
-        means = ("-" if np.isnan(column).all() else f"{np.nanmean(column):.5g}" for column in columns)
+        means = ("-" if np.isnan(column).all() else f"{np.nanmean(column / size) * size:.5g}" for column in columns)
         lines.append([str(cluster), f"{size:,}", *means])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)

@@ -25,6 +25,8 @@ class Block:
     """(n_rows,) float64; None is all ones. They normalise or rescale rows with no copy and no float32 rounding."""
     start: int = 0
     """The global number of the first row."""
+    resolution: float = 0.0
+    """Points within this squared distance may differ only by the rounding of their factors."""
     _derived: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -41,9 +43,16 @@ class Block:
         points = xp.astype(self._select(self.values, rows), xp.float64, copy=False)
         return points if self.factors is None else points * self._select(self.factors, rows)[:, None]
 
+    def row_weights(self) -> Array:
+        return self.backend.full(self.n_rows, 1.0) if self.weights is None else self.weights
+
     def weigh(self, per_row: Array) -> Array:
         """`per_row`, whose last axis runs over the rows, times their weights."""
         return per_row if self.weights is None else per_row * self.weights
+
+    def resolved(self, squared: Array) -> Array:
+        """Squared distances, with those that are only rounding as zero."""
+        return self.backend.xp.where(squared > self.resolution, squared, 0.0) if self.resolution else squared
 
     def derived(self, build: Callable[["Block"], Derived]) -> Derived:
         """`build(self)`, computed once and kept as long as the block: a packed copy, say."""

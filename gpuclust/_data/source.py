@@ -28,6 +28,7 @@ class Source:
         self.n_rows = sum(block.n_rows for block in blocks)
         self.n_features = blocks[0].n_features
         self.magnitude = blocks[0].magnitude
+        self.resolution = blocks[0].resolution
         self.weighted = blocks[0].weights is not None
 
     def reduce(self, step: Callable[..., Result], *args: Any) -> Result:
@@ -47,8 +48,12 @@ class Source:
         """All the rows as one block. Only for data known to be small."""
         if len(self._blocks) == 1:
             return self._blocks[0]
-        weights = self.collect(self.map(lambda block: block.weights)) if self.weighted else None
-        return Block(self.backend, self.collect(self.map(Block.points)), self.magnitude, weights)
+        weights = self.collect(self.map(Block.row_weights)) if self.weighted else None
+        return self.block_of(self.collect(self.map(Block.points)), weights)
+
+    def block_of(self, points: Array, weights: Array | None) -> Block:
+        """Some points taken from these rows, as a block of their own."""
+        return Block(self.backend, points, self.magnitude, weights, resolution=self.resolution)
 
     def collect(self, per_row: PerBlock[Array]) -> Array:
         """Results for each row as one array."""

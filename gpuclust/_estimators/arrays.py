@@ -1,6 +1,7 @@
 """Checking the arrays that users pass, wherever they lie, and bringing them into working form."""
 
 import math
+import reprlib
 import sys
 from typing import Any, NamedTuple
 
@@ -36,6 +37,17 @@ def check_shape(array: Array, name: str) -> None:
             raise ValueError(f"{name} has 0 {what} (shape={array.shape}) while a minimum of 1 is required.")
 
 
+def column_labels(X: Any) -> list[str] | None:
+    """A frame's labels as text, so that those of any type compare."""
+    return list(map(str, X.columns)) if hasattr(X, "columns") else None
+
+
+def check_same_columns(X: Any, other: Any, name: str) -> None:
+    labels = column_labels(X), column_labels(other)
+    if None not in labels and labels[0] != labels[1]:
+        raise ValueError(f"X and {name} must have the same columns in the same order.")
+
+
 class Weights(NamedTuple):
     values: Array | None
     """(n_rows,) float64, rescaled so that no weighted sum overflows; None if none were given."""
@@ -43,7 +55,7 @@ class Weights(NamedTuple):
     """The power of two that gives back the user's weights."""
 
 
-def as_weights(sample_weight: Any, n_rows: int, backend: Backend) -> Weights:
+def as_weights(sample_weight: Any, n_rows: int, backend: Backend, may_be_zero: bool = False) -> Weights:
     if sample_weight is None:
         return Weights(None, 1.0)
     xp, array = backend.xp, _as_real(sample_weight, "sample_weight")
@@ -54,7 +66,7 @@ def as_weights(sample_weight: Any, n_rows: int, backend: Backend) -> Weights:
     if not (least >= 0 and greatest < math.inf):
         row = int(xp.nonzero(~((weights >= 0) & xp.isfinite(weights)))[0][0])
         raise ValueError(f"sample_weight must be finite and non-negative, but row {row} has {float(weights[row])}.")
-    if greatest == 0:
+    if greatest == 0 and not may_be_zero:
         raise ValueError("sample_weight is zero for every row; at least one weight must be non-zero.")
     unit = 2.0 ** (math.frexp(greatest)[1] - 1)
     return Weights(weights / unit, unit)
@@ -90,15 +102,17 @@ def _as_real(data: Any, name: str) -> Array:
 def _parse_objects(array: Array, name: str, columns: Any) -> Array:
     try:
         return array.astype(np.float64, order="C")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         cause = error
     for position, value in np.ndenumerate(array):
         try:
             np.float64(value)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             kind = TypeError if isinstance(value, dict | set) else ValueError
             shown = value.item() if isinstance(value, np.generic) else value
-            raise kind(f"{name} must hold numbers, but has {shown!r} at {_place(position, columns)}: {cause}") from None
+            raise kind(
+                f"{name} must hold numbers, but has {reprlib.repr(shown)} at {_place(position, columns)}: {cause}"
+            ) from None
     raise ValueError(f"{name} must be a rectangular array of numbers: {cause}")
 
 

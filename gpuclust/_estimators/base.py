@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.selection import resolve_backend
-from gpuclust._estimators.arrays import Matrix, as_matrix
+from gpuclust._estimators.arrays import Matrix, as_matrix, column_labels
 
 Converter = Callable[[Any, Backend], Matrix]
 
@@ -38,23 +38,31 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         backend = resolve_backend(self.backend, X)
         with backend.active():
-            if hasattr(X, "columns"):
-                validate_data(self, X, reset=False, skip_check_array=True)
-                if self._column_labels not in (None, labels := list(X.columns)):
-                    raise ValueError(
-                        f"X has the columns {labels}, but {type(self).__name__} was fitted on {self._column_labels}. "
-                        "Pass the same columns in the same order."
-                    )
-                yield backend, convert(X, backend)
-            else:
-                matrix = convert(X, backend)
-                if (hasattr(self, "feature_names_in_") and not names_optional) or matrix.values.shape[
-                    1
-                ] != self.n_features_in_:
-                    validate_data(self, matrix.values, reset=False, skip_check_array=True)
-                yield backend, matrix
+            named = hasattr(X, "columns")
+            if named:
+                self._check_names(X)
+            matrix = convert(X, backend)
+            if (found := matrix.values.shape[1]) != (expected := self._n_columns()):
+                raise ValueError(
+                    f"X has {found} features, but {type(self).__name__} is expecting {expected} features as input."
+                )
+            if not named and not names_optional and hasattr(self, "feature_names_in_"):
+                validate_data(self, matrix.values, reset=False, skip_check_array=True)  # warns
+            yield backend, matrix
 
-    _column_labels: list[Any] | None = None
+    def _n_columns(self) -> int:
+        """From the attributes that are computed with, which a user may have set by hand."""
+        return self.n_features_in_
+
+    def _check_names(self, frame: Any) -> None:
+        validate_data(self, frame, reset=False, skip_check_array=True)
+        if self._column_labels not in (None, labels := column_labels(frame)):
+            raise ValueError(
+                f"X has the columns {labels}, but {type(self).__name__} was fitted on {self._column_labels}. "
+                "Pass the same columns in the same order."
+            )
+
+    _column_labels: list[str] | None = None
     """A frame's labels, whatever their type; scikit-learn checks only those that are strings."""
 
     @staticmethod
@@ -63,7 +71,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return {"n_features_in_": matrix.values.shape[1], "_column_labels": None}
         recorder = BaseEstimator()
         validate_data(recorder, X, skip_check_array=True)
-        return {**vars(recorder), "_column_labels": list(X.columns)}
+        return {**vars(recorder), "_column_labels": column_labels(X)}
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, library_of, to_host
+from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._estimators.arrays import Matrix, check_shape, refuse_sparse_or_masked
 
@@ -33,7 +33,7 @@ class Categories:
         for column, codes in zip(range(array.shape[1]), self._codes, strict=False):
             cells = np.ascontiguousarray(array[:, column])
             values = cells if cells.dtype == object else np.unique(cells)
-            keys = map(_category, values.tolist())
+            keys = map(_category, values if cells.dtype.kind in "mM" else values.tolist())
             try:
                 found = [codes.setdefault(key, len(codes)) if learning else codes.get(key, -1) for key in keys]
             except TypeError as error:
@@ -53,8 +53,9 @@ def _category(value: Any) -> Any:
 def _as_cells(X: Any, name: str) -> Array:
     """A two-dimensional host array. Strings of one length are split into their characters."""
     refuse_sparse_or_masked(X, name)
-    # Lists become objects, or the number 1 beside a string would become "1".
-    array = to_host(X) if library_of(X) != "numpy" or hasattr(X, "shape") else np.asarray(X, dtype=object)
+    # One common dtype would turn the number 1 beside a string into "1", and round a large integer beside a float.
+    one_dtype = hasattr(X, "dtype") or len(set(getattr(X, "dtypes", ()))) == 1
+    array = to_host(X) if one_dtype else np.asarray(X.astype(object) if hasattr(X, "astype") else X, dtype=object)
     if array.ndim == 1 and array.size and all(isinstance(cell, str) for cell in array):
         if len(lengths := set(map(len, array))) > 1:
             raise ValueError(

@@ -4,13 +4,14 @@ import math
 from typing import NamedTuple
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.backend import Backend
+from gpuclust._backend.backend import Backend, spans
 from gpuclust._data.block import Block
 from gpuclust._estimators.arrays import Matrix
 from gpuclust._primitives.metrics import Metric
 
 # Between these, float64 sums of squares neither overflow nor lose digits to underflow.
 _LEAST_EXPONENT, _GREATEST_EXPONENT = -200, 400
+_DIRECTION_ROUNDING = 2.0**-94  # squared: 64 units in the last place of a unit vector
 
 
 class Placed(NamedTuple):
@@ -26,7 +27,7 @@ def place(backend: Backend, X: Matrix, weights: Array | None, others: Matrix | N
     points = None if others is None else xp.astype(others.values, xp.float64, copy=False)
     if cosine:
         factors = unit_factors(backend, X.values, "X", weights)
-        return Placed(Block(backend, X.values, 1.0, weights, factors), points, 1.0)
+        return Placed(Block(backend, X.values, 1.0, weights, factors, resolution=_DIRECTION_ROUNDING), points, 1.0)
     magnitude = max(X.magnitude, 0.0 if others is None else others.magnitude)
     block, scale = in_safe_units(backend, X.values, magnitude, weights)
     return Placed(block, points if points is None or scale == 1 else points * scale, scale)
@@ -40,7 +41,20 @@ def in_safe_units(
     if _LEAST_EXPONENT <= exponent <= _GREATEST_EXPONENT:
         return Block(backend, values, magnitude, weights), 1.0
     scale = 2.0 ** (_GREATEST_EXPONENT - exponent if exponent > 0 else min(-exponent, 1000))
+    if scale < 1:
+        _refuse_vanishing(backend, values, 2.0**-450 / scale)
     return Block(backend, values, magnitude * scale, weights, backend.full(values.shape[0], scale)), scale
+
+
+def _refuse_vanishing(backend: Backend, values: Array, least: float) -> None:
+    xp = backend.xp
+    for rows in spans(values.shape[0], backend.tile_rows(values.shape[1])):
+        sizes = xp.astype(xp.abs(values[rows, :]), xp.float64)
+        if xp.any((sizes > 0) & (sizes < least)):
+            raise ValueError(
+                f"Values below {least:.0e} are mixed with others over 1e250 times as large, and float64 cannot hold "
+                "the squares of both. Look for a placeholder, such as 1e308 in place of infinity."
+            )
 
 
 def for_metric(backend: Backend, metric: Metric, values: Array, magnitude: float, name: str) -> tuple[Block, float]:

@@ -13,11 +13,11 @@ from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
 from gpuclust._data.source import Source
-from gpuclust._estimators.arrays import Matrix, as_matrix, as_weights
+from gpuclust._estimators.arrays import Matrix, as_matrix, as_weights, check_same_columns
 from gpuclust._estimators.base import Estimator, progress
 from gpuclust._estimators.geometry import Placed, place, unit_factors
 from gpuclust._primitives.distances import all_distances, inertia
-from gpuclust._primitives.metrics import metric_named
+from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.routing import is_fused
 
@@ -27,8 +27,8 @@ _SEEDINGS = {"k-means++": kmeans_plus_plus, "random": random_rows}
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
     """k-means clustering whose labels equal those of a float64 brute force, on the CPU or a GPU.
 
-    An iteration takes O(n_samples * n_clusters * n_features) time at most. Extra memory is O(n_samples), plus at
-    most 0.6 copies of X, plus one more copy if X is not already C-ordered float32 or float64.
+    An iteration takes O(n_samples * n_clusters * n_features) time at most. Extra memory is O(n_samples), several
+    copies of the centres and at most 0.4 copies of X, plus one if X is not already C-ordered float32 or float64.
 
     Parameters
     ----------
@@ -60,7 +60,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features), float64
     labels_ : ndarray of shape (n_samples,), int32
-        Each row's nearest centre, the lower index on a tie. Always equal to ``predict(X)``.
+        Each row's nearest centre, the lower index on a tie. Equal to ``predict(X)``.
     inertia_ : float
         The weighted sum of squared distances to the centres; for "cosine", of cosine distances.
     n_iter_ : int
@@ -116,8 +116,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         n_clusters = check_integer("n_clusters", self.n_clusters)
         stop = Stopping(check_integer("max_iter", self.max_iter), check_number("tol", self.tol))
         check_choice("algorithm", self.algorithm, ("auto", "lloyd", "elkan"))
-        metric = metric_named(check_choice("metric", self.metric, ("euclidean", "cosine")))
-        cosine = metric.on_directions
+        cosine = self._metric.on_directions
         n_runs, draws = self._n_runs(), Draws(self.random_state)
 
         with self._fitting(X) as (backend, matrix), progress(self.verbose, "k-means") as advance:
@@ -125,6 +124,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             if n_rows < n_clusters:
                 raise ValueError(f"n_samples={n_rows} is fewer than n_clusters={n_clusters}.")
             weights = as_weights(sample_weight, n_rows, backend)
+            check_same_columns(X, self.init, "init")
             best: tuple[float, Partition, Placed] | None = None
             placed = None
             for _ in range(n_runs):
@@ -140,7 +140,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             assert best is not None
             _, found, placed = best
 
-            self._metric = metric
             self.cluster_centers_ = to_host(found.centers / placed.scale)
             self.labels_ = to_host(data.collect(found.labels))
             self.inertia_ = self._in_user_units(found.inertia, placed, weights.unit)
@@ -215,6 +214,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def _in_user_units(self, inertia: float, placed: Placed, weight_unit: float) -> float:
         """Between unit vectors, the cosine distance is half the squared distance."""
         return inertia / placed.scale * weight_unit / placed.scale / (2 if self._metric.on_directions else 1)
+
+    @property
+    def _metric(self) -> Metric:
+        return metric_named(check_choice("metric", self.metric, ("euclidean", "cosine")))
+
+    def _n_columns(self) -> int:
+        return len(self.cluster_centers_[0])
 
     @property
     def _n_features_out(self) -> int:

@@ -94,6 +94,8 @@ class _NeighborsRule(MultiOutputMixin, NeighborsBase):  # type: ignore[misc]
         predicted, truth = to_host(self.predict(X)), to_host(y)
         if truth.shape[:1] != predicted.shape[:1] or truth.size != predicted.size:
             raise ValueError(f"y must have shape {predicted.shape}, got {truth.shape}.")
+        if truth.dtype.kind == "f":
+            as_numbers(truth, len(truth))  # refuses NaN
         weights = as_weights(sample_weight, len(truth), resolve_backend("numpy", None)).values
         return truth.reshape(len(truth), -1), predicted.reshape(len(truth), -1), weights
 

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._algorithms.covariances import COVARIANCE_TYPES, CovarianceType
-from gpuclust._algorithms.em import MixtureFit, em, start_at
+from gpuclust._algorithms.em import MixtureFit, Model, em, start_at
 from gpuclust._backend.arrays import Array, like, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
@@ -20,7 +20,7 @@ from gpuclust._backend.memory import require_memory
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
-from gpuclust._estimators.arrays import Matrix, as_weights
+from gpuclust._estimators.arrays import Matrix, as_weights, check_same_columns
 from gpuclust._estimators.base import Estimator, progress
 from gpuclust._estimators.mixture_start import SEEDINGS, GivenStart
 from gpuclust._primitives.gaussians import Components
@@ -46,8 +46,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         Stop when the mean log-likelihood changes by less than this. Large, well-conditioned float32 data is
         fitted in float32 within each tile of rows, unless `tol` is positive and below 1e-5.
     reg_covar : float or "auto", default="auto"
-        Added to each variance. "auto" is a millionth of that column's variance, but at most a thousandth of its
-        variance within the starting clusters.
+        Added to each variance. "auto" is a millionth of that column's variance, or less if outliers or far-apart
+        groups make the variance much larger than the column's dense parts suggest.
     max_iter : int, default=100
     n_init : int, default=1
         Runs from different starts; the highest likelihood wins.
@@ -129,21 +129,23 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         """Fit X, of shape (n_samples, n_features). A row of weight 2 counts as two rows; `y` is ignored."""
         k, n_init = check_integer("n_components", self.n_components), check_integer("n_init", self.n_init)
         max_iter, tol = check_integer("max_iter", self.max_iter, 0), check_number("tol", self.tol)
-        kind = COVARIANCE_TYPES[check_choice("covariance_type", self.covariance_type, COVARIANCE_TYPES)]
+        kind = self._kind
         seeding = SEEDINGS[check_choice("init_params", self.init_params, SEEDINGS)]
         automatic = isinstance(self.reg_covar, str) and check_choice("reg_covar", self.reg_covar, ("auto",))
         ridge, draws = None if automatic else check_number("reg_covar", self.reg_covar), Draws(self.random_state)
 
         with self._fitting(X) as (backend, matrix), progress(self.verbose, "EM") as advance:
+            check_same_columns(X, self.means_init, "means_init")
             given, previous = self._given_start(backend, matrix, kind)
             block = _block(
                 backend, matrix, given.means, as_weights(sample_weight, matrix.values.shape[0], backend).values
             )
             data, best = Source([block]), None
+            model = Model(data, kind, ridge)
             for _ in range(n_init if given.means is None else 1):
                 centers = seeding(data, k, draws) if given.means is None else backend.asarray(given.means)
-                model, start = start_at(data, centers, kind, ridge)
-                found = em(data, model, given.applied_to(start, backend), max_iter, tol, advance, previous)
+                start = given.components(backend) or given.applied_to(start_at(data, model, centers), backend)
+                found = em(data, model, start, max_iter, tol, advance, previous)
                 # Runs that find the same mixture differ by rounding alone, which must not choose between them.
                 if best is None or _last(found) > _last(best) + 1e-9:
                     best = found
@@ -152,6 +154,11 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             self.kernels_ = "fused" if uses_kernels(block, best.components) else "portable"
         if not best.converged and max_iter:
             message = f"EM did not converge in {max_iter} iterations. Raise max_iter or tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        if (n_distinct := len(np.unique(self.means_[self.weights_ > 0], axis=0))) < k:
+            message = (
+                f"Only {n_distinct} of the {k} components have a mean of their own: X may have too few distinct rows."
+            )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -219,7 +226,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         )
         if not (self.warm_start and hasattr(self, "means_")):
             return GivenStart(kind, k, d, self.weights_init, self.means_init, self.precisions_init), -math.inf
-        if self.means_.shape != (k, d) or type(kind) is not type(self._kind):
+        if self.means_.shape != (k, d) or self.precisions_.shape != kind.shape(k, d):
             raise ValueError(
                 "warm_start needs the n_components, covariance_type and number of columns of the last fit."
             )
@@ -236,19 +243,27 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         self.converged_, self.n_iter_ = found.converged, len(found.log_likelihoods)
         self.lower_bounds_ = found.log_likelihoods
         self.lower_bound_: float = _last(found)
-        self._kind: CovarianceType = kind
+
+    @property
+    def _kind(self) -> CovarianceType:
+        return COVARIANCE_TYPES[check_choice("covariance_type", self.covariance_type, COVARIANCE_TYPES)]
+
+    def _n_columns(self) -> int:
+        k, d = self.means_.shape
+        shapes = {np.shape(self.covariances_), np.shape(self.precisions_cholesky_)}
+        if shapes != {self._kind.shape(k, d)} or np.shape(self.weights_) != (k,):
+            raise ValueError(f"The fitted attributes do not fit {k} {self.covariance_type!r} components. Fit again.")
+        return int(d)
 
     @contextmanager
     def _evaluating(self, X: Any) -> Iterator[tuple[Block, Components]]:
         with self._applying(X) as (backend, matrix):
-            xp, shape = backend.xp, self.means_.shape
-            covariances, factors = (
-                self._kind.expand(xp, backend.asarray(compact), *shape)
-                for compact in (self.covariances_, self.precisions_cholesky_)
+            weights, means, *compact = (
+                backend.asarray(np.asarray(array, np.float64))
+                for array in (self.weights_, self.means_, self.covariances_, self.precisions_cholesky_)
             )
-            components = Components(
-                xp, backend.asarray(self.weights_), backend.asarray(self.means_), covariances, factors
-            )
+            covariances, factors = (self._kind.expand(backend.xp, array, *means.shape) for array in compact)
+            components = Components(backend.xp, weights, means, covariances, factors)
             yield _block(backend, matrix, self.means_, None), components
 
     def _mean_and_count(self, X: Any, sample_weight: Any) -> tuple[float, float]:

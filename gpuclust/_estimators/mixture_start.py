@@ -37,6 +37,12 @@ class GivenStart:
             precisions = kind.expand(np, _checked("precisions_init", precisions, kind.shape(k, d)), k, d)
             self._fields["covariances"], self._fields["factors"] = _from_precisions(precisions, kind.full)
 
+    def components(self, backend: Backend) -> Components | None:
+        """The start, if all of it is given."""
+        if len(self._fields) < 4:
+            return None
+        return Components(backend.xp, **{name: backend.asarray(value) for name, value in self._fields.items()})
+
     def applied_to(self, components: Components, backend: Backend) -> Components:
         return replace(components, **{name: backend.asarray(value) for name, value in self._fields.items()})
 

@@ -38,7 +38,7 @@ class NeighborSweep:
     best_accuracy : float
         Chosen as the best of many, so it is slightly optimistic about new data.
     baseline : float
-        The accuracy of always predicting `commonest_class`.
+        The accuracy of always predicting `commonest_class`, on the same folds.
     commonest_class : label
     """
 
@@ -113,10 +113,9 @@ def sweep_neighbors(
         ]
     accuracy, counts = np.mean(by_fold, axis=0), np.bincount(codes[:, 0])
     best = int(np.argmax(accuracy >= accuracy.max() - 1e-12))
-    commonest = classes[0].tolist()[counts.argmax()]
-    return NeighborSweep(
-        np.array(chosen), accuracy, chosen[best], float(accuracy[best]), float(counts.max() / n_rows), commonest
-    )
+    commonest, in_commonest = classes[0].tolist()[counts.argmax()], codes[:, 0] == counts.argmax()
+    baseline = np.mean(in_commonest if folds is None else [in_commonest[test].mean() for _, test in folds])
+    return NeighborSweep(np.array(chosen), accuracy, chosen[best], float(accuracy[best]), float(baseline), commonest)
 
 
 def _checked_ks(ks: Any) -> list[int]:

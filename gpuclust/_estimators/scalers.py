@@ -1,8 +1,9 @@
 """Scaling each column by its range or its standard deviation."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
@@ -19,48 +20,60 @@ from gpuclust._primitives.columns import Ranges, Spreads, column_ranges, column_
 _ROUNDING = 4 * np.finfo(np.float64).eps  # a spread below this share of the values is only their rounding
 
 
-class _Scaler(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+class _Affine(NamedTuple):
     """x becomes `(x - origin) / unit * stretch + start`. The subtraction comes first, so an offset costs no digits."""
 
-    _origins: Array
-    _units: Array
-    _stretch, _start = 1.0, 0.0
-    _limits: tuple[float, float] | None = None
+    origins: Array
+    units: Array
+    stretch: float = 1.0
+    start: float = 0.0
+    limits: tuple[float, float] | None = None
+
+
+class _Scaler(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]
     scale_: Array
-    var_: Array
     kernels_: str
 
     def transform(self, X: Any, copy: bool | None = None) -> Array:
         """Scale X into a new array: float32 if that holds the dtype of X exactly, else float64."""
         with self._applying(X) as (backend, matrix):
-            half, limits = _headroom(matrix, self._origins), self._limits
+            affine = self._affine()
+            half = _headroom(matrix, affine.origins)
 
             def scale(values: Array, origins: Array, units: Array) -> Array:
                 if half != 1:
                     values *= half
                 values -= origins
                 values /= units
-                if (self._stretch, self._start) != (1, 0):
-                    values *= self._stretch
-                    values += self._start
-                return values if limits is None else backend.xp.clip(values, *limits)
+                if (affine.stretch, affine.start) != (1, 0):
+                    values *= affine.stretch
+                    values += affine.start
+                return values if affine.limits is None else backend.xp.clip(values, *affine.limits)
 
-            return like(_mapped(backend, matrix, scale, self._origins * half, self._units * half), X)
+            return like(_mapped(backend, matrix, scale, affine.origins * half, affine.units * half), X)
 
     def inverse_transform(self, X: Any, copy: bool | None = None) -> Array:
         """Undo `transform`."""
         with self._applying(X, names_optional=True) as (backend, matrix):
+            affine = self._affine()
 
             def restore(values: Array, half_origins: Array, half_units: Array) -> Array:
-                if (self._stretch, self._start) != (1, 0):
-                    values -= self._start
-                    values /= self._stretch
+                if (affine.stretch, affine.start) != (1, 0):
+                    values -= affine.start
+                    values /= affine.stretch
                 values *= half_units
                 values += half_origins
                 values *= 2
                 return values
 
-            return like(_mapped(backend, matrix, restore, self._origins / 2, self._units / 2), X)
+            return like(_mapped(backend, matrix, restore, affine.origins / 2, affine.units / 2), X)
+
+    def _affine(self) -> _Affine:
+        """From the public attributes, which a user may have set by hand."""
+        raise NotImplementedError
+
+    def _n_columns(self) -> int:
+        return len(self._affine().origins)
 
     def _updating(self, X: Any, fresh: bool) -> Any:
         return self._fitting(X) if fresh else self._applying(X)
@@ -69,6 +82,15 @@ class _Scaler(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignor
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _units(spreads: Array, values: Array) -> Array:
+    """What to divide by. A spread that is only rounding is measured against the values, so that it stays negligible."""
+    return np.where(spreads == 0, 1.0, np.where(spreads > _ROUNDING * np.abs(values), spreads, np.abs(values)))
+
+
+def _per_column(*attributes: Any) -> list[Array]:
+    return list(np.broadcast_arrays(*(np.atleast_1d(np.asarray(attribute, np.float64)) for attribute in attributes)))
 
 
 def _headroom(X: Matrix, origins: Array) -> float:
@@ -130,6 +152,15 @@ class MinMaxScaler(_Scaler):
         """Take in more rows."""
         return self._update(X, fresh=not hasattr(self, "scale_"))
 
+    def _affine(self) -> _Affine:
+        limits = self.feature_range if self.clip else None
+        if hasattr(self, "_fitted") and np.array_equal(
+            _per_column(self.scale_, self.min_), _slope_and_intercept(self._fitted), equal_nan=True
+        ):
+            return self._fitted._replace(limits=limits)
+        slopes, intercepts = _per_column(self.scale_, self.min_)
+        return _Affine(-intercepts / slopes, 1 / slopes, limits=limits)
+
     def _update(self, X: Any, fresh: bool) -> Self:
         if np.shape(self.feature_range) != (2,):
             raise ValueError(f"feature_range must be a pair (low, high), got {self.feature_range!r}.")
@@ -147,14 +178,18 @@ class MinMaxScaler(_Scaler):
             self.data_max_: Array = ranges.highs
             self.data_range_ = ranges.highs - ranges.lows
             self.n_samples_seen_: int = matrix.values.shape[0] + (0 if fresh else self.n_samples_seen_)
-            varies = self.data_range_ > _ROUNDING * np.abs(ranges.lows)
-            self._origins, self._units = ranges.lows, np.where(varies, self.data_range_, 1.0)
-            self._stretch, self._start, self._limits = high - low, low, (low, high) if self.clip else None
-            with np.errstate(over="ignore", invalid="ignore"):
-                self.scale_ = self._stretch / self._units
-                self.min_ = low - ranges.lows * self.scale_
+            # Rounding must not carry the largest value past the top of the range.
+            stretch = high - low if low + (high - low) <= high else math.nextafter(high - low, 0)
+            self._fitted = _Affine(ranges.lows, _units(self.data_range_, ranges.lows), stretch, low)
+            self.scale_, self.min_ = _slope_and_intercept(self._fitted)
             self.kernels_ = "portable"
         return self
+
+
+def _slope_and_intercept(affine: _Affine) -> tuple[Array, Array]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        slopes = affine.stretch / affine.units
+        return slopes, affine.start - affine.origins * slopes
 
 
 class StandardScaler(_Scaler):
@@ -189,6 +224,8 @@ class StandardScaler(_Scaler):
     [[-1.0, 0.0], [1.0, 0.0]]
     """
 
+    var_: Array
+
     def __init__(
         self, *, copy: bool = True, with_mean: bool = True, with_std: bool = True, backend: str | None = None
     ) -> None:
@@ -196,6 +233,13 @@ class StandardScaler(_Scaler):
         self.with_mean = with_mean
         self.with_std = with_std
         self.backend = backend
+
+    def _affine(self) -> _Affine:
+        origins, units = self.mean_ if self.with_mean else 0, self.scale_ if self.with_std else 1
+        if origins is None or units is None:
+            raise ValueError("with_mean or with_std was switched on after the fit. Fit again.")
+        origins, units, _ = _per_column(origins, units, np.zeros(getattr(self, "n_features_in_", 1)))
+        return _Affine(origins, units)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the weighted mean and variance of each column of X, of shape (n_samples, n_features)."""
@@ -207,19 +251,16 @@ class StandardScaler(_Scaler):
 
     def _update(self, X: Any, sample_weight: Any, fresh: bool) -> Self:
         with self._updating(X, fresh) as (backend, matrix):
-            weights = as_weights(sample_weight, matrix.values.shape[0], backend)
+            weights = as_weights(sample_weight, matrix.values.shape[0], backend, may_be_zero=not fresh)
             found = Source([Block(backend, matrix.values, matrix.magnitude, weights.values)]).reduce(column_spreads)
             spreads = Spreads(np, found.weight * weights.unit, to_host(found.means), to_host(found.deviations))
             if not fresh:
                 spreads += replace(self._spreads, xp=np)
             self._spreads: Spreads = replace(spreads, xp=None)
             means, deviations = spreads.means, spreads.deviations
-            units = np.where(deviations > _ROUNDING * np.abs(means), deviations, 1.0)
-            self._origins = means if self.with_mean else np.zeros_like(means)
-            self._units = units if self.with_std else np.ones_like(means)
             self.mean_ = means if self.with_mean or self.with_std else None
             with np.errstate(over="ignore"):
-                self.var_, self.scale_ = (deviations**2, units) if self.with_std else (None, None)
+                self.var_, self.scale_ = (deviations**2, _units(deviations, means)) if self.with_std else (None, None)
             self.n_samples_seen_ = int(spreads.weight) if spreads.weight.is_integer() else spreads.weight
             self.kernels_ = "portable"
         return self

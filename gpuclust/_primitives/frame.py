@@ -6,8 +6,6 @@ from typing import NamedTuple
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 
-_SAMPLE_ROWS = 512
-
 
 class Frame(NamedTuple):
     """A point p is screened as `p * scale - origin`. The frame decides how sharp a screen is, never the answer."""
@@ -24,7 +22,8 @@ def frame_of(block: Block) -> Frame:
     xp = block.backend.xp
     exponent = 40 - math.frexp(block.magnitude)[1]
     narrow = block.values.dtype == xp.float32 and block.factors is None and abs(exponent) < 126
-    sample = block.points(slice(None, None, -(-block.n_rows // _SAMPLE_ROWS))) * 2.0**exponent
+    n_sampled = max(8, min(512, 2**18 // block.n_features))
+    sample = block.points(slice(None, None, -(-block.n_rows // n_sampled))) * 2.0**exponent
     origin = _trimmed_mean(block, sample)
     if narrow:
         origin = xp.astype(xp.astype(origin, xp.float32), xp.float64)

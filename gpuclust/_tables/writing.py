@@ -33,5 +33,5 @@ def write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
 
 
 def _defused(cell: str) -> str:
-    runs_as_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and parse_number(cell) is None
+    runs_as_formula = len(cell) > 1 and cell.lstrip().startswith(("=", "+", "-", "@")) and parse_number(cell) is None
     return f"'{cell}" if runs_as_formula else cell

@@ -14,7 +14,8 @@ Result = TypeVar("Result")
 
 _WORTH_A_THREAD = 2**17  # cycles: about what waking one costs
 _SHORT_CALL = 2**27  # cycles: the caller works too, and is deaf to Ctrl-C for that long
-CANCELLED = 2**62
+CANCELLED = 2**40
+"""Beyond any real ticket, yet small enough to multiply by the size of a piece."""
 PIECE = 2**28
 """Cycles that one ticket's work should stay under, since Ctrl-C waits for it."""
 

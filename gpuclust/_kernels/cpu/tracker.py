@@ -25,8 +25,8 @@ class Tracker:
         self._engine, self._n_centers = engine, n_centers
         self._choose = partial(engine.choose, n_centers, repeated)
         pair_cycles = engine.cycles_per_pair(self._choose())
-        # The bounds take at most a third of the memory of float32 rows, or a constant per row.
-        most_groups = max(_FREE_GROUPS, engine.n_features // 3) if repeated else 1
+        # The bounds take at most an eighth of the memory of float32 rows, or a constant per row.
+        most_groups = max(_FREE_GROUPS, engine.n_features // 8) if repeated else 1
         least_size = max(_MIN_GROUP_SIZE, _MIN_GROUP_CYCLES / pair_cycles)
         group_size = -(-n_centers // max(1, min(most_groups, int(n_centers / least_size))))
         n_panels = -(-group_size // MAX_PANEL)

@@ -26,7 +26,7 @@ def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) ->
             return xp.astype(clusters == own, xp.float64) @ terms
 
         width = 2 * (n_clusters + n_features)
-        tile_rows = backend.tile_rows(width, at_least=min(_MATMUL_ROWS, _MAX_MEMBERSHIPS // width + 1))
+        tile_rows = backend.tile_rows(width, at_least=min(_MATMUL_ROWS, 2 * n_clusters, _MAX_MEMBERSHIPS // width + 1))
         return sum(backend.map_tiles(tally, moved.shape[0], tile_rows), backend.full((n_clusters, n_features + 2), 0))
 
     (moved,) = xp.nonzero(previous != labels)

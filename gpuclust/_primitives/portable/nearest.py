@@ -36,5 +36,5 @@ def nearest_centers(block: Block, centers: Array) -> Array:
         return labels
 
     width = n_centers + block.n_features
-    tile_rows = backend.tile_rows(width, at_least=min(_MATMUL_ROWS, _MAX_SCORES // width + 1))
+    tile_rows = backend.tile_rows(width, at_least=min(_MATMUL_ROWS, 4 * n_centers, _MAX_SCORES // width + 1))
     return backend.fill_tiles(backend.empty(block.n_rows, xp.int32), label, tile_rows)
