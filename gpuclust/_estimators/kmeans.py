@@ -6,10 +6,10 @@ from typing import Any, Self
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust._algorithms.lloyd import Partition, Stopping, lloyd
+from gpuclust._algorithms.lloyd import Stopping, lloyd
 from gpuclust._algorithms.seeding import kmeans_plus_plus, random_rows
 from gpuclust._backend.arrays import Array, like, to_host
-from gpuclust._backend.backend import Backend
+from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
 from gpuclust._data.source import Source
@@ -125,20 +125,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 raise ValueError(f"n_samples={n_rows} is fewer than n_clusters={n_clusters}.")
             weights = as_weights(sample_weight, n_rows, backend)
             check_same_columns(X, self.init, "init")
-            best: tuple[float, Partition, Placed] | None = None
-            placed = None
-            for _ in range(n_runs):
-                given = self._given_centers(backend, matrix, draws, cosine)
-                if placed is None or given is not None:
-                    placed = place(backend, matrix, weights.values, given, cosine)
-                data = Source([placed.block])
-                start = _SEEDINGS[self.init](data, n_clusters, draws) if given is None else placed.others
-                found = lloyd(data, start, stop, cosine, advance)
+            given = self._given_centers(backend, matrix, draws, n_runs)
+            placed = place(backend, matrix, weights.values, given, cosine)
+            data, found = Source([placed.block]), None
+            for span in spans(n_runs * n_clusters, n_clusters):
+                start = (
+                    _SEEDINGS[self.init](data, n_clusters, draws) if placed.others is None else placed.others[span, :]
+                )
+                run = lloyd(data, start, stop, cosine, advance)
                 # Runs that find the same clusters differ by rounding alone, which must not choose between them.
-                if best is None or found.inertia * (best[2].scale / placed.scale) ** 2 < best[0] * (1 - 1e-12):
-                    best = found.inertia, found, placed
-            assert best is not None
-            _, found, placed = best
+                if found is None or run.inertia < found.inertia * (1 - 1e-12):
+                    found = run
+            assert found is not None
 
             self.cluster_centers_ = to_host(found.centers / placed.scale)
             self.labels_ = to_host(data.collect(found.labels))
@@ -189,18 +187,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             return 1 if check_choice("init", self.init, _SEEDINGS) == "k-means++" and automatic else asked
         return asked if callable(self.init) else 1
 
-    def _given_centers(self, backend: Backend, X: Matrix, draws: Draws, cosine: bool) -> Matrix | None:
+    def _given_centers(self, backend: Backend, X: Matrix, draws: Draws, n_runs: int) -> Matrix | None:
+        """Every run's starting centres, one below the other; None if they are to be seeded."""
         if isinstance(self.init, str):
             return None
-        init = self.init
-        if callable(init):
-            init = init(backend.xp.asarray(X.values, copy=True), self.n_clusters, random_state=draws.legacy_state())
-        centers, expected = as_matrix(init, backend, "init"), (self.n_clusters, X.values.shape[1])
-        if centers.values.shape != expected:
-            raise ValueError(f"init must have shape (n_clusters, n_features) = {expected}, got {centers.values.shape}.")
-        if cosine:
-            return Matrix(centers.values * unit_factors(backend, centers.values, "init")[:, None], 1.0)
-        return centers
+        xp, expected, starts = backend.xp, (self.n_clusters, X.values.shape[1]), []
+        for _ in range(n_runs):
+            init = self.init
+            if callable(init):
+                init = init(xp.asarray(X.values, copy=True), self.n_clusters, random_state=draws.legacy_state())
+            start = as_matrix(init, backend, "init").values
+            if start.shape != expected:
+                raise ValueError(f"init must have shape (n_clusters, n_features) = {expected}, got {start.shape}.")
+            starts.append(
+                start * unit_factors(backend, start, "init")[:, None] if self._metric.on_directions else start
+            )
+        return as_matrix(xp.concat(starts), backend)
 
     def _place(self, backend: Backend, X: Matrix, weights: Array | None = None) -> Placed:
         return place(

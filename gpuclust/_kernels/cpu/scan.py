@@ -20,7 +20,7 @@ from gpuclust._kernels.cpu.machine import cancelled, lowest_bit, next_ticket, st
 from gpuclust._kernels.cpu.packing import Packed
 from gpuclust._kernels.cpu.rows import one_if_absent, prefetch_row
 from gpuclust._kernels.cpu.target import TILE
-from gpuclust._kernels.cpu.tiles import TWO_TILES, fetch_ahead, load_tile
+from gpuclust._kernels.cpu.tiles import TWO_TILES, fetch_ahead, fetch_pace, load_tile
 from gpuclust._kernels.cpu.vectors import bits, item, load, minimum, store
 
 _RUN = 512  # consecutive rows
@@ -89,7 +89,7 @@ def _scan(
         for query in range(first, last):
             clear(heaps, heap_0 + query)
             store(limits, query, _finite(metrics.limit(metric, screen, worst_wanted(heaps, heap_0 + query))))
-        per_step = 4 * TILE // (last - first) + 1 if last - first >= 24 else 0
+        per_step = fetch_pace(screen, last - first)
         for turn in range(shard, n_runs, n_shards):
             if cancelled(tickets):
                 return wasted

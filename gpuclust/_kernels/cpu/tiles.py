@@ -126,6 +126,12 @@ def load_tile(screen: Screen, tile: Tile) -> None:
 
 
 @inlined
+def fetch_pace(screen: Screen, n_points: int) -> int:
+    """Rows to `fetch_ahead` for every four points; none if the arithmetic or the rows are too short to gain."""
+    return 4 * TILE // n_points + 1 if n_points >= 24 and screen.rows.values.shape[1] > _FEW_WORDS else 0
+
+
+@inlined
 def fetch_ahead(screen: Screen, tile: Tile, first_lane: int, count: int) -> None:
     """Start fetching some of the next tile's rows. Spread among the arithmetic, this hides memory's latency."""
     for lane in range(first_lane, minimum(first_lane + count, TILE)):

@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust._kernels.cpu.bounds import Bounds, Centers, Scratch
 from gpuclust._kernels.cpu.engine import Engine, Form, Tile
 from gpuclust._kernels.cpu.launch import PIECE, aligned, frozen, launch, round_up
-from gpuclust._kernels.cpu.nearest import MAX_PANEL, VERDICT_SIZE, Bounds, Centers, Scratch, assign
+from gpuclust._kernels.cpu.nearest import assign
+from gpuclust._kernels.cpu.panels import MAX_PANEL, VERDICT_SIZE
 from gpuclust._kernels.cpu.target import TILE
 
 _PROBE_ROWS = 256
@@ -35,9 +37,8 @@ class Tracker:
         n_groups, padded = -(-n_centers // self._group_size), round_up(engine.n_rows, 32)
         # An odd number of cache lines, so that one row's bounds do not all fall in one cache set.
         self._upper, self._lower = aligned(padded, np.float32), aligned((n_groups, padded + 16), np.float32)
-        self._piece = round_up(int(max(TILE, min(
-            _MAX_PIECE_ROWS, PIECE / (4 * n_centers * pair_cycles), engine.n_rows / (4 * engine.threads)
-        ))), 64)  # fmt: skip
+        piece = min(_MAX_PIECE_ROWS, PIECE / (4 * n_centers * pair_cycles), engine.n_rows / (4 * engine.threads))
+        self._piece = round_up(max(1, int(piece)), 64)
         self._labels = np.empty(0, np.int32)
         self._centers: Array = None
         self._in_slot: Array = None
