@@ -9,10 +9,12 @@ import sys
 import tempfile
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks import datasets
 from gpuclust import GaussianMixture, KMeans, NearestNeighbors
@@ -46,7 +48,8 @@ def _search(X: np.ndarray) -> None:
 
 
 def _em(X: np.ndarray) -> None:
-    GaussianMixture(16, means_init=X[:16], max_iter=10, tol=0).fit(X)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        GaussianMixture(16, means_init=X[:16], max_iter=10, tol=0).fit(X)
 
 
 def _seconds_and_bytes(work: Callable[[np.ndarray], None], X: np.ndarray) -> tuple[float, int]:
