@@ -66,18 +66,20 @@ def test_a_thread_that_outlives_the_main_one():
 
 @posix_only
 @both_kernels
-def test_ctrl_c_stops_a_pass_that_would_take_minutes(kernels):
+@pytest.mark.parametrize("call", ["model.predict(X)", "index.kneighbors(X)"])
+def test_ctrl_c_stops_a_pass_that_would_take_minutes(kernels, call):
     output = run_code(f"""
         import os, signal, threading, time, numpy as np
-        from gpuclust import KMeans, use_backend
+        from gpuclust import KMeans, NearestNeighbors, use_backend
         signal.signal(signal.SIGINT, signal.default_int_handler)
         X = np.random.default_rng(0).random((2_000_000, 16), np.float32)
         with use_backend(kernels="{kernels}"):
-            model = KMeans(2, init=X[:2]).fit(X[:100])
+            model, index = KMeans(2, init=X[:2]).fit(X[:100]), NearestNeighbors(p=1).fit(X)
             model.cluster_centers_ = X[:300_000].astype(float)
+            index.kneighbors(X[:1])
             threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
             try:
-                model.predict(X)
+                {call}
             except KeyboardInterrupt:
                 time.sleep(2)
                 before = time.process_time()

@@ -3,8 +3,8 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from functools import cache
 from queue import SimpleQueue
@@ -87,6 +87,7 @@ class _BlasLimit:
 
 
 _pool, _blas_limit = _Pool(), _BlasLimit()
+_current_task = threading.local()
 
 
 def _start_afresh() -> None:
@@ -120,15 +121,25 @@ def outcome(future: Future[Result]) -> Result:
         return future.result()
 
 
+def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
+    """`items`, for a long loop in a task of `ordered_map`, which then ends if its caller has been interrupted."""
+    abandoned = getattr(_current_task, "abandoned", None)
+    for item in items:
+        if abandoned is not None and abandoned.is_set():
+            raise CancelledError
+        yield item
+
+
 def ordered_map(task: Callable[[Item], Result], items: Sequence[Item], threads: int) -> Iterator[Result]:
     """Yield `task(item)` in order, with at most `threads` running and few results waiting."""
     if threads == 1 or len(items) <= 1:
         yield from map(task, items)
         return
-    slots = threading.Semaphore(threads)
+    slots, abandoned = threading.Semaphore(threads), threading.Event()
 
     def throttled(item: Item) -> Result:
         with slots:
+            _current_task.abandoned = abandoned
             return task(item)
 
     pending: deque[Future[Result]] = deque()
@@ -140,5 +151,6 @@ def ordered_map(task: Callable[[Item], Result], items: Sequence[Item], threads: 
         while pending:
             yield outcome(pending.popleft())
     finally:
+        abandoned.set()
         for future in pending:
             future.cancel()

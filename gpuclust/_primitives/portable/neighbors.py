@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
+from gpuclust._backend.threads import while_wanted
 from gpuclust._data.block import Block
 from gpuclust._primitives.metrics import Metric, Precomputed, SquaredEuclidean
 from gpuclust._primitives.portable.distances import cross_keys, paired_keys
 from gpuclust._primitives.portable.screen import Screen
 
-_QUERIES_PER_TILE = 256
+_ROWS_PER_TILE = 1024
 _TOO_SMALL_TO_SCREEN = 2**14  # queries x rows x features
 
 
@@ -37,7 +38,7 @@ def top_k(block: Block, metric: Metric, points: Array, k: int) -> tuple[Array, A
         finder, n_queries = _Finder(block, metric, points[span, :]), span.stop - span.start
         best: list[Pairs] = []
         limits = backend.full(n_queries, xp.inf)
-        for rows in spans(block.n_rows, finder.tile_rows(at_least=4 * k)):
+        for rows in while_wanted(spans(block.n_rows, finder.tile_rows(at_least=4 * k))):
             found = finder.pairs(rows, limits, k)
             if found.keys.shape[0]:
                 merged = in_order(xp, [*best, found])
@@ -57,7 +58,7 @@ def within(block: Block, metric: Metric, points: Array, radius: float, reserve: 
     def search(span: slice) -> Pairs:
         finder, limits = _Finder(block, metric, points[span, :]), backend.full(span.stop - span.start, radius)
         parts = []
-        for rows in spans(block.n_rows, finder.tile_rows(at_least=1)):
+        for rows in while_wanted(spans(block.n_rows, finder.tile_rows(at_least=1))):
             found = finder.pairs(rows, limits, None)
             inside = found.keys <= radius
             parts.append(Pairs(found.queries[inside] + span.start, found.keys[inside], found.rows[inside]))
@@ -69,11 +70,7 @@ def within(block: Block, metric: Metric, points: Array, radius: float, reserve: 
 
 
 def _tile_queries(block: Block, least_rows: int) -> int:
-    """A square tile on a GPU; on the CPU, few enough that one task over all the rows is short."""
-    most = block.backend.tile_rows(max(min(block.n_rows, 4 * _QUERIES_PER_TILE), least_rows))
-    return (
-        most if block.backend.name == "cupy" else max(1, min(most, 2**34 // (block.n_rows * (block.n_features + 64))))
-    )
+    return block.backend.tile_rows(max(min(block.n_rows, _ROWS_PER_TILE), least_rows))
 
 
 class _Finder:
