@@ -30,6 +30,7 @@ def prepare(laptop: bool) -> None:
 def describe(backend: str) -> dict[str, Any]:
     from threadpoolctl import threadpool_info
 
+    from gpuclust._backend.cuda import gpu_name
     from gpuclust._backend.threads import default_threads
     from gpuclust._kernels.cpu import target
 
@@ -45,7 +46,5 @@ def describe(backend: str) -> dict[str, Any]:
         ),
     }
     if backend == "cupy":
-        import cupy
-
-        machine["gpu"] = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
+        machine["gpu"] = gpu_name()
     return machine

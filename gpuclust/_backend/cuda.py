@@ -24,5 +24,12 @@ def cupy_problem() -> str | None:
     return None
 
 
+def gpu_name() -> str:
+    """Of the current device, where CuPy works."""
+    import cupy
+
+    return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
+
+
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__

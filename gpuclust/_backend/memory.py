@@ -2,7 +2,9 @@
 
 import os
 import sys
+from typing import Any
 
+from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
 
 
@@ -23,3 +25,10 @@ def require_memory(backend: Backend, n_bytes: int, what: str, alternative: str) 
             f"{what} would take {n_bytes / 2**30:,.1f} GiB, and there is {limit / 2**30:,.1f} GiB of memory. "
             f"{alternative}"
         )
+
+
+def checked_matrix(backend: Backend, shape: tuple[int, int], dtype: Any, of: str, alternative: str) -> Array:
+    """An uninitialised float matrix, if it can fit."""
+    n_bytes = shape[0] * shape[1] * backend.xp.finfo(dtype).bits // 8
+    require_memory(backend, n_bytes, f"{shape[0]:,} x {shape[1]:,} {of}", alternative)
+    return backend.empty(shape, dtype)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from gpuclust._backend.cuda import cupy_problem
+from gpuclust._backend.cuda import cupy_problem, gpu_name
 from gpuclust._backend.threads import default_threads
 from gpuclust._kernels.cpu import target
 
@@ -11,8 +11,5 @@ def run(args: argparse.Namespace) -> None:
     print(f"numpy: works. Threads: {default_threads()}. Fused kernels: {target.describe()}.")
     if problem := cupy_problem():
         print(f"cupy: not available. {problem}")
-        return
-    import cupy
-
-    name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
-    print(f"cupy: works, on {name}, with portable array code.")
+    else:
+        print(f"cupy: works, on {gpu_name()}, with portable array code.")

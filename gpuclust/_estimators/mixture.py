@@ -174,9 +174,6 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         """Each component's posterior probability, of shape (n_samples, n_components)."""
         with self._evaluating(X) as (block, components):
-            n_bytes = block.n_rows * len(self.means_) * block.backend.xp.finfo(block.values.dtype).bits // 8
-            what = f"{block.n_rows:,} x {len(self.means_):,} probabilities"
-            require_memory(block.backend, n_bytes, what, "Use predict, or fewer rows at a time.")
             return like(posterior_shares(block, components), X)
 
     def score_samples(self, X: Any) -> Array:

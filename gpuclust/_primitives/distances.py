@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.memory import require_memory
+from gpuclust._backend.memory import checked_matrix
 from gpuclust._data.block import Block
 from gpuclust._primitives.metrics import Metric, Minkowski
 from gpuclust._primitives.portable import distances as portable
@@ -40,13 +40,8 @@ def capped_distances(block: Block, others: Array, caps: Array) -> Array:
 def all_distances(block: Block, metric: Metric, others: Array, scale: float, dtype: Any) -> Array:
     """(n_rows, n_others) of `dtype`, in any metric, between points that were multiplied by `scale`."""
     backend, xp, n_others = block.backend, block.backend.xp, others.shape[0]
-    n_bytes = block.n_rows * n_others * xp.finfo(dtype).bits // 8
-    require_memory(
-        backend,
-        n_bytes,
-        f"{block.n_rows:,} x {n_others:,} distances",
-        "Pass fewer rows at a time, or ask only for the nearest, with predict or kneighbors.",
-    )
+    alternative = "Pass fewer rows at a time, or ask only for the nearest, with predict or kneighbors."
+    out = checked_matrix(backend, (block.n_rows, n_others), dtype, "distances", alternative)
     # NumPy's powers are vectorised already, and a kernel's would not be.
     if is_fused(backend, block.n_rows, n_others, block.n_features) and not isinstance(metric, Minkowski):
         from gpuclust._kernels.cpu.cross import CrossKeys
@@ -61,4 +56,4 @@ def all_distances(block: Block, metric: Metric, others: Array, scale: float, dty
     def measure(rows: slice) -> Array:
         return xp.astype(metric.finish(xp, keys(rows), scale, block.n_features), dtype, copy=False)
 
-    return backend.fill_tiles(backend.empty((block.n_rows, n_others), dtype), measure, tile_rows)
+    return backend.fill_tiles(out, measure, tile_rows)

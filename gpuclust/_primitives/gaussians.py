@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuclust._backend.arrays import Array
+from gpuclust._primitives.merging import merge_means
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,9 @@ class Moments:
     log_likelihood: float
 
     def __add__(self, other: "Moments") -> "Moments":
-        xp, masses = self.xp, self.masses + other.masses
-        share, gap = other.masses / xp.where(masses > 0, masses, 1.0), other.means - self.means
-        between = outer(gap * (self.masses * share)[:, None], gap, self.scatters.ndim == 3)
-        means = xp.where((self.masses > 0)[:, None], self.means + share[:, None] * gap, other.means)
-        log_likelihood = self.log_likelihood + other.log_likelihood
-        return Moments(xp, masses, means, self.scatters + other.scatters + between, log_likelihood)
+        means, gap, gap_weights = merge_means(self.xp, self.masses, self.means, other.masses, other.means)
+        scatters = self.scatters + other.scatters + outer(gap * gap_weights[:, None], gap, self.scatters.ndim == 3)
+        return Moments(self.xp, self.masses + other.masses, means, scatters, self.log_likelihood + other.log_likelihood)
 
 
 def outer(left: Array, right: Array, full: bool) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.memory import checked_matrix
 from gpuclust._data.block import Block
 from gpuclust._primitives.gaussians import Components, Moments, diagonals, outer
 from gpuclust._primitives.portable import mixture as portable
@@ -58,7 +59,8 @@ def likeliest_components(block: Block, components: Components) -> Array:
 
 def posterior_shares(block: Block, components: Components) -> Array:
     """(n_rows, k), in the block's dtype."""
-    out = block.backend.empty((block.n_rows, components.means.shape[0]), block.values.dtype)
+    shape, alternative = (block.n_rows, components.means.shape[0]), "Use predict, or fewer rows at a time."
+    out = checked_matrix(block.backend, shape, block.values.dtype, "probabilities", alternative)
     return _for_each_row(block, components, out, lambda shares, densities: shares.T)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
+from gpuclust._primitives.merging import merge_means
 from gpuclust._primitives.portable import moves as portable
 from gpuclust._primitives.routing import is_fused
 
@@ -26,17 +27,9 @@ class ClusterTotals:
     """Weighted sums of squared distances to the means."""
 
     def __add__(self, other: "ClusterTotals") -> "ClusterTotals":
-        xp, weights = self.xp, self.weights + other.weights
-        share = other.weights / xp.where(weights > 0, weights, 1.0)
-        gap = other.means - self.means
-        # Stepping from the heavier side keeps a light or empty side's magnitude out of the rounding.
-        means = xp.where(
-            (share <= 0.5)[:, None],
-            self.means + share[:, None] * gap,
-            other.means - (self.weights / xp.where(weights > 0, weights, 1.0))[:, None] * gap,
-        )
-        between = self.weights * share * xp.vecdot(gap, gap)
-        return ClusterTotals(xp, weights, means, self.scatters + other.scatters + between)
+        means, gap, gap_weights = merge_means(self.xp, self.weights, self.means, other.weights, other.means)
+        scatters = self.scatters + other.scatters + gap_weights * self.xp.vecdot(gap, gap)
+        return ClusterTotals(self.xp, self.weights + other.weights, means, scatters)
 
     def variance(self) -> float:
         """The weighted variance of all the rows, averaged over the columns."""

@@ -1,0 +1,19 @@
+"""Combining the weighted means of two sets of rows (Chan, Golub and LeVeque, 1979)."""
+
+from typing import Any
+
+from gpuclust._backend.arrays import Array
+
+
+def merge_means(
+    xp: Any, weights: Array, means: Array, other_weights: Array, other_means: Array
+) -> tuple[Array, Array, Array]:
+    """For each group: the joint mean, the gap between the two means, and the weight that the gap's square adds with."""
+    total = weights + other_weights
+    total = xp.where(total > 0, total, 1.0)
+    share, other_share, gap = weights / total, other_weights / total, other_means - means
+    # Stepping from the heavier side keeps a light or empty side's magnitude out of the rounding.
+    joint = xp.where(
+        (other_share <= 0.5)[:, None], means + other_share[:, None] * gap, other_means - share[:, None] * gap
+    )
+    return joint, gap, weights * other_share
