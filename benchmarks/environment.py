@@ -30,9 +30,9 @@ def prepare(laptop: bool) -> None:
 def describe(backend: str) -> dict[str, Any]:
     from threadpoolctl import threadpool_info
 
-    from gpuclust._backend.cuda import gpu_name
+    from gpuclust._backend.gpu import gpu_name
     from gpuclust._backend.threads import default_threads
-    from gpuclust._kernels.cpu import target
+    from gpuclust._kernels.cpu.simd import target
 
     installed = {distribution.name.replace("_", "-"): distribution.version for distribution in metadata.distributions()}
     machine = {

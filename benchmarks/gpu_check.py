@@ -20,7 +20,7 @@ STAGE_SECONDS = 470
 TEST_STAGES = {
     "tests-fused": "{backend}-fused",
     "tests-portable": "{backend}-portable",
-    "tests-host": "not (fused or portable or test_cuda_builds or test_cpu_targets or test_gpu_check)",
+    "tests-host": "not (fused or portable or test_builds or test_other_vector_units or test_gpu_check)",
 }
 CASE_STAGES = ["kmeans", "neighbors", "mixtures", "sweeps", "classical"]
 

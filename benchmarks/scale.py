@@ -17,9 +17,9 @@ from benchmarks import datasets, kmeans
 from benchmarks.harness import OURS, Case, Contest, Unavailable
 from gpuclust import KMeans, sweep_k, use_backend
 from gpuclust._backend.selection import resolve_backend
-from gpuclust._data.deferred import source_of
-from gpuclust._estimators.arrays import as_rows
-from gpuclust._estimators.geometry import place
+from gpuclust._base.scaled_data import place
+from gpuclust._base.validation import as_rows
+from gpuclust._data.streamed import source_of
 from gpuclust._primitives.totals import cluster_totals
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import gpuclust
-from gpuclust._estimators.neighbor_sweep import NeighborSweep
-from gpuclust._estimators.sweep_result import KSweep
+from gpuclust.model_selection._k_sweep import KSweep
+from gpuclust.model_selection._sweep_neighbors import NeighborSweep
 
 
 def _signature(name: str, member: Any) -> str:
@@ -39,10 +39,7 @@ def _methods(kind: type) -> Iterator[str]:
 
 
 def page() -> str:
-    members = {name: getattr(gpuclust, name) for name in gpuclust.__all__} | {
-        "KSweep": KSweep,
-        "NeighborSweep": NeighborSweep,
-    }
+    members = {name: getattr(gpuclust, name) for name in gpuclust.__all__ if name not in gpuclust.metrics.__all__}
     for module in ("metrics", "plot"):
         owner = members.pop(module)
         members |= {f"{module}.{name}": getattr(owner, name) for name in owner.__all__}

@@ -1,61 +1,64 @@
-"""Fast, exact clustering and nearest neighbours on NumPy and CuPy."""
+"""Fast, exact clustering and nearest neighbours on NumPy and CuPy.
+
+The packages carry scikit-learn's names, and every name that they export is also available here. Each loads on first
+use, because importing scikit-learn takes up to a second.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gpuclust import _names
 from gpuclust._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gpuclust import metrics, plot
-    from gpuclust._backend.selection import available_backends, use_backend
-    from gpuclust._estimators.boosting import AdaBoostClassifier
-    from gpuclust._estimators.kmeans import KMeans
-    from gpuclust._estimators.knn import KNeighborsClassifier, KNeighborsRegressor
-    from gpuclust._estimators.medoids import KMedoids
-    from gpuclust._estimators.minibatch import MiniBatchKMeans
-    from gpuclust._estimators.mixture import GaussianMixture
-    from gpuclust._estimators.neighbor_sweep import sweep_neighbors
-    from gpuclust._estimators.neighbors import NearestNeighbors
-    from gpuclust._estimators.pca import PCA
-    from gpuclust._estimators.saving import load, save
-    from gpuclust._estimators.scalers import MinMaxScaler, StandardScaler
-    from gpuclust._estimators.sweep import sweep_k
-    from gpuclust._estimators.trees import AgglomerativeClustering, DivisiveClustering
+    from gpuclust import metrics as metrics
+    from gpuclust import plot as plot
+    from gpuclust._backend.selection import available_backends as available_backends
+    from gpuclust._backend.selection import use_backend as use_backend
+    from gpuclust._persistence.model_file import load as load
+    from gpuclust._persistence.model_file import save as save
+    from gpuclust.cluster import *  # noqa: F403
+    from gpuclust.decomposition import *  # noqa: F403
+    from gpuclust.ensemble import *  # noqa: F403
+    from gpuclust.metrics import *  # noqa: F403
+    from gpuclust.mixture import *  # noqa: F403
+    from gpuclust.model_selection import *  # noqa: F403
+    from gpuclust.neighbors import *  # noqa: F403
+    from gpuclust.preprocessing import *  # noqa: F403
 
-__all__ = [
-    "PCA",
-    "AdaBoostClassifier",
-    "AgglomerativeClustering",
-    "DivisiveClustering",
-    "GaussianMixture",
-    "KMeans",
-    "KMedoids",
-    "KNeighborsClassifier",
-    "KNeighborsRegressor",
-    "MinMaxScaler",
-    "MiniBatchKMeans",
-    "NearestNeighbors",
-    "StandardScaler",
-    "available_backends",
-    "load",
+_PACKAGES = (
+    "cluster",
+    "neighbors",
+    "decomposition",
+    "preprocessing",
+    "mixture",
+    "ensemble",
     "metrics",
-    "plot",
-    "save",
-    "sweep_k",
-    "sweep_neighbors",
-    "use_backend",
-]
+    "model_selection",
+)
+_FUNCTIONS = {
+    "available_backends": "_backend.selection",
+    "use_backend": "_backend.selection",
+    "load": "_persistence.model_file",
+    "save": "_persistence.model_file",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("metrics", "plot"):
-        return import_module(f"gpuclust.{name}")
-    if name not in _names.HOMES:
-        raise AttributeError(f"module 'gpuclust' has no attribute {name!r}")
-    value = globals()[name] = _names.public(name)
+    if name in (*_PACKAGES, "plot"):
+        return import_module(f"{__name__}.{name}")
+    packages = (import_module(f"{__name__}.{package}") for package in _PACKAGES)
+    if name == "__all__":
+        return [*sorted([*_FUNCTIONS, *(each for package in packages for each in package.__all__)]), "metrics", "plot"]
+    if name in _FUNCTIONS:
+        value = getattr(import_module(f"{__name__}.{_FUNCTIONS[name]}"), name)
+        value.__module__ = __name__
+    elif not name.startswith("_") and (home := next((each for each in packages if name in each.__all__), None)):
+        value = getattr(home, name)
+    else:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value
     return value
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return sorted({*__getattr__("__all__"), *_PACKAGES, "__version__"})

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from gpuclust import available_backends, use_backend
 from gpuclust._backend.arrays import to_host
 
-pytest_plugins = ["tests.commands"]
+pytest_plugins = ["tests.support.commands"]
 
 settings.register_profile(
     "seeded",
@@ -84,7 +84,7 @@ def backend(request, monkeypatch):
         options = request.node.callspec.params
         if options.get("kind") in ("tied", "spherical") or options.get("reg_covar", "auto") != "auto":
             pytest.skip("the interpreter is slow, and this option changes nothing that a kernel does")
-        from tests.interpreter import install
+        from tests.support.interpreter import install
 
         install(monkeypatch)
     if route.library == "cupy" and "cupy" not in available_backends():

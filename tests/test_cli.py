@@ -8,9 +8,9 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust._cli import main
-from tests import oracles
-from tests.commands import PENGUINS, column, read, write
-from tests.processes import run
+from tests.support import oracles
+from tests.support.commands import PENGUINS, column, read, write
+from tests.support.processes import run
 
 CLEAN = "x,y\n5,0.5\n6,0.7\n5,0.6\n90,8\n91,9\n"
 

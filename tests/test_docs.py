@@ -1,6 +1,6 @@
 import re
 
-from tests.processes import ROOT, run
+from tests.support.processes import ROOT, run
 
 
 def test_the_api_reference_is_current():

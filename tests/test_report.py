@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.commands import PENGUINS, write
+from tests.support.commands import PENGUINS, write
 
 MARKUP = "<script>document.title='ran'</script>$\\frac{$"
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuclust._backend import cuda
+from gpuclust._backend import gpu
 from gpuclust._backend.arrays import Array, to_device, to_host
 from gpuclust._backend.threads import ordered_map, serial_blas
 
@@ -47,7 +47,7 @@ class Backend:
 
     def active(self) -> AbstractContextManager[Any]:
         """The context that all of a call's work runs in."""
-        context: AbstractContextManager[Any] = cuda.on_device(self.device) if self.name == "cupy" else serial_blas()
+        context: AbstractContextManager[Any] = gpu.on_device(self.device) if self.name == "cupy" else serial_blas()
         return context
 
     def asarray(self, array: Array) -> Array:
@@ -89,7 +89,7 @@ class Backend:
 
     def rows_that_fit(self, bytes_per_row: int) -> int:
         """How many rows of scratch take half of a GPU's free memory. Not for anything that fixes the order of sums."""
-        return max(1, (cuda.free_bytes(self.device) // 2 if self.name == "cupy" else sys.maxsize) // bytes_per_row)
+        return max(1, (gpu.free_bytes(self.device) // 2 if self.name == "cupy" else sys.maxsize) // bytes_per_row)
 
     def within_memory(self, tile_rows: int) -> int:
         """`tile_rows`, or fewer where a GPU is short of memory. Not for anything that fixes the order of sums."""

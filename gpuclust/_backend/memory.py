@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gpuclust._backend import cuda
+from gpuclust._backend import gpu
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
 
@@ -33,7 +33,7 @@ def budget(backend: Backend) -> int:
         return backend.memory
     if backend.name == "cupy":
         with backend.active():
-            return cuda.free_bytes(backend.device) * 4 // 5
+            return gpu.free_bytes(backend.device) * 4 // 5
     whole, available = capacity(backend), 1024 * _number_in("/proc/meminfo", "MemAvailable:")
     return _BUDGET_IF_UNKNOWN if whole is None else min(whole // 2, available * 4 // 5 or whole)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gpuclust._backend.arrays import STAND_IN, gpu_of, library_of
 from gpuclust._backend.backend import Backend
-from gpuclust._backend.cuda import cupy_problem
+from gpuclust._backend.gpu import cupy_problem
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
 from gpuclust._backend.threads import default_threads
 

@@ -9,7 +9,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._cli.inputs import Rows
-from gpuclust._estimators.saving import read_model, write_model
+from gpuclust._persistence.model_file import read_model, write_model
 from gpuclust._primitives.metrics import metric_named
 from gpuclust._tables.preparing import Preparation
 

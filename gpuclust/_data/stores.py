@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array, is_lazy, library_of, to_host
 from gpuclust._backend.backend import Backend, spans
-from gpuclust._backend.forms import staged, working_dtype
+from gpuclust._backend.convert import staged, working_dtype
 from gpuclust._backend.memory import budget, require_memory
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._backend.threads import outcome, submit
@@ -130,7 +130,7 @@ def is_too_large(X: Any, backend: Backend) -> bool:
 def store_for(X: Any, backend: Backend, keep: bool) -> Store | None:
     """None if X is to be held whole. `keep` is for several passes: a cluster's workers then hold their chunks."""
     if is_lazy(X):
-        from gpuclust._data.chunks import Chunked
+        from gpuclust._data.dask_store import Chunked
 
         return Chunked(X, backend, keep)
     return Sliced(X, backend) if is_too_large(X, backend) else None

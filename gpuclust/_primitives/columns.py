@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gpuclust._backend.arrays import Array, powers_of_two
 from gpuclust._data.block import Block
-from gpuclust._primitives.routing import streams_on_kernels
+from gpuclust._primitives.router import streams_on_kernels
 
 _NARROW = 64
 _WIDE = 512  # rows are laid side by side up to this width, because NumPy is slow along short rows
@@ -110,7 +110,7 @@ def map_columns(block: Block, formula: ColumnMap) -> Array:
     """In float64, stored in the block's dtype and order."""
     backend, xp, (terms, before, after, (low, high)) = block.backend, block.backend.xp, formula
     if streams_on_kernels(block):
-        from gpuclust._kernels.cpu import affine
+        from gpuclust._kernels.cpu.reductions import affine
 
         return affine.map_columns(block.values, terms, (before, after, float(low), float(high)), backend.threads)
     origins, units, stretches, starts = map(backend.asarray, terms)

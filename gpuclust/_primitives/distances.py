@@ -5,11 +5,11 @@ from typing import Any
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.memory import checked_matrix
 from gpuclust._data.block import Block
-from gpuclust._primitives import portable
-from gpuclust._primitives.grouping import Groups
+from gpuclust._kernels import portable
+from gpuclust._kernels.label_groups import Groups
+from gpuclust._kernels.portable.distances import squares_by_product
 from gpuclust._primitives.metrics import Metric
-from gpuclust._primitives.portable.distances import squares_by_product
-from gpuclust._primitives.routing import body_for
+from gpuclust._primitives.router import body_for
 
 _PRODUCT_FEATURES = 96  # from here a matrix product beats differences (benchmark "calls")
 

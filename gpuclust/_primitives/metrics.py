@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.pairwise_sum import pairwise_sum
 from gpuclust._backend.parameters import check_choice, check_number
-from gpuclust._backend.summing import pairwise_sum
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from typing import Any
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.memory import checked_matrix
-from gpuclust._backend.summing import row_dots
+from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
-from gpuclust._primitives import portable
-from gpuclust._primitives.gaussians import Components, Moments, diagonals
-from gpuclust._primitives.portable.mixture import Shares
-from gpuclust._primitives.routing import body_for, is_fused
+from gpuclust._kernels import portable
+from gpuclust._kernels.gaussians import Components, Moments, diagonals
+from gpuclust._kernels.portable.mixture import Shares
+from gpuclust._primitives.router import body_for, is_fused
 
 _FLOAT32_PAYS_FROM = 2**25  # products in a pass
 _WORTH_A_THREAD, _PRODUCTS_PER_TASK = 2**22, 2**28

@@ -2,7 +2,7 @@
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
-from gpuclust._primitives.routing import body_for
+from gpuclust._primitives.router import body_for
 
 
 def nearest_centers(block: Block, centers: Array) -> Array:

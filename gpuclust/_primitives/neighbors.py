@@ -6,10 +6,10 @@ from typing import Any
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
-from gpuclust._primitives import portable
+from gpuclust._kernels import portable
+from gpuclust._kernels.portable.neighbors import Matches, in_order
 from gpuclust._primitives.metrics import Metric
-from gpuclust._primitives.portable.neighbors import Matches, in_order
-from gpuclust._primitives.routing import body_for
+from gpuclust._primitives.router import body_for
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from gpuclust._backend.draws import Draws
 from gpuclust._backend.memory import checked_matrix
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._data.block import Block
-from gpuclust._data.deferred import source_of
 from gpuclust._data.source import Source
+from gpuclust._data.streamed import source_of
 from gpuclust._primitives.metrics import Gower, Metric, Precomputed
 from gpuclust._primitives.neighbors import Search, nearest_rows
-from gpuclust._primitives.routing import body_for
+from gpuclust._primitives.router import body_for
 
 _LAID_OUT_ROWS, _LAID_OUT_AXES = 1000, 32
 

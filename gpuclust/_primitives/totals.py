@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.summing import row_dots
+from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerBlock, Source
-from gpuclust._primitives.merging import merge_means
+from gpuclust._kernels.portable.moves import Reassign
+from gpuclust._primitives.merge_means import merge_means
 from gpuclust._primitives.nearest import nearest_centers
-from gpuclust._primitives.portable.moves import Reassign
-from gpuclust._primitives.routing import body_for
+from gpuclust._primitives.router import body_for
 
 # A cluster is summed afresh once this many times its present weight or scatter has passed through its sums.
 # Until then, the rounding error of its mean is of the order of 1e-12 of its radius at worst.

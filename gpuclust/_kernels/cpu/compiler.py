@@ -21,7 +21,7 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 def _build_tag() -> str:
     """Numba's cache notices neither an edit to a callee in another file nor bounds checks being switched on."""
     digest = hashlib.sha256(repr(config.BOUNDSCHECK).encode())
-    for path in sorted(Path(__file__).parent.glob("*.py")):
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
 

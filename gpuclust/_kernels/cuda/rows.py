@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.summing import pairwise_runs
+from gpuclust._backend.pairwise_sum import pairwise_runs
 from gpuclust._kernels.cuda.launcher import Launcher
 
 

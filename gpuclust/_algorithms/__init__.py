@@ -1,1 +1,0 @@
-"""One file per published algorithm, written on the array API alone."""

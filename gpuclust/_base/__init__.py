@@ -1,0 +1,1 @@
+"""The estimator base class, and the validation of what users pass."""

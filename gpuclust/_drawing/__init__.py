@@ -1,1 +1,0 @@
-"""Drawing with Matplotlib, from results that are already worked out."""

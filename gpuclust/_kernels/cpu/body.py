@@ -1,0 +1,152 @@
+"""The primitives on Numba kernels. Importing this module loads Numba."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._data.block import Block
+from gpuclust._kernels import portable
+from gpuclust._kernels.cpu.engine import exact
+from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
+from gpuclust._kernels.cpu.engine.screens import Engine
+from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
+from gpuclust._kernels.cpu.kdtree.search import MAX_FEATURES, search_tree
+from gpuclust._kernels.cpu.reductions import capped, mixture, moves, neighbors, sums
+from gpuclust._kernels.cpu.reductions.cross import CrossKeys
+from gpuclust._kernels.cpu.reductions.scan import scan
+from gpuclust._kernels.cpu.reductions.tracker import Tracker
+from gpuclust._kernels.frame import frame_of
+from gpuclust._kernels.gaussians import Components
+from gpuclust._kernels.label_groups import Groups
+from gpuclust._kernels.portable.mixture import Chunks, Shares
+from gpuclust._kernels.portable.moves import Reassign, in_two_reads
+from gpuclust._primitives.metrics import Gower, Metric, Minkowski
+
+# For each number of features, where the two searches tie on overlapping Gaussian clusters, for k from 1 to 100.
+_TREE_FROM_ROWS = {6: 0, 7: 5_000, 8: 20_000, 9: 40_000, 10: 80_000, 11: 200_000}
+
+
+def rows_of(block: Block) -> Rows:
+    return rows_from(block.values, block.factors)
+
+
+def engine_of(block: Block) -> Engine:
+    return Engine(rows_of(block), *block.derived(frame_of), block.backend.threads)
+
+
+def family_of(metric: Metric) -> Any:
+    return getattr(families, metric.family)(metric.p)
+
+
+def nearest_centers(block: Block, centers: Array) -> Array:
+    return Tracker(block.derived(engine_of), len(centers), repeated=False).assign(centers)
+
+
+def reassigner(block: Block, n_centers: int) -> Reassign:
+    return in_two_reads(Tracker(block.derived(engine_of), n_centers, repeated=True).assign, partial(tally_moves, block))
+
+
+def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:
+    return moves.tally_moves(rows_of(block), block.weights, previous, labels, anchors, block.backend.threads)
+
+
+def own_distances(block: Block, centers: Array, labels: Array) -> Array:
+    return exact.own_distances(rows_of(block), centers, labels, block.backend.threads)
+
+
+def capped_distances(block: Block, others: Array, caps: Array) -> Array:
+    return capped.capped_distances(block.derived(engine_of), others, caps)
+
+
+def keys_against(block: Block, metric: Metric, others: Array) -> Callable[[Any], Array]:
+    if isinstance(metric, Minkowski):  # NumPy's powers are vectorised already, and a kernel's would not be
+        return portable.keys_against(block, metric, others)
+    return CrossKeys(family_of(metric), rows_of(block), others)
+
+
+def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> Array:
+    if isinstance(metric, Minkowski):
+        return portable.label_sums(block, metric, points, groups)
+    runs = sums.runs_from(groups.runs.order, groups.runs.edges, groups.runs.columns, block.weights)
+    threads = block.backend.threads
+    if (
+        block.derived(_float32_squares_will_do)
+        and _squares_fit(single := points.astype(np.float32))
+        and (single == points).all()
+    ):
+        points = single
+    return sums.label_sums(family_of(metric), metric.rooted, rows_of(block), runs, points, groups.n_columns, threads)
+
+
+def _float32_squares_will_do(block: Block) -> bool:
+    return (
+        block.values.dtype == np.float32
+        and block.factors is None
+        and block.magnitude < 2**50
+        and _squares_fit(block.values)
+    )
+
+
+def _squares_fit(values: Array) -> bool:
+    """Whether any difference between such float32 values has a square that keeps its digits."""
+    return not ((np.abs(values) < 2.0**-38) & (values != 0)).any()
+
+
+def posteriors(block: Block, components: Components, dtype: Any) -> Shares:
+    return mixture.Posteriors(block.values, components.means, components.factors, components.log_constants(), dtype)
+
+
+def memberships(block: Block, labels: Array, n_components: int, dtype: Any) -> Shares:
+    return partial(mixture.memberships, labels, n_components, block.n_features, dtype)
+
+
+def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[Array, ...]:
+    return mixture.moments(block.values, block.weights, chunks, anchors, full)
+
+
+def top_k(block: Block, metric: Metric, algorithm: str, points: Array, k: int) -> tuple[Array, Array]:
+    if isinstance(metric, Gower):
+        return portable.top_k(block, metric, algorithm, points, k, keys_against)
+    if tree_pays(block, metric, algorithm):
+        return neighbors.top_k(_tree_search(block, metric), points, k)
+    threads = block.backend.threads
+    too_few_to_share = len(points) < 32 * threads and block.values.size > 2**17 * threads
+    return neighbors.top_k(_scan(block, metric), points, k, threads if too_few_to_share else 1)
+
+
+def within(
+    block: Block, metric: Metric, algorithm: str, points: Array, radius: float, reserve: Callable[[int], None]
+) -> tuple[Array, Array, Array]:
+    if isinstance(metric, Gower):
+        return portable.within(block, metric, algorithm, points, radius, reserve, keys_against)
+    search = (_tree_search if tree_pays(block, metric, algorithm) else _scan)(block, metric)
+    counts, keys, rows = neighbors.within(search, points, radius, reserve)
+    return np.repeat(np.arange(len(points)), counts), keys, rows
+
+
+def tree_pays(block: Block, metric: Metric, algorithm: str) -> bool:
+    if metric.on_categories or block.n_features > MAX_FEATURES or block.n_rows >= 2**31 or algorithm == "brute":
+        return False
+    return algorithm == "tree" or block.n_rows >= _TREE_FROM_ROWS.get(max(block.n_features, 6), math.inf)
+
+
+def _tree_search(block: Block, metric: Metric) -> neighbors.Search:
+    return partial(search_tree, block.derived(_tree_of), family_of(metric), threads=block.backend.threads)
+
+
+def _scan(block: Block, metric: Metric) -> neighbors.Search:
+    return partial(scan, block.derived(_code_engine_of if metric.on_categories else engine_of), family_of(metric))
+
+
+def _tree_of(block: Block) -> Tree:
+    return build_tree(rows_of(block), block.backend.threads)
+
+
+def _code_engine_of(block: Block) -> Engine:
+    """Codes are only compared for equality, so they are screened as they are stored."""
+    narrow = block.values.dtype == np.float32
+    return Engine(rows_of(block), 1.0, np.zeros(block.n_features), narrow, block.backend.threads)

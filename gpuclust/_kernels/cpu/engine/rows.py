@@ -1,0 +1,44 @@
+"""Stored rows, as every kernel reads them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._kernels.cpu.compiler import inlined
+from gpuclust._kernels.cpu.launch import frozen
+from gpuclust._kernels.cpu.simd.intrinsics import prefetch
+from gpuclust._kernels.cpu.simd.vectors import item, minimum
+
+
+class Rows(NamedTuple):
+    """The points `values[i] * factors[i]`; `factors` is empty if all are one."""
+
+    values: Array
+    factors: Array
+
+
+def rows_from(values: Array, factors: Array | None = None) -> Rows:
+    return Rows(frozen(values), optional(factors))
+
+
+def optional(per_row: Array | None) -> Array:
+    """A multiplier for each row, or None for all ones, as the one type that `one_if_absent` reads."""
+    return frozen(np.empty(0) if per_row is None else per_row)
+
+
+@inlined
+def prefetch_row(array: Array, row: int) -> None:
+    """Start fetching a row's first kilobyte; the hardware follows a longer one by itself."""
+    at, per_line = row * array.shape[1], 64 // array.itemsize
+    length = minimum(array.shape[1], 16 * per_line)
+    offset = 0
+    while offset < length:
+        prefetch(array, at + offset)
+        offset += per_line
+    prefetch(array, at + length - 1)
+
+
+@inlined
+def one_if_absent(per_row: Array, row: int) -> Any:
+    return item(per_row, row) if per_row.size else 1.0

@@ -1,0 +1,206 @@
+"""The distance engine, from a kernel's side: load a tile of rows, score it against four points, bound the scores.
+
+A reduction calls `load_tile` for any TILE rows, then `score_four` along the other points, and folds the scores
+while they are still in registers. `engine` derives the bounds.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._kernels.cpu.compiler import inlined, subroutine
+from gpuclust._kernels.cpu.engine.packing import BYTE_SUM, ERROR, LENGTH, N_FACTS, NORM, STEP, Packed, frame_row
+from gpuclust._kernels.cpu.engine.rows import prefetch_row
+from gpuclust._kernels.cpu.engine.screens import UNDERFLOW, Form, Screen, Tile
+from gpuclust._kernels.cpu.simd.intrinsics import dot_bytes, gather, prefetch, transpose
+from gpuclust._kernels.cpu.simd.target import HAS_INT8_DOT, LANES, TILE
+from gpuclust._kernels.cpu.simd.vectors import (
+    as_index,
+    convert,
+    fma,
+    item,
+    lanes_of,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    splat,
+    sqrt,
+    store,
+)
+
+_PRODUCTS, BYTES = int(Form.PRODUCTS), int(Form.BYTES)
+_AHEAD = 16  # rows
+TWO_TILES = 2 * TILE
+_FEW_WORDS = 4  # up to here, moving words one by one beats a square transpose
+_TO_UNSIGNED = np.int32(-0x7F7F7F80)  # 0x80808080: flips each byte's top bit, which adds 128
+
+
+def sweep_with(step: Callable[..., Any]) -> Callable[..., Any]:
+    """The register-tiled inner loop over the first `n_words`, for `step(tile's words, point's word, running value)`."""
+
+    def sweep(tile: Array, points: Array, first: int, n_words: int, a: Any, b: Any, c: Any, d: Any) -> Any:
+        stride, lanes = points.shape[1], lanes_of(a)
+        for word in range(n_words):
+            x, at = load(tile, word * lanes, lanes), first * stride + word
+            a, b = step(x, item(points, at), a), step(x, item(points, at + stride), b)
+            c, d = step(x, item(points, at + 2 * stride), c), step(x, item(points, at + 3 * stride), d)
+        return a, b, c, d
+
+    return inlined(sweep)
+
+
+@inlined
+def _add_squared_difference(x: Any, word: Any, running: Any) -> Any:
+    difference = x - word
+    return fma(difference, difference, running)
+
+
+sweep_differences = sweep_with(_add_squared_difference)
+sweep_products = sweep_with(fma)
+_sweep_bytes = sweep_with(dot_bytes)
+
+
+@subroutine
+def _transpose_rows(source: Array, n_words: int, starts: Array, first_lane: int, last_lane: int, words: Array) -> None:
+    for lane in range(first_lane, last_lane, LANES):
+        if n_words <= _FEW_WORDS:
+            for word in range(n_words):
+                store(words, word * TILE + lane, convert(gather(source, word, starts, lane, LANES), np.float32))
+        else:
+            for word in range(0, n_words, LANES):
+                for ahead in range(lane + _AHEAD, lane + _AHEAD + LANES):
+                    prefetch(source, item(starts, ahead) + minimum(word + LANES, n_words) - 1)
+                    if word == 0:
+                        prefetch(source, item(starts, ahead))
+                transpose(source, starts, lane, word, minimum(n_words - word, LANES), words)
+
+
+@inlined
+def _load_bytes(codes: Packed, tile: Tile) -> None:
+    n_words = codes.words.shape[1]
+    store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_words)
+    for lane in range(TILE):
+        row = item(tile.rows, lane)
+        for fact in range(BYTE_SUM):
+            store(tile.facts, fact * TILE + lane, item(codes.facts, row * N_FACTS + fact))
+    _transpose_rows(codes.words, n_words, tile.starts, as_index(0), as_index(TILE), tile.words)
+    for at in range(0, n_words * TILE, TILE):
+        store(tile.words, at, reinterpret(load(tile.words, at, TILE), np.int32) ^ _TO_UNSIGNED)
+
+
+@inlined
+def _load_floats(screen: Screen, tile: Tile) -> None:
+    values, stride = screen.rows.values, tile.staging.shape[1]
+    n_features, narrow = values.shape[1], screen.narrow
+    if narrow:
+        store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_features)
+        _transpose_rows(values, n_features, tile.starts, as_index(0), as_index(TILE), tile.words)
+    else:
+        for lane in range(TILE):
+            at = (lane & (LANES - 1)) * stride
+            store(tile.starts, lane, at)
+            prefetch_row(values, item(tile.rows, lane + _AHEAD // 2))
+            frame_row(screen.rows, item(tile.rows, lane), screen.scale, screen.origin, tile.staging, at)
+            if (lane + 1) & (LANES - 1) == 0:
+                _transpose_rows(tile.staging, n_features, tile.starts, lane + 1 - LANES, lane + 1, tile.words)
+    norms = splat(np.float32(0), TILE)
+    for feature in range(n_features):
+        x = load(tile.words, feature * TILE, TILE)
+        if narrow:
+            x = fma(x, screen.scale, -item(screen.origin, feature))
+            store(tile.words, feature * TILE, x)
+        norms = fma(x, x, norms)
+    store(tile.facts, NORM * TILE, norms)
+
+
+@inlined
+def load_tile(screen: Screen, tile: Tile) -> None:
+    """Fill the tile's words and facts from the rows that `tile.rows` names."""
+    if HAS_INT8_DOT and screen.form == BYTES:
+        _load_bytes(screen.codes, tile)
+    else:
+        _load_floats(screen, tile)
+
+
+@inlined
+def fetch_pace(screen: Screen, n_points: int) -> int:
+    """Rows to `fetch_ahead` for every four points; none if the arithmetic or the rows are too short to gain."""
+    return 4 * TILE // n_points + 1 if n_points >= 24 and screen.rows.values.shape[1] > _FEW_WORDS else 0
+
+
+@inlined
+def fetch_ahead(screen: Screen, tile: Tile, first_lane: int, count: int) -> None:
+    """Start fetching some of the next tile's rows. Spread among the arithmetic, this hides memory's latency."""
+    for lane in range(first_lane, minimum(first_lane + count, TILE)):
+        row = item(tile.rows, TILE + lane)
+        if screen.form == BYTES:
+            prefetch_row(screen.codes.words, row)
+        else:
+            prefetch_row(screen.rows.values, row)
+
+
+@inlined
+def _from_bytes(tile: Array, dots: Any, facts: Array, at: int) -> Any:
+    products = convert(dots - np.int32(item(facts, at + BYTE_SUM)) * 128, np.float32) * load(tile, STEP * TILE, TILE)
+    score = fma(products, item(facts, at + STEP) * np.float32(-2), load(tile, NORM * TILE, TILE) + item(facts, at))
+    score = fma(load(tile, ERROR * TILE, TILE), item(facts, at + LENGTH) * np.float32(-2), score)
+    return fma(load(tile, LENGTH * TILE, TILE), item(facts, at + ERROR) * np.float32(-2), score)
+
+
+@inlined
+def score_four(form: int, words: Array, tile_facts: Array, points: Packed, first: int) -> Any:
+    """The tile's scores against points `first` to `first + 3`."""
+    facts, n_words = points.facts, points.words.shape[1]
+    at_a, at_b, at_c, at_d = first * N_FACTS, (first + 1) * N_FACTS, (first + 2) * N_FACTS, (first + 3) * N_FACTS
+    if HAS_INT8_DOT:  # noqa: SIM102 (Numba drops a branch on a constant alone, and with it an illegal instruction)
+        if form == BYTES:
+            zeros = splat(np.int32(0), TILE)
+            a, b, c, d = _sweep_bytes(words, points.words, first, n_words, zeros, zeros, zeros, zeros)
+            return (
+                _from_bytes(tile_facts, a, facts, at_a),
+                _from_bytes(tile_facts, b, facts, at_b),
+                _from_bytes(tile_facts, c, facts, at_c),
+                _from_bytes(tile_facts, d, facts, at_d),
+            )
+    p, q = splat(item(facts, at_a), TILE), splat(item(facts, at_b), TILE)
+    r, s = splat(item(facts, at_c), TILE), splat(item(facts, at_d), TILE)
+    if form == _PRODUCTS:
+        norms = load(tile_facts, NORM * TILE, TILE)
+        return sweep_products(words, points.words, first, n_words, p + norms, q + norms, r + norms, s + norms)
+    return sweep_differences(words, points.words, first, n_words, p, q, r, s)
+
+
+@inlined
+def slacks(screen: Screen, tile: Tile) -> Any:
+    return fma(load(tile.facts, NORM * TILE, TILE), screen.slack_per_norm, UNDERFLOW)
+
+
+@inlined
+def at_least(screen: Screen, scores: Any, slack: Any) -> Any:
+    """Lower bounds on the distances behind `scores`."""
+    return sqrt(maximum(scores - slack, 0)) * screen.shrink
+
+
+@inlined
+def at_most(screen: Screen, scores: Any, slack_and_gap: Any) -> Any:
+    """Upper bounds on the distances behind `scores`."""
+    return sqrt(maximum(scores + slack_and_gap, 0)) * screen.grow
+
+
+@inlined
+def highest_score(screen: Screen, distance: Any, slack: Any) -> Any:
+    """A pair with a higher score than this is farther apart than `distance`."""
+    reach = distance * screen.grow
+    return reach * reach + slack
+
+
+@inlined
+def gap(tile: Tile, lane: int, points: Packed, point: int) -> Any:
+    """For BYTES, how far one pair's squared distance can lie above its score, slack aside."""
+    at = point * N_FACTS
+    row_error = item(tile.facts, ERROR * TILE + lane) * item(points.facts, at + LENGTH)
+    point_error = item(tile.facts, LENGTH * TILE + lane) * item(points.facts, at + ERROR)
+    return (row_error + point_error) * np.float32(4.01)

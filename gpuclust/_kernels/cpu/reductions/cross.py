@@ -1,0 +1,55 @@
+"""Every key between some rows and a set of points, by float64 differences on the engine's inner loop."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._kernels.cpu.compiler import kernel
+from gpuclust._kernels.cpu.engine.families import direct_keys
+from gpuclust._kernels.cpu.engine.rows import Rows
+from gpuclust._kernels.cpu.launch import aligned, round_up
+from gpuclust._kernels.cpu.simd.target import TILE
+from gpuclust._kernels.cpu.simd.vectors import splat, store
+
+WIDTH = TILE // 2  # float64 lanes
+
+
+@kernel
+def _fill(metric: Any, tiles: Array, points: Array, out: Array) -> None:
+    stride = out.shape[1]
+    for tile in range(tiles.shape[0]):
+        for row in range(0, points.shape[0], 4):
+            a, b, c, d = direct_keys(metric, tiles[tile], points, row, splat(0.0, WIDTH))
+            at = row * stride + tile * WIDTH
+            store(out, at, a)
+            store(out, at + stride, b)
+            store(out, at + 2 * stride, c)
+            store(out, at + 3 * stride, d)
+
+
+def transposed_tiles(points: Array) -> Array:
+    """(n_tiles, n_features, lanes), padded with zeros."""
+    (n_points, n_features), lanes = points.shape, 8 * WIDTH // points.itemsize
+    padded = np.zeros((round_up(n_points, lanes), n_features), points.dtype)
+    padded[:n_points] = points
+    tiles = aligned((len(padded) // lanes, n_features, lanes), points.dtype)
+    tiles[:] = padded.reshape(-1, lanes, n_features).transpose(0, 2, 1)
+    return tiles
+
+
+class CrossKeys:
+    """Here the other points lie across the lanes, so that each row of the result is written in one piece."""
+
+    def __init__(self, metric: Any, rows: Rows, others: Array) -> None:
+        self._metric, self._rows, self._n_others, self._tiles = metric, rows, len(others), transposed_tiles(others)
+
+    def __call__(self, span: slice | Array) -> Array:
+        values = self._rows.values[span]
+        points = np.empty((round_up(len(values), 4), values.shape[1]))
+        points[: len(values)], points[len(values) :] = values, 0
+        if self._rows.factors.size:
+            points[: len(values)] *= self._rows.factors[span, None]
+        out = np.empty((len(points), len(self._tiles) * WIDTH))
+        _fill(self._metric, self._tiles, points, out)
+        return out[: len(values), : self._n_others]

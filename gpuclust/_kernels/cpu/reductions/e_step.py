@@ -1,0 +1,126 @@
+"""The E-step's reduction: whitened distances to every component, then a softmax, with rows across the lanes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._kernels.cpu.compiler import inlined, kernel
+from gpuclust._kernels.cpu.engine.tiles import sweep_products
+from gpuclust._kernels.cpu.launch import aligned, round_up
+from gpuclust._kernels.cpu.simd.exponential import exp
+from gpuclust._kernels.cpu.simd.target import TILE
+from gpuclust._kernels.cpu.simd.vectors import (
+    convert,
+    fma,
+    item,
+    lanes_in,
+    lanes_of,
+    load,
+    maximum,
+    minimum,
+    splat,
+    store,
+)
+
+
+class Whiteners(NamedTuple):
+    """In the working dtype. For component j, z = factors[j] @ (x - means[j]) + offsets[j] is standard normal."""
+
+    means: Array
+    factors: Array
+    """(k * padded features, n_features), lower triangular for each component; or (k, n_features), diagonal."""
+    offsets: Array
+    """What rounding the means to the working dtype left out."""
+    log_constants: Array
+    full: bool
+    farthest: float
+    """Squared distances stop here, so that a row far from everything still has finite shares."""
+
+
+def whiteners_of(means: Array, factors: Array, log_constants: Array, dtype: Any) -> Whiteners:
+    """`factors` are upper triangular (k, d, d), or (k, d) if diagonal."""
+    (k, d), rounded, full = means.shape, means.astype(dtype), factors.ndim == 3
+    offsets = np.zeros((k, round_up(d, 4)), dtype)
+    offsets[:, :d] = ((rounded - means)[:, None] @ factors)[:, 0] if full else (rounded - means) * factors
+    if full:
+        padded = np.zeros((k, offsets.shape[1], d), dtype)
+        padded[:, :d] = factors.mT
+        factors = padded.reshape(-1, d)
+    return Whiteners(
+        rounded,
+        np.ascontiguousarray(factors, dtype),
+        offsets,
+        log_constants.astype(dtype),
+        full,
+        float(np.finfo(dtype).max),
+    )
+
+
+def new_scratch(n_features: int, dtype: Any) -> Array:
+    """A tile of rows, and the same tile less one component's mean."""
+    return aligned((2, n_features, TILE * 4 // np.dtype(dtype).itemsize), dtype)
+
+
+@inlined
+def _full_squares(tile: Array, centred: Array, whiteners: Whiteners, component: int, zeros: Any) -> Any:
+    n_features, lanes, offsets, squares = tile.shape[0], lanes_of(zeros), whiteners.offsets, zeros
+    for feature in range(n_features):
+        mean = item(whiteners.means, component * n_features + feature)
+        store(centred, feature * lanes, load(tile, feature * lanes, lanes) - mean)
+    for feature in range(0, n_features, 4):
+        at = component * offsets.shape[1] + feature
+        a, b = splat(item(offsets, at), lanes), splat(item(offsets, at + 1), lanes)
+        c, d = splat(item(offsets, at + 2), lanes), splat(item(offsets, at + 3), lanes)
+        a, b, c, d = sweep_products(centred, whiteners.factors, at, minimum(feature + 4, n_features), a, b, c, d)
+        squares = fma(d, d, fma(c, c, fma(b, b, fma(a, a, squares))))
+    return squares
+
+
+@inlined
+def _diagonal_squares(tile: Array, whiteners: Whiteners, component: int, zeros: Any) -> Any:
+    n_features, lanes, squares = tile.shape[0], lanes_of(zeros), zeros
+    for feature in range(n_features):
+        at = component * n_features + feature
+        centred = load(tile, feature * lanes, lanes) - item(whiteners.means, at)
+        z = fma(
+            centred,
+            item(whiteners.factors, at),
+            item(whiteners.offsets, component * whiteners.offsets.shape[1] + feature),
+        )
+        squares = fma(z, z, squares)
+    return squares
+
+
+@kernel
+def expect(values: Array, whiteners: Whiteners, scratch: Array, shares: Array, log_densities: Array) -> None:
+    """Fill `shares` (k, at least whole tiles of rows) with each component's posterior, and each row's log density."""
+    (n_rows, n_features), (n_components, stride), tile = values.shape, shares.shape, scratch[0]
+    lanes = lanes_in(scratch, TILE)
+    zeros = convert(splat(0.0, lanes), scratch)
+    for start in range(0, n_rows, lanes):
+        for lane in range(lanes):
+            at, feature = minimum(start + lane, n_rows - 1) * n_features, 0
+            while feature < n_features:
+                store(tile, feature * lanes + lane, item(values, at + feature))
+                feature += 1
+        peaks, totals = zeros - np.inf, zeros
+        for component in range(n_components):
+            if whiteners.full:
+                squares = _full_squares(tile, scratch[1], whiteners, component, zeros)
+            else:
+                squares = _diagonal_squares(tile, whiteners, component, zeros)
+            joint = fma(minimum(squares, whiteners.farthest), -0.5, item(whiteners.log_constants, component))
+            store(shares, component * stride + start, joint)
+            peaks = maximum(peaks, joint)
+        for at in range(start, n_components * stride, stride):
+            share = exp(load(shares, at, lanes) - peaks)
+            store(shares, at, share)
+            totals = totals + share
+        per_total = (zeros + 1) / totals
+        for at in range(start, n_components * stride, stride):
+            store(shares, at, load(shares, at, lanes) * per_total)
+        store(scratch, 0, peaks)
+        store(scratch, lanes, totals)
+        for lane in range(minimum(n_rows - start, lanes)):
+            store(log_densities, start + lane, np.float64(item(scratch, lane)) + np.log(item(scratch, lanes + lane)))

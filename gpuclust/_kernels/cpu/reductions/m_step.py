@@ -1,0 +1,124 @@
+"""The M-step's sums, with features across the lanes, over only the rows in which a component has a share."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._kernels.cpu.compiler import inlined, kernel
+from gpuclust._kernels.cpu.engine.rows import one_if_absent
+from gpuclust._kernels.cpu.launch import aligned, round_up
+from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit
+from gpuclust._kernels.cpu.simd.target import LANES
+from gpuclust._kernels.cpu.simd.vectors import (
+    bits,
+    convert,
+    fma,
+    item,
+    lanes_in,
+    lanes_of,
+    load,
+    load_first,
+    minimum,
+    splat,
+    store,
+)
+
+BATCH = 256
+"""Rows that are summed in the working dtype before their sums join the float64 ones."""
+_BAND = 8  # rows of a matrix that are summed together
+
+
+class Sums(NamedTuple):
+    """float64 sums of w, w y and w y y' for y = x - anchor, with the features padded."""
+
+    masses: Array
+    firsts: Array
+    seconds: Array
+    """(k, padded, padded), of which only the lower triangle is whole; or (k, 1, padded), the diagonal."""
+
+
+class Scratch(NamedTuple):
+    rows: Array
+    weights: Array
+    centred: Array
+    weighted: Array
+
+
+def padded_width(n_features: int, dtype: Any) -> int:
+    return round_up(n_features, max(_BAND, LANES * 4 // np.dtype(dtype).itemsize))
+
+
+def new_sums(n_components: int, width: int, full: bool) -> Sums:
+    seconds = aligned((n_components, width if full else 1, width), np.float64)
+    return Sums(np.zeros(n_components), aligned((n_components, width), np.float64), seconds)
+
+
+def new_scratch(width: int, dtype: Any) -> Scratch:
+    return Scratch(np.empty(BATCH, np.int64), np.empty(BATCH, dtype), *aligned((2, BATCH, width), dtype))
+
+
+@inlined
+def _add(sums: Array, at: int, partial: Any) -> None:
+    store(sums, at, load(sums, at, lanes_of(partial)) + convert(partial, np.float64))
+
+
+@inlined
+def _add_outer_products(scratch: Scratch, count: int, n_features: int, seconds: Array, base: int, zeros: Any) -> None:
+    centred, weighted, width, lanes = scratch.centred, scratch.weighted, scratch.centred.shape[1], lanes_of(zeros)
+    for column in range(0, n_features, lanes):
+        for top in range(column & -_BAND, n_features, _BAND):
+            a = b = c = d = e = f = g = h = zeros
+            for row in range(count):
+                y, at = load(centred, row * width + column, lanes), row * width + top
+                a, b = fma(y, item(weighted, at), a), fma(y, item(weighted, at + 1), b)
+                c, d = fma(y, item(weighted, at + 2), c), fma(y, item(weighted, at + 3), d)
+                e, f = fma(y, item(weighted, at + 4), e), fma(y, item(weighted, at + 5), f)
+                g, h = fma(y, item(weighted, at + 6), g), fma(y, item(weighted, at + 7), h)
+            at = base + top * width + column
+            _add(seconds, at, a)
+            _add(seconds, at + width, b)
+            _add(seconds, at + 2 * width, c)
+            _add(seconds, at + 3 * width, d)
+            _add(seconds, at + 4 * width, e)
+            _add(seconds, at + 5 * width, f)
+            _add(seconds, at + 6 * width, g)
+            _add(seconds, at + 7 * width, h)
+
+
+@kernel
+def accumulate(
+    values: Array, weights: Array, shares: Array, least: float, anchors: Array, scratch: Scratch, sums: Sums
+) -> None:
+    """Add rows to each component's sums by their `shares` (k, padded rows), leaving out shares below `least`."""
+    (n_rows, n_features), width, full = values.shape, anchors.shape[1], sums.seconds.shape[1] > 1
+    lanes = lanes_in(anchors, LANES)
+    zeros = convert(splat(0.0, lanes), anchors)
+    for batch in range(0, n_rows, BATCH):
+        for component in range(shares.shape[0]):
+            count, mass, at = 0, 0.0, component * shares.shape[1]
+            for start in range(batch, minimum(batch + BATCH, n_rows), 32):
+                chosen = bits(load(shares, at + start, 32) >= least) & ((1 << minimum(n_rows - start, 32)) - 1)
+                while chosen:
+                    row, chosen = start + lowest_bit(chosen), chosen & (chosen - 1)
+                    store(scratch.rows, count, row * n_features)
+                    store(scratch.weights, count, item(shares, at + row) * one_if_absent(weights, row))
+                    count, mass = count + 1, mass + item(scratch.weights, count)
+            if count == 0:
+                continue
+            store(sums.masses, component, item(sums.masses, component) + mass)
+            for feature in range(0, n_features, lanes):
+                anchor, firsts, seconds = load(anchors, component * width + feature, lanes), zeros, zeros
+                for row in range(count):
+                    stored = load_first(values, item(scratch.rows, row) + feature, n_features - feature, lanes)
+                    centred = convert(stored, anchors) - anchor
+                    weighted = centred * item(scratch.weights, row)
+                    firsts, seconds = firsts + weighted, fma(centred, weighted, seconds)
+                    if full:
+                        store(scratch.centred, row * width + feature, centred)
+                        store(scratch.weighted, row * width + feature, weighted)
+                _add(sums.firsts, component * width + feature, firsts)
+                if not full:
+                    _add(sums.seconds, component * width + feature, seconds)
+            if full:
+                _add_outer_products(scratch, count, n_features, sums.seconds, component * width * width, zeros)

@@ -1,0 +1,71 @@
+"""The host's side of the fused EM pass: E and M take turns on a cache's worth of rows, so no n x k array exists."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import spans
+from gpuclust._backend.threads import while_wanted
+from gpuclust._kernels.cpu.engine.rows import optional
+from gpuclust._kernels.cpu.launch import aligned, frozen, round_up
+from gpuclust._kernels.cpu.reductions import e_step, m_step
+from gpuclust._kernels.cpu.reductions.m_step import BATCH
+
+_CACHE_BYTES = 2**19
+
+
+class Posteriors:
+    """Yields, for a few rows at a time: their span, shares (k, padded rows) and log densities."""
+
+    def __init__(self, values: Array, means: Array, factors: Array, log_constants: Array, dtype: Any) -> None:
+        self._values, self._dtype = frozen(values), dtype
+        self._whiteners = e_step.whiteners_of(means, factors, log_constants, dtype)
+
+    def __call__(self, part: slice) -> Iterator[tuple[slice, Array, Array]]:
+        n_components, n_features = self._whiteners.means.shape
+        size = chunk_rows(part, n_components, n_features, self._dtype)
+        scratch = e_step.new_scratch(n_features, self._dtype)
+        # The odd length keeps one row's shares from all falling in one cache set.
+        shares, log_densities = aligned((n_components, size + 16), self._dtype), np.empty(size)
+        for span in spans(part.stop, size, part.start):
+            e_step.expect(self._values[span], self._whiteners, scratch, shares, log_densities)
+            yield span, shares, log_densities[: span.stop - span.start]
+
+
+def memberships(
+    labels: Array, n_components: int, n_features: int, dtype: Any, part: slice
+) -> Iterator[tuple[slice, Array, Array]]:
+    """Like `Posteriors`, for rows that each belong to one component."""
+    size = chunk_rows(
+        part, n_components, n_features // 16, dtype
+    )  # the rows are read once, so need not stay in the cache
+    shares = np.zeros((n_components, size + 16), dtype)
+    for span in while_wanted(spans(part.stop, size, part.start)):
+        places = labels[span], np.arange(span.stop - span.start)
+        shares[places] = 1
+        yield span, shares, np.zeros(span.stop - span.start)
+        shares[places] = 0
+
+
+def chunk_rows(part: slice, n_components: int, n_features: int, dtype: Any) -> int:
+    fit_in_cache = _CACHE_BYTES // ((n_components + n_features) * np.dtype(dtype).itemsize)
+    return round_up(min(fit_in_cache + 1, part.stop - part.start), BATCH)
+
+
+def moments(
+    values: Array, weights: Array | None, chunks: Iterator[tuple[slice, Array, Array]], anchors: Array, full: bool
+) -> tuple[Array, Array, Array, float]:
+    """The sums of w, w y and w y y' for y = x - anchor, and of w times the log density. Works in `anchors.dtype`."""
+    (n_components, d), dtype = anchors.shape, anchors.dtype
+    width = m_step.padded_width(d, dtype)
+    padded = aligned((n_components, width), dtype)
+    padded[:, :d] = anchors
+    sums, scratch, log_likelihood = m_step.new_sums(n_components, width, full), m_step.new_scratch(width, dtype), 0.0
+    least = float(np.finfo(dtype).eps) / 256  # what is left out could not change the shares' sum
+    for span, shares, log_densities in chunks:
+        own = None if weights is None else weights[span]
+        m_step.accumulate(frozen(values[span]), optional(own), shares, least, padded, scratch, sums)
+        log_likelihood += float((log_densities if own is None else log_densities * own).sum())
+    return sums.masses, sums.firsts[:, :d], sums.seconds[:, :d, :d] if full else sums.seconds[:, 0, :d], log_likelihood

@@ -1,0 +1,134 @@
+"""Rounds of Borůvka's algorithm (1926): each component takes its least edge out.
+
+Edges rank by (key, lower row, higher row).
+Lists of each row's nearest settle most of that. A row whose list has run out is looked up in a k-d tree, if there is
+one; without it, a component that needs such a row must wait.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._kernels.cpu.compiler import inlined, kernel
+from gpuclust._kernels.cpu.engine import families
+from gpuclust._kernels.cpu.engine.rows import rows_from
+from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
+from gpuclust._kernels.cpu.kdtree.self_join import Join, join_tree
+from gpuclust._kernels.cpu.launch import frozen
+from gpuclust._kernels.cpu.sequential.merges import root_of
+from gpuclust._kernels.cpu.simd.vectors import item, maximum, minimum, store
+
+
+class Forest(NamedTuple):
+    """By row. A component is named by one of its rows."""
+
+    parents: Array
+    cursors: Array
+    """How many of the row's list are known to be in its own component."""
+    bounds: Array
+    """At most the key to the nearest row outside, and that key if `outside` is not -1."""
+    outside: Array
+    least_keys: Array
+    least_edges: Array
+    """For each component, its least edge so far."""
+    pairs: Array
+    keys: Array
+
+
+@inlined
+def _offer(forest: Forest, own: int, key: float, row: int, other: int) -> None:
+    if key <= item(forest.least_keys, own):
+        low, high = minimum(row, other), maximum(row, other)
+        if key < item(forest.least_keys, own) or (low, high) < (forest.least_edges[own, 0], forest.least_edges[own, 1]):
+            forest.least_keys[own], forest.least_edges[own, 0], forest.least_edges[own, 1] = key, low, high
+
+
+@kernel
+def _read_lists(forest: Forest, list_keys: Array, list_rows: Array, wait: bool) -> None:
+    parents, (n_rows, length) = forest.parents, list_rows.shape
+    for row in range(n_rows):
+        store(parents, row, root_of(parents, row))
+        store(forest.least_keys, row, np.inf)
+    for row in range(n_rows):
+        own, other = item(parents, row), item(forest.outside, row)
+        if other >= 0 and item(parents, other) == own:
+            other, cursor = -1, item(forest.cursors, row)
+            while other < 0 and cursor < length:
+                store(forest.bounds, row, item(list_keys, row * length + cursor))
+                if item(parents, item(list_rows, row * length + cursor)) != own:
+                    other = item(list_rows, row * length + cursor)
+                cursor += 1
+            forest.cursors[row], forest.outside[row] = cursor, other
+        if other >= 0:
+            _offer(forest, own, item(forest.bounds, row), row, other)
+    for row in range(n_rows if wait else 0):
+        if item(forest.outside, row) < 0 and item(forest.bounds, row) <= item(forest.least_keys, item(parents, row)):
+            store(forest.least_keys, item(parents, row), np.inf)
+
+
+@kernel
+def _set_limits(forest: Forest, limits: Array) -> None:
+    """For the rows that may hold their component's least edge, and whose lists cannot say."""
+    for row in range(limits.size):
+        least = item(forest.least_keys, item(forest.parents, row))
+        store(limits, row, least if item(forest.outside, row) < 0 and item(forest.bounds, row) <= least else -1.0)
+
+
+@kernel
+def _offer_found(forest: Forest, limits: Array) -> None:
+    for row in range(limits.size):
+        if item(limits, row) >= 0 and item(forest.outside, row) >= 0:
+            _offer(forest, item(forest.parents, row), item(forest.bounds, row), row, item(forest.outside, row))
+
+
+@kernel
+def _join(forest: Forest, n_edges: int) -> int:
+    for own in range(forest.parents.size):
+        if item(forest.least_keys, own) < np.inf:
+            low, high = forest.least_edges[own, 0], forest.least_edges[own, 1]
+            first, second = root_of(forest.parents, low), root_of(forest.parents, high)
+            if first != second:
+                store(forest.parents, maximum(first, second), minimum(first, second))
+                forest.pairs[n_edges, 0], forest.pairs[n_edges, 1], forest.keys[n_edges] = (
+                    low,
+                    high,
+                    forest.least_keys[own],
+                )
+                n_edges += 1
+    return n_edges
+
+
+def search_index(points: Array, family: str, p: float, threads: int) -> tuple[Any, Tree]:
+    """Return the kernels' form of a metric family, and a k-d tree of the float64 `points`."""
+    return getattr(families, family)(p), build_tree(rows_from(points), threads)
+
+
+def own_lists(tree: Tree, metric: Any, k: int, threads: int) -> tuple[Array, Array]:
+    """Keys and rows of each row's k nearest others."""
+    n = len(tree.rows)
+    join = Join(np.full(n, np.inf), np.empty((n, k)), np.empty((n, k), np.int64))
+    join_tree(tree, metric, np.arange(n), join, threads)
+    return join.keys, join.rows
+
+
+def spanning_forest(
+    list_keys: Array, list_rows: Array, metric: Any, tree: Tree | None, threads: int
+) -> tuple[Array, Array, Array]:
+    """Pairs and keys of edges of the minimum spanning tree, all if there is a `tree`; and each row's component."""
+    n, lists = len(list_rows), (frozen(list_keys), frozen(list_rows))
+    least, pairs = np.zeros((2, n, 2), np.int64)
+    forest = Forest(
+        np.arange(n), np.zeros(n, np.int64), np.zeros(n), np.arange(n), np.empty(n), least, pairs, np.empty(n)
+    )
+    n_edges, before = 0, -1
+    join = Join(np.empty(n), forest.bounds[:, None], forest.outside[:, None])
+    while before < n_edges < n - 1:
+        _read_lists(forest, *lists, tree is None)
+        if tree is not None:
+            _set_limits(forest, join.limits)
+            if (join.limits >= 0).any():
+                join_tree(tree, metric, forest.parents, join, threads)
+                _offer_found(forest, join.limits)
+        before, n_edges = n_edges, _join(forest, n_edges)
+    return forest.pairs[:n_edges], forest.keys[:n_edges], forest.parents

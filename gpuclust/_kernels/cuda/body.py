@@ -1,0 +1,190 @@
+"""The primitives on Triton kernels. Importing this module loads Triton."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.backend import spans
+from gpuclust._data.block import Block
+from gpuclust._kernels import portable
+from gpuclust._kernels.cuda import engine, exact, launcher, mixture, moves, nearest, neighbors, one_read, sums
+from gpuclust._kernels.cuda.rows import Multipliers, Rows, multipliers, rows_from
+from gpuclust._kernels.frame import frame_of
+from gpuclust._kernels.gaussians import Components
+from gpuclust._kernels.label_groups import Groups
+from gpuclust._kernels.portable.mixture import Chunks, Shares
+from gpuclust._kernels.portable.moves import Reassign, in_two_reads
+from gpuclust._primitives.metrics import SQUARED, Metric
+
+# An estimate of where a scan's quadratic work outweighs the GPU's speed, which `gpu_check` puts to the test.
+_TREE_FROM_ROWS = 2**19
+_RUNS_PER_LAUNCH = 2048
+
+
+def _gpu(block: Block) -> launcher.Launcher:
+    return launcher.Launcher(block.backend)
+
+
+def _rows(block: Block) -> Rows:
+    return rows_from(_gpu(block), block.values, block.factors)
+
+
+def _weights(block: Block) -> Multipliers:
+    return multipliers(_gpu(block), block.weights)
+
+
+def _framing(block: Block) -> engine.Framing:
+    frame = block.derived(frame_of)
+    return engine.Framing(block.backend.full(1, frame.scale), frame.origin, frame.narrow)
+
+
+def _pack(block: Block, side: int, span: slice) -> engine.Packed:
+    return engine.pack(_gpu(block), block.derived(_rows), block.derived(_framing), side, span)
+
+
+def _pack_points(block: Block, side: int, points: Array) -> engine.Packed:
+    return engine.pack_points(_gpu(block), block.derived(_rows), block.derived(_framing), side, points)
+
+
+def _packed_to_search(block: Block) -> engine.Packed:
+    return _pack(block, engine.RIGHT, slice(0, block.n_rows))
+
+
+def _packed_to_label(block: Block) -> engine.Packed | list[slice]:
+    """All the rows, or, if that copy would crowd the device, the spans to pack afresh in each pass."""
+    parts = spans(block.n_rows, block.backend.rows_that_fit(2 * engine.packed_width(block.n_features) + 32))
+    return _pack(block, engine.LEFT, parts[0]) if len(parts) == 1 else parts
+
+
+def _in_one_read(block: Block, centers: Array, previous: Array | None, anchors: Array) -> tuple[Array, Array, Array]:
+    rows, framing, weights = map(block.derived, (_rows, _framing, _weights))
+    return one_read.reassign(_gpu(block), rows, framing, weights, centers, previous, anchors)  # type: ignore[arg-type]
+
+
+def nearest_centers(block: Block, centers: Array) -> Array:
+    if one_read.shape_for(block.n_features, centers.shape[0]):
+        return _in_one_read(block, centers, None, centers)[0]
+    right, packed = _pack_points(block, engine.RIGHT, centers), block.derived(_packed_to_label)
+
+    def label(start: int, left: engine.Packed) -> Array:
+        return nearest.nearest_centers(_gpu(block), block.derived(_rows), start, left, centers, right)
+
+    if isinstance(packed, engine.Packed):
+        return label(0, packed)
+    return block.backend.xp.concat([label(span.start, _pack(block, engine.LEFT, span)) for span in packed])
+
+
+def reassigner(block: Block, n_centers: int) -> Reassign:
+    if one_read.shape_for(block.n_features, n_centers):
+        return partial(_in_one_read, block)
+    return in_two_reads(partial(nearest_centers, block), partial(tally_moves, block))
+
+
+def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:
+    return moves.tally_moves(_gpu(block), block.derived(_rows), block.derived(_weights), previous, labels, anchors)
+
+
+def own_distances(block: Block, centers: Array, labels: Array) -> Array:
+    return exact.own_distances(_gpu(block), block.derived(_rows), centers, labels)
+
+
+def keys_against(block: Block, metric: Metric, others: Array) -> Callable[[Any], Array]:
+    if metric.family not in exact.FAMILIES:
+        return portable.keys_against(block, metric, others)
+
+    def keys(rows: slice | Array) -> Array:
+        own, span = (block, rows) if isinstance(rows, slice) else (block.subset(rows), slice(0, rows.shape[0]))
+        return exact.cross_keys(_gpu(block), own.derived(_rows), metric.family, span, others)
+
+    return keys
+
+
+def capped_distances(block: Block, others: Array, caps: Array) -> Array:
+    return block.backend.xp.minimum(keys_against(block, SQUARED, others)(slice(0, block.n_rows)).T, caps)
+
+
+def top_k(block: Block, metric: Metric, algorithm: str, points: Array, k: int) -> tuple[Array, Array]:
+    backend, xp = block.backend, block.backend.xp
+    if _tree_pays(block, metric, algorithm):
+        from gpuclust._kernels.cpu import body as cpu
+
+        keys, rows = cpu.top_k(block.derived(Block.on_host), metric, "tree", to_host(points), k)
+        return backend.asarray(keys), backend.asarray(rows)
+    if metric.family != SQUARED.family or k > neighbors.MAX_K:
+        return portable.top_k(block, metric, algorithm, points, k, keys_against)
+    right, parts = block.derived(_packed_to_search), []
+    for span in spans(points.shape[0], backend.rows_that_fit(neighbors.bytes_per_query(k, right.width))):
+        some = points[span, :]
+        left = _pack_points(block, engine.LEFT, some)
+        parts.append(neighbors.top_k(_gpu(block), block.derived(_rows), right, some, left, k))
+    keys, rows, crowded = (xp.concat(column) for column in zip(*parts, strict=True))
+    if xp.any(crowded):
+        keys[crowded], rows[crowded] = portable.top_k(block, metric, algorithm, points[crowded], k)
+    return keys, rows
+
+
+def within(
+    block: Block, metric: Metric, algorithm: str, points: Array, radius: float, reserve: Callable[[int], None]
+) -> tuple[Array, ...]:
+    if _tree_pays(block, metric, algorithm):
+        from gpuclust._kernels.cpu import body as cpu
+
+        found = cpu.within(block.derived(Block.on_host), metric, "tree", to_host(points), radius, reserve)
+        return tuple(map(block.backend.asarray, found))
+    return portable.within(block, metric, algorithm, points, radius, reserve, keys_against)
+
+
+def _tree_pays(block: Block, metric: Metric, algorithm: str) -> bool:
+    if algorithm != "tree" and (block.n_rows < _TREE_FROM_ROWS or block.n_features > 4):
+        return False
+    from gpuclust._kernels.cpu import body as cpu
+
+    return cpu.tree_pays(block, metric, algorithm)
+
+
+def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> Array:
+    if metric.family not in exact.FAMILIES:
+        return portable.label_sums(block, metric, points, groups)
+    runs, total = groups.runs, block.backend.full((points.shape[0], groups.n_columns), 0.0)
+    for span in spans(runs.columns.shape[1], min(_RUNS_PER_LAUNCH, block.backend.tile_rows(sum(total.shape)))):
+        edges = runs.edges[span.start : span.stop + 1]
+        some = sums.Runs(runs.order, edges, span.stop - span.start, block.derived(_weights))
+        found = sums.run_sums(_gpu(block), block.derived(_rows), some, metric.family, metric.rooted, points)
+        total += found @ groups.membership(runs.columns[:, span])
+    return total
+
+
+def _chunks(block: Block, n_components: int, part: slice) -> list[slice]:
+    """Whole multiples of four rows, which keeps each chunk aligned."""
+    return spans(part.stop, 4 * block.backend.tile_rows(4 * (n_components + block.n_features)), part.start)
+
+
+def posteriors(block: Block, components: Components, dtype: Any) -> Shares:
+    xp = block.backend.xp
+    parameters = [
+        xp.astype(array, dtype) for array in (components.means, components.factors, components.log_constants())
+    ]
+
+    def chunks(part: slice) -> Iterator[tuple[slice, Array, Array]]:
+        for span in _chunks(block, components.means.shape[0], part):
+            X = xp.astype(block.values[span, :], dtype, copy=False)
+            yield span, *mixture.posteriors(_gpu(block), X, *parameters)
+
+    return chunks
+
+
+def memberships(block: Block, labels: Array, n_components: int, dtype: Any) -> Shares:
+    return portable.memberships(block, labels, n_components, dtype, _chunks)
+
+
+def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> list[Array]:
+    xp, totals = block.backend.xp, [0.0] * 4
+    for span, shares, log_densities in chunks:
+        if block.weights is not None:
+            shares = xp.astype(shares * block.weights[span], anchors.dtype, copy=False)
+            log_densities = log_densities * block.weights[span]
+        X = xp.astype(block.values[span, :], anchors.dtype, copy=False)
+        found = *mixture.moments(_gpu(block), X, shares, anchors, full), xp.sum(log_densities)
+        totals = [total + addend for total, addend in zip(totals, found, strict=True)]
+    return totals

@@ -1,0 +1,118 @@
+"""Posteriors and moments of a Gaussian mixture, in float64, a tile at a time."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import spans
+from gpuclust._backend.pairwise_sum import row_dots
+from gpuclust._data.block import Block
+from gpuclust._kernels.gaussians import Components
+
+Chunks = Iterator[tuple[slice, Array, Array]]
+"""For a few rows at a time: their span, shares (k, at least that many rows) and log densities."""
+Shares = Callable[[slice], Chunks]
+
+_MATMUL_ROWS = 64
+_MOST_CANCELLED = 2.0**16  # so that a result from products keeps eleven digits
+_FARTHEST = 1e150  # whitened offsets stop here, so that a row far from everything still has finite shares
+
+
+def _tiles(block: Block, n_components: int, part: slice) -> list[slice]:
+    return spans(part.stop, block.backend.tile_rows(2 * n_components * block.n_features, _MATMUL_ROWS), part.start)
+
+
+def _columns(block: Block, span: slice) -> Array:
+    """(n_features, n_rows), stored that way so that operations run along the rows however few the features."""
+    columns = block.backend.empty((block.n_features, span.stop - span.start))
+    columns[...] = block.points(span).T
+    return columns
+
+
+def posteriors(block: Block, components: Components, dtype: Any) -> Shares:
+    """A kernel may work in `dtype`; this is always float64."""
+    return partial(_posteriors, block, components)
+
+
+def _posteriors(block: Block, components: Components, part: slice) -> Chunks:
+    xp, log_constants = block.backend.xp, components.log_constants()[:, None]
+    for span, squares in _whitened_squares(block, components, part):
+        joint = log_constants - squares / 2
+        peaks = xp.max(joint, axis=0)
+        shares = xp.exp(joint - peaks)
+        totals = xp.sum(shares, axis=0)
+        yield span, shares / totals, peaks + xp.log(totals)
+
+
+def _whitened_squares(block: Block, components: Components, part: slice) -> Iterator[tuple[slice, Array]]:
+    """(k, a few rows) squared Mahalanobis distances."""
+    xp, means, factors = block.backend.xp, components.means, components.factors
+    reach = xp.max(xp.abs(factors)) * (block.magnitude / _FARTHEST) * block.n_features**2
+    may_overflow = block.backend.name != "numpy" or reach > 1  # asking a GPU would cost more than the clipping
+    if not (components.full or may_overflow) and _is_worth_expanding(block, means, part):
+        offsets = means - means[0, :]
+        if xp.max(constants := xp.sum((offsets * factors) ** 2, axis=1)) < _MOST_CANCELLED:
+            precisions = factors * factors
+            for span in _tiles(block, 2 + means.shape[0] // block.n_features, part):
+                rows = block.points(span) - means[0, :]
+                yield span, precisions @ (rows * rows).T - (2 * precisions * offsets) @ rows.T + constants[:, None]
+            return
+    for span in _tiles(block, means.shape[0], part):
+        centred = _columns(block, span) - means[:, :, None]
+        whitened = factors.mT @ centred if components.full else factors[:, :, None] * centred
+        if may_overflow:
+            whitened = xp.minimum(xp.abs(whitened), _FARTHEST)
+        whitened *= whitened
+        yield span, xp.sum(whitened, axis=1)
+
+
+def _is_worth_expanding(block: Block, means: Array, part: slice) -> bool:
+    """Whether to get sums of squared differences from matrix products, where a check shows that they cancel little."""
+    return block.backend.name == "numpy" and means.size * (part.stop - part.start) >= 2**14 and min(means.shape) > 2
+
+
+def memberships(
+    block: Block, labels: Array, n_components: int, dtype: Any, tiles: Callable[..., list[slice]] = _tiles
+) -> Shares:
+    """Like `posteriors`, for rows that each belong to one component."""
+    backend, xp = block.backend, block.backend.xp
+
+    def chunks(part: slice) -> Chunks:
+        for span in tiles(block, n_components, part):
+            shares = xp.astype(backend.arange(n_components, xp.int32)[:, None] == labels[span], dtype)
+            yield span, shares, backend.full(span.stop - span.start, 0.0)
+
+    return chunks
+
+
+def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[Array, Array, Array, Array]:
+    """The sums of w, w y and w y y' (lower triangle at least) for y = x - anchor, and of w times the log density."""
+    xp = block.backend.xp
+    masses = firsts = seconds = log_likelihood = 0.0
+    for span, shares, log_densities in chunks:
+        if block.weights is not None:
+            shares, log_densities = shares * block.weights[span], log_densities * block.weights[span]
+        mass, log_likelihood = xp.sum(shares, axis=1), log_likelihood + xp.sum(log_densities)
+        masses = masses + mass
+        if not full and (sums := _by_products(block, span, shares, mass, anchors)):
+            firsts, seconds = firsts + sums[0], seconds + sums[1]
+            continue
+        for piece in _tiles(block, anchors.shape[0], span):
+            centred = _columns(block, piece) - anchors[:, :, None]
+            weighted = centred * shares[:, None, piece.start - span.start : piece.stop - span.start]
+            firsts = firsts + xp.sum(weighted, axis=2)
+            seconds = seconds + (weighted @ centred.mT if full else row_dots(xp, weighted, centred))
+    return masses, firsts, seconds, log_likelihood
+
+
+def _by_products(block: Block, span: slice, shares: Array, masses: Array, anchors: Array) -> tuple[Array, Array] | None:
+    """The first and diagonal second moments; None if too much of any would cancel."""
+    if not _is_worth_expanding(block, anchors, span):
+        return None
+    xp, rows = block.backend.xp, block.points(span) - anchors[0, :]
+    offsets = xp.astype(anchors, xp.float64) - anchors[0, :]
+    sums, squares = shares @ rows, shares @ (rows * rows)
+    firsts = sums - masses[:, None] * offsets
+    seconds = squares - offsets * (sums + firsts)
+    return (firsts, seconds) if xp.all(squares <= _MOST_CANCELLED * seconds) else None

@@ -1,0 +1,55 @@
+"""What the rows that changed cluster add to each cluster's sums."""
+
+from collections.abc import Callable
+from functools import partial
+
+from gpuclust._backend.arrays import Array
+from gpuclust._data.block import Block
+from gpuclust._kernels.portable.nearest import nearest_centers
+
+Reassign = Callable[[Array, Array, Array], tuple[Array, Array, Array]]
+"""From centres, previous labels and anchors: the new labels, and what `tally_moves` gives for them."""
+
+_MATMUL_ROWS = 256
+_MAX_MEMBERSHIPS = 2**22
+
+
+def in_two_reads(label: Callable[[Array], Array], tally: Callable[..., tuple[Array, Array]]) -> Reassign:
+    def reassign(centers: Array, previous: Array, anchors: Array) -> tuple[Array, Array, Array]:
+        labels = label(centers)
+        return labels, *tally(previous, labels, anchors)
+
+    return reassign
+
+
+def reassigner(block: Block, n_centers: int) -> Reassign:
+    """For centres that move a little between calls, which a kernel can exploit."""
+    return in_two_reads(partial(nearest_centers, block), partial(tally_moves, block))
+
+
+def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:
+    backend, xp, (n_clusters, n_features) = block.backend, block.backend.xp, anchors.shape
+    clusters = backend.arange(n_clusters, xp.int32)[:, None]
+
+    def side(membership: Array, moved: Array) -> Array:
+        """Per cluster, the sums of w (x - anchor), of w and of w |x - anchor|^2 over the rows `moved`."""
+
+        def tally(span: slice) -> Array:
+            rows = moved[span]
+            own = xp.take(membership, rows)
+            offsets = block.points(rows) - xp.take(anchors, own, axis=0)
+            squares = xp.sum(offsets * offsets, axis=1, keepdims=True)
+            terms = xp.concat([offsets, xp.ones_like(squares), squares], axis=1)
+            if block.weights is not None:
+                terms *= xp.take(block.weights, rows)[:, None]
+            # The standard has no scatter-add, and CuPy's uses float atomics; a product is repeatable everywhere.
+            return xp.astype(clusters == own, xp.float64) @ terms
+
+        width = 2 * (n_clusters + n_features)
+        tile_rows = backend.tile_rows(width, at_least=min(_MATMUL_ROWS, 2 * n_clusters, _MAX_MEMBERSHIPS // width + 1))
+        return sum(backend.map_tiles(tally, moved.shape[0], tile_rows), backend.full((n_clusters, n_features + 2), 0))
+
+    (moved,) = xp.nonzero(previous != labels)
+    gained, lost = side(labels, moved), side(previous, moved[xp.take(previous, moved) >= 0])
+    net = gained - lost
+    return net[:, :n_features], xp.concat([net[:, n_features:], gained[:, n_features:] + lost[:, n_features:]], axis=1)

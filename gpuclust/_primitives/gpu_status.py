@@ -1,0 +1,48 @@
+"""Whether a GPU's kernels can be used. After one fails to compile or to pass its trial, none is used on that device."""
+
+import warnings
+from importlib import import_module
+from typing import Any
+
+from gpuclust._backend import gpu
+from gpuclust._backend.backend import Backend
+from gpuclust._data.block import Block
+
+_problems: dict[str, str] = {}
+_warned: set[str] = set()
+_passed: set[tuple[Any, ...]] = set()
+
+
+def problem(backend: Backend) -> str:
+    """Why kernels cannot run on this backend's device, with the remedy; empty if nothing is known against them."""
+    device = str(backend.device)
+    if device not in _problems:
+        _problems[device] = gpu.triton_problem(backend.device)
+    if _problems[device] and backend.kernels == "auto" and device not in _warned:
+        _warned.add(device)
+        warnings.warn(f"gpuclust is running slower, portable code on the GPU. {_problems[device]}", stacklevel=2)
+    return _problems[device]
+
+
+def put_on_trial(block: Block, primitive: str, variant: Any) -> None:
+    """Once in a process, compare the kernels that `primitive` would run on this block with its portable body."""
+    device = str(block.backend.device)
+    try:
+        trials = import_module("gpuclust._primitives.self_test")
+        case = trials.case_like(block, primitive, variant)
+        if (device, case) in _passed:
+            return
+        if trials.passes(block.backend, case):
+            _passed.add((device, case))
+        else:
+            _problems[device] = (
+                f"A Triton kernel failed its check against the portable code ({case}). Upgrade triton and the NVIDIA "
+                "driver, and report this with the output of `gpuclust backends`."
+            )
+    except MemoryError:
+        raise
+    except Exception as error:
+        _problems[device] = (
+            f"Triton could not build or launch a kernel ({gpu.summary(error)}). It needs a C compiler and Python's "
+            "headers (on Debian or Ubuntu: apt install gcc python3-dev), and a writable TRITON_CACHE_DIR."
+        )

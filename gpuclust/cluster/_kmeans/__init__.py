@@ -1,0 +1,1 @@
+"""k-means: the estimators, Lloyd's iteration, seeding, mini-batches and the default search."""

@@ -1,0 +1,160 @@
+"""The k-means estimator."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import spans
+from gpuclust._backend.draws import Draws
+from gpuclust._backend.parameters import check_choice, check_integer, check_number
+from gpuclust._base.estimator import fitted, progress
+from gpuclust._base.scaled_data import place
+from gpuclust._base.validation import as_matrix
+from gpuclust._data.source import Source
+from gpuclust._data.streamed import source_of
+from gpuclust.cluster._kmeans.center_model import CenterModel
+from gpuclust.cluster._kmeans.kmeans_auto import searched
+from gpuclust.cluster._kmeans.lloyd import Descent, Partition, Stopping
+from gpuclust.cluster._kmeans.seeding import kmeans_plus_plus, random_rows, spread_out
+
+
+class KMeans(CenterModel):
+    """k-means clustering whose labels equal those of a float64 brute force, on the CPU or a GPU.
+
+    An iteration takes O(n_samples * n_clusters * n_features) time at most. Extra memory is O(n_samples), several
+    copies of the centres and at most one copy of X, plus one if X is not already C-ordered float32 or float64.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
+        "k-means++" is the greedy form; on large data it picks from a shortlist drawn in a few passes.
+        "random" draws rows by weight. A callable is called as ``init(X, n_clusters, random_state=...)``.
+    n_init : int or "auto", default="auto"
+        Runs from different starts; the lowest inertia wins. "auto" is 1 for "k-means++", and 10 for "random"
+        or a callable. Given centres run once.
+    max_iter : int, default=300
+    tol : float, default=1e-4
+        Stop when the centres' squared moves add up to at most this share of the mean weighted column variance.
+        On more than 4,096 rows, "auto" also stops once under about 20 * tol of the inertia is left to gain.
+    verbose : int or bool, default=0
+        Show a progress bar on standard error.
+    random_state : int, RandomState, Generator or None, default=None
+        One seed gives one result, whatever the number of threads.
+    copy_x : bool, default=True
+        Accepted for compatibility with scikit-learn. X is never modified.
+    algorithm : {"auto", "lloyd", "elkan"}, default="auto"
+        "lloyd" and "elkan" give the textbook iteration, step for step. So does "auto" from given centres. Otherwise
+        it searches on samples, moving centres from where they do least to where they do most, averages over
+        mini-batches, and finishes with a few iterations on all the rows.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" is spherical k-means: only a row's direction counts, and centres have unit length.
+    backend : {"numpy", "cupy", "auto"} or None, default=None
+        Where to compute. None follows `use_backend`, then ``GPUCLUST_BACKEND``, then the input.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features), float64
+    labels_ : ndarray of shape (n_samples,), int32
+        Each row's nearest centre, the lower index on a tie. Equal to ``predict(X)``.
+    inertia_ : float
+        The weighted sum of squared distances to the centres; for "cosine", of cosine distances.
+    n_iter_ : int
+        For "auto", of the final descent on all the rows.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had columns named by strings.
+    backend_, kernels_ : str
+        What ran the fit: "numpy" or "cupy", and "portable" or "fused".
+
+    References
+    ----------
+    Lloyd (1982), Least squares quantization in PCM. Arthur and Vassilvitskii (2007), k-means++.
+    Bahmani et al. (2012), Scalable k-means++. Dhillon and Modha (2001), Concept decompositions.
+    Fritzke (2020), Breathing k-means. Sculley (2010), Web-scale k-means clustering.
+
+    Examples
+    --------
+    >>> model = KMeans(2, init=[[0.0], [5.0]]).fit([[0.0], [1.0], [10.0], [11.0]])
+    >>> model.cluster_centers_.ravel().tolist(), model.inertia_
+    ([0.5, 10.5], 1.0)
+    >>> model.predict([[3.0], [8.0]]).tolist()
+    [0, 1]
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: str = "auto",
+        metric: str = "euclidean",
+        backend: str | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.metric = metric
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster X, of shape (n_samples, n_features). A row of weight 2 counts as two rows; `y` is ignored."""
+        n_clusters = check_integer("n_clusters", self.n_clusters)
+        stop = Stopping(check_integer("max_iter", self.max_iter), check_number("tol", self.tol))
+        check_choice("algorithm", self.algorithm, ("auto", "lloyd", "elkan"))
+        n_runs, draws = self._n_runs(if_random=10), Draws(self.random_state)
+
+        with self._fitting(X) as (backend, matrix), progress(self.verbose, "k-means") as advance:
+            placed, weight_unit = self._place_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
+            data, found = source_of(placed.block), None
+            for span in spans(n_runs * n_clusters, n_clusters):
+                run = self._run(data, None if placed.others is None else placed.others[span, :], stop, draws, advance)
+                # Runs that find the same clusters differ by rounding alone, which must not choose between them.
+                if found is None or run.inertia < found.inertia * (1 - 1e-12):
+                    found = run
+            assert found is not None
+
+            self._store_centers(placed, found.centers)
+            self.labels_ = fitted(data.collect(found.labels))
+            self.inertia_ = self._in_user_units(found.inertia, placed, weight_unit)
+            self.n_iter_ = found.n_iter
+        if found.n_filled < n_clusters:
+            cause = "X has too few distinct rows" if found.converged else "max_iter was reached first"
+            message = f"Only {found.n_filled} of the {n_clusters} clusters have rows: {cause}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _adopt(self, X: Any, centers: Array, n_iter: int) -> Self:
+        """Become the fit to X that has these centres."""
+        with self._fitting(X) as (backend, matrix):
+            placed = place(backend, matrix, None, as_matrix(centers, backend), self._metric.on_directions)
+            self._store_labels(placed, placed.others, 1.0)
+            self._store_centers(placed, backend.xp.asarray(placed.others, copy=True))
+            self.n_iter_ = n_iter
+        return self
+
+    def _run(
+        self, data: Source, start: Array | None, stop: Stopping, draws: Draws, advance: Callable[[], object]
+    ) -> Partition:
+        k, cosine = int(self.n_clusters), self._metric.on_directions
+        if start is None and self.algorithm == "auto":
+            seeding = random_rows if self.init == "random" else spread_out
+            return searched(data, k, seeding, stop, cosine, draws, advance).partition()
+        if start is None:
+            start = (random_rows if self.init == "random" else kmeans_plus_plus)(data, k, draws)
+        return Descent(data, start, cosine, advance).run(stop).partition()

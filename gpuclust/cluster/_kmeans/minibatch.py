@@ -1,0 +1,121 @@
+"""Mini-batch k-means (Sculley, 2010): each centre is the running mean of the rows that batches have given it."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from gpuclust._backend.arrays import Array
+from gpuclust._backend.draws import Draws
+from gpuclust._backend.pairwise_sum import row_dots
+from gpuclust._data.block import Block
+from gpuclust._data.source import Source
+from gpuclust._primitives.distances import own_distances
+from gpuclust._primitives.merge_means import merge_means
+from gpuclust._primitives.nearest import nearest_centers
+from gpuclust._primitives.sampling import even_sample
+from gpuclust._primitives.totals import ClusterTotals, cluster_totals
+from gpuclust._primitives.weighted_sampling import Largest, largest_rows
+from gpuclust.cluster._kmeans.lloyd import directions
+
+_FIRM_ROWS_PER_CENTER = 512
+_NO_GAIN = 1e-4  # of the inertia
+
+
+@dataclass(frozen=True)
+class RunningMeans:
+    centers: Array
+    masses: Array
+    """The weight that each centre remembers."""
+
+    def after(self, batch: Source, spherical: bool, memory: float = 1.0) -> tuple["RunningMeans", Array]:
+        """With one more batch, and that batch's inertia. Earlier rows keep the share `memory` of their weight."""
+        xp = batch.backend.xp
+        totals: ClusterTotals = batch.reduce(cluster_totals, self.centers)
+        means, _, _ = merge_means(xp, memory * self.masses, self.centers, totals.weights, totals.means)
+        centers = directions(batch, means, self.centers) if spherical else means
+        return RunningMeans(centers, memory * self.masses + totals.weights), totals.inertia_about(self.centers)
+
+
+def with_starved_moved(means: RunningMeans, batch: Source, least_share: float) -> RunningMeans:
+    """Move centres that have under `least_share` of the largest mass onto the batch's farthest rows.
+
+    A centre moves only if that row alone outweighs giving its rows to the next centre, so small clusters stay.
+    """
+    xp, masses = batch.backend.xp, means.masses
+    starved = masses < min(least_share, 1.0) * xp.max(masses)
+    if not (count := int(xp.count_nonzero(starved))):
+        return means
+    all_, fed = batch.block_of(means.centers, None), means.centers[~starved]
+    costs = xp.where(starved, masses * own_distances(all_, fed, nearest_centers(all_, fed)), xp.inf)
+    farthest = batch.reduce(_farthest_rows, means.centers, count)
+    ranks = xp.argsort(xp.argsort(costs, stable=True), stable=True)
+    gains = xp.concat([farthest.values, batch.backend.full(masses.shape[0] - farthest.values.shape[0], 0.0)])
+    if not xp.any(moves := costs < xp.take(gains, ranks)):
+        return means
+    points = batch.take(xp.take(farthest.rows, xp.where(moves, ranks, 0)))
+    return RunningMeans(xp.where(moves[:, None], points, means.centers), xp.where(moves, 0.0, masses))
+
+
+def _farthest_rows(block: Block, centers: Array, count: int) -> Largest:
+    gaps = block.resolved(own_distances(block, centers, nearest_centers(block, centers)))
+    return largest_rows(block, block.weigh(gaps), count)
+
+
+def batches(data: Source, size: int, draws: Draws, n_wanted: int) -> Iterator[Source]:
+    """Endless even samples, drawn many at a time since a draw can take a pass over the data."""
+    backend = data.backend
+    count = max(1, min(n_wanted, data.n_rows // size, 32 * backend.tile_rows(data.n_features) // size))
+    count = 1 if data.resident and not data.weighted else count
+    while True:
+        drawn = even_sample(data, size * count, draws)
+        if count == 1:
+            yield drawn
+            continue
+        # Each row of a batch is from its own stretch of `count`, at an offset that differs between stretches.
+        offsets = backend.xp.astype(backend.asarray(draws.uniform(size)) * count, backend.xp.int64)
+        for turn in range(count):
+            yield drawn.subset(backend.arange(size) * count + (offsets + turn) % count)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    batch_size: int
+    max_epochs: int
+    tol: float
+    patience: int | None
+    """Batches in a row that may fail to lower the smoothed inertia."""
+    least_share: float
+
+
+def mini_batches(
+    data: Source, means: RunningMeans, plan: Schedule, spherical: bool, draws: Draws, on_step: Callable[[], object]
+) -> tuple[RunningMeans, int]:
+    """Take batches until the centres settle or the inertia stops falling; say how many."""
+    xp, k, size = data.backend.xp, means.centers.shape[0], min(plan.batch_size, data.n_rows)
+    settled_move = plan.tol * data.reduce(cluster_totals, means.centers[:1, :]).variance() if plan.tol else -1.0
+    smoothed, least, n_stalled, n_steps = 0.0, math.inf, 0, 0
+    for n_steps, batch in zip(
+        range(1, plan.max_epochs * data.n_rows // size + 1),
+        batches(data, size, draws, max(64, 1024 * k // size)),
+        strict=False,
+    ):
+        before, (means, inertia) = means.centers, means.after(batch, spherical)
+        steps = means.centers - before
+        inertia, move = data.backend.fetch(inertia, xp.sum(row_dots(xp, steps, steps)))
+        if is_due(n_steps, size, k):
+            means = with_starved_moved(means, batch, plan.least_share)
+        on_step()
+        smoothed += min(1.0, max(1 / n_steps, 2 * size / (data.n_rows + 1))) * (inertia - smoothed)
+        # From a good start the inertia falls by less than its noise, so a stall means nothing until the means are firm.
+        if n_steps * size >= min(_FIRM_ROWS_PER_CENTER * k, 2 * data.n_rows):
+            least, n_stalled = (smoothed, 0) if smoothed < least * (1 - _NO_GAIN) else (least, n_stalled + 1)
+        # A batch of all the rows has no noise, so one stall is as telling as many.
+        stalled = plan.patience is not None and n_stalled >= (1 if size == data.n_rows else max(1, plan.patience))
+        if move <= settled_move or stalled:
+            break
+    return means, n_steps
+
+
+def is_due(n_steps: int, batch_size: int, k: int) -> bool:
+    """Whether to look for starved centres: each time that about ten rows for each centre have gone by."""
+    return n_steps % -(-10 * k // batch_size) == 0

@@ -1,0 +1,1 @@
+"""k-medoids: the estimator, PAM, FasterPAM and CLARA."""

@@ -1,0 +1,231 @@
+"""The PCA estimator."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust._backend.arrays import Array, like, to_host
+from gpuclust._backend.backend import Backend
+from gpuclust._backend.memory import require_memory
+from gpuclust._backend.parameters import check_choice
+from gpuclust._backend.selection import resolve_backend
+from gpuclust._base.blockwise import blockwise
+from gpuclust._base.estimator import Estimator, Transformer
+from gpuclust._base.scaled_data import in_safe_units
+from gpuclust._base.validation import Matrix, as_matrix, as_rows
+from gpuclust._data.stores import Store
+from gpuclust._data.streamed import source_of
+from gpuclust._primitives.mixture import sums_on_kernels
+from gpuclust.decomposition._principal_axes import principal_axes, scree_elbow
+from gpuclust.decomposition._projection import projected
+
+_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ignore[misc]
+    """Principal component analysis that centres the data first, and so is accurate at any offset.
+
+    With m the smaller of n_samples and n_features, a fit takes O(n_samples * n_features * m) time, and memory for
+    a few m x m matrices; wide data is also copied to float64.
+
+    Parameters
+    ----------
+    n_components : int, float or "elbow", optional
+        A count; a share of the variance to explain, between 0 and 1; or "elbow", for the components before the
+        scree curve flattens. The default keeps all.
+    whiten : bool, default=False
+        Scale each component to unit variance. One whose variance is only rounding gives zeros.
+    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
+        Accepted for compatibility with scikit-learn. The solver is exact and X is never modified.
+    backend : {"numpy", "cupy", "auto"} or None, default=None
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        Orthonormal. The largest entry of each is positive.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray of shape (n_components,)
+    spectrum_ : ndarray of shape (min(n_samples, n_features),)
+        Every component's share of the variance, kept or not, for a scree plot. With a small count for
+        `n_components` and at least 256 rows and columns, it may hold only those kept.
+    mean_ : ndarray of shape (n_features,)
+    noise_variance_ : float
+        The mean variance of the components left out.
+    n_components_, n_samples_, n_features_in_, feature_names_in_, backend_, kernels_
+
+    References
+    ----------
+    Pearson (1901), On lines and planes of closest fit. Tipping and Bishop (1999), Probabilistic PCA.
+
+    Examples
+    --------
+    >>> model = PCA(1).fit([[0.0, 0.0], [3.0, 4.0], [6.0, 8.0]])
+    >>> model.components_.round(6).tolist(), model.explained_variance_.round(6).tolist()
+    ([[0.6, 0.8]], [25.0])
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
+        backend: str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.copy = copy
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the components of X, of shape (n_samples, n_features). `y` is ignored."""
+        with self._fitting(X) as (backend, matrix):
+            self._fit(backend, matrix)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Fit, and return ``transform(X)``."""
+        with self._fitting(X) as (backend, matrix):
+            self._fit(backend, matrix)
+            if not isinstance(matrix.values, Store):
+                return like(self._transform(backend, matrix), X)
+        return self.transform(X)
+
+    @blockwise
+    def transform(self, X: Any) -> Array:
+        """The coordinates of X, of shape (n_samples, n_components); float32 if that holds the dtype of X exactly."""
+        with self._applying(X, partial(as_rows, any_order=True)) as (backend, matrix):
+            return like(self._transform(backend, matrix), X)
+
+    @blockwise
+    def inverse_transform(self, X: Any) -> Array:
+        """The rows, of shape (n_samples, n_features), with these coordinates and none along other components."""
+        self._check_fitted()
+        backend = resolve_backend(self.backend, X)
+        with backend.active():
+            matrix = as_matrix(X, backend)
+            if matrix.values.shape[1] != self._n_features_out:
+                raise ValueError(
+                    f"X has {matrix.values.shape[1]} columns, but there are {self._n_features_out} components."
+                )
+            basis = self.components_ * self._deviations()[:, None] if self.whiten else self.components_
+            return like(projected(backend, matrix.values, None, basis, self.mean_), X)
+
+    def get_covariance(self) -> Array:
+        """Of the probabilistic model: the components' variances, and `noise_variance_` in every other direction."""
+        check_is_fitted(self)
+        return self._with_spectrum(self.explained_variance_, self.noise_variance_)
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance`."""
+        variances, noise = self._model_variances()
+        return self._with_spectrum(1 / variances, 1 / noise if noise else 0.0)
+
+    @blockwise
+    def score_samples(self, X: Any) -> Array:
+        """Each row's log density under the probabilistic model, as float64 of shape (n_samples,)."""
+        with self._applying(X) as (backend, matrix):
+            (variances, noise), (k, d), xp = self._model_variances(), self.components_.shape, backend.xp
+            constant = np.log(variances).sum() + (d - k) * math.log(noise or 1) + d * math.log(2 * math.pi)
+            mean, basis, precisions = map(backend.asarray, (self.mean_, self.components_, 1 / variances))
+
+            def measure(rows: slice) -> Array:
+                offsets = xp.astype(matrix.values[rows, :], xp.float64) - mean
+                along = offsets @ basis.T
+                across = xp.sum((offsets - along @ basis) ** 2, axis=1) / noise if noise else 0.0
+                return -((along * along) @ precisions + across + float(constant)) / 2
+
+            return like(backend.fill_tiles(backend.empty(matrix.values.shape[0]), measure, backend.tile_rows(2 * d)), X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return float(to_host(self.score_samples(X)).mean())
+
+    def _fit(self, backend: Backend, matrix: Matrix) -> None:
+        check_choice("svd_solver", self.svd_solver, _SOLVERS)
+        n, d = matrix.values.shape
+        if n < 2:
+            raise ValueError("n_samples=1 is too few: a variance needs at least 2 rows.")
+        n_bytes = 48 * (d if isinstance(matrix.values, Store) else min(n, d)) * d
+        require_memory(backend, n_bytes, f"The components of {n:,} x {d:,} data", "Use fewer rows or columns.")
+        block, scale = in_safe_units(backend, matrix.values, matrix.magnitude)
+        count = (
+            int(self.n_components)
+            if isinstance(self.n_components, Integral) and (d <= n or not isinstance(matrix.values, Store))
+            else None
+        )
+        axes = principal_axes(source_of(block), self._counter(min(n, d)), count)
+        squares, k = np.array(axes.squares[:n]), axes.directions.shape[0]
+        self.components_: Array = np.ascontiguousarray(to_host(axes.directions))
+        self.mean_: Array = to_host(axes.mean) / scale
+        self.spectrum_ = squares[: axes.n_resolved] / (squares.sum() or 1)
+        self.explained_variance_ratio_ = self.spectrum_[:k].copy()
+        self.singular_values_: Array = np.sqrt(squares[:k]) / scale
+        with np.errstate(over="ignore"):  # the variance of astronomical data may be past float64; its root is not
+            self.explained_variance_: Array = squares[:k] / (n - 1) / scale / scale
+            self.noise_variance_ = float(squares[k:].mean() / (n - 1) / scale / scale) if k < len(squares) else 0.0
+        fused = d <= n and scale == 1 and sums_on_kernels(block)
+        self.n_components_, self.n_samples_, self.kernels_ = k, n, "fused" if fused else "portable"
+
+    def _counter(self, most: int) -> Callable[[list[float]], int]:
+        wanted: Any = most if self.n_components is None else self.n_components
+        if isinstance(wanted, Integral) and not isinstance(wanted, bool) and 1 <= int(wanted) <= most:
+            return lambda squares: int(wanted)
+        if isinstance(wanted, Real) and 0 < float(wanted) < 1:
+            return lambda squares: min(most, bisect_right(list(accumulate(squares)), float(wanted) * sum(squares)) + 1)
+        if isinstance(wanted, str) and wanted == "elbow":
+            return scree_elbow
+        raise ValueError(
+            f"n_components must be an integer from 1 to min(n_samples, n_features)={most}, a share between 0 and 1, "
+            f'"elbow" or None, got {wanted!r}.'
+        )
+
+    def _transform(self, backend: Backend, matrix: Matrix) -> Array:
+        basis, deviations = self.components_.T, self._deviations()
+        if self.whiten:
+            basis = basis / np.where(deviations > 0, deviations, np.inf)
+        # Float32 arithmetic would leave a component far smaller than the first with few digits.
+        in_range = 2**-40 < deviations[0] < 2**40 and matrix.magnitude < 2**40
+        rounded = bool(in_range and deviations[-1] > deviations[0] / 64)
+        return projected(backend, matrix.values, self.mean_, basis, None, rounded)
+
+    def _deviations(self) -> Array:
+        return self.singular_values_ / math.sqrt(self.n_samples_ - 1)
+
+    def _model_variances(self) -> tuple[Array, float]:
+        check_is_fitted(self)
+        k, d = self.components_.shape
+        if self.singular_values_[0] and not 1e-140 < self.singular_values_[0] < 1e140:
+            raise ValueError("The variances of this data are too large or too small for float64. Rescale X.")
+        if not (self.explained_variance_[-1] > 0 and (k == d or self.noise_variance_ > 0)):
+            raise ValueError("The data has no variance in some direction, so it has no density. Keep fewer components.")
+        return self.explained_variance_, self.noise_variance_
+
+    def _with_spectrum(self, along: Array, across: float) -> Array:
+        return self.components_.T * (along - across) @ self.components_ + across * np.eye(self._n_columns())
+
+    def _n_columns(self) -> int:
+        return len(self.mean_)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)

@@ -1,0 +1,54 @@
+"""AdaBoost (Freund and Schapire, 1997) in its multi-class form, SAMME (Zhu, Zou, Rosset and Hastie, 2009)."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.draws import Draws
+from gpuclust._data.block import Block
+from gpuclust.ensemble._stumps import Stump, Stumps
+
+_REDRAWS = 10
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Round:
+    stump: Stump
+    say: float
+    error: float
+
+
+def samme(
+    block: Block, stumps: Stumps, classes: Array, n_classes: int, n_rounds: int, rate: float, draws: Draws | None
+) -> list[Round]:
+    """With `draws`, each stump is fitted to rows drawn by weight, rather than to the weights themselves."""
+    backend, xp, chance = block.backend, block.backend.xp, 1 - 1 / n_classes
+    weights, rounds = block.row_weights(), list[Round]()
+    while len(rounds) < n_rounds:
+        weights = weights / xp.sum(weights)
+        for _ in range(_REDRAWS if draws else 1):
+            fitted = backend.asarray(draws.counts(block.n_rows, to_host(weights)) / block.n_rows) if draws else weights
+            stump, guesses = stumps.best(fitted)
+            wrong = guesses != classes
+            if (error := float(xp.sum(xp.where(wrong, weights, 0.0)))) < chance - _ROUNDING:
+                break
+        else:
+            return rounds or [Round(stump, 1.0, error)]
+        if not error:
+            return [*rounds, Round(stump, 1.0 + sum(earlier.say for earlier in rounds), 0.0)]
+        say = rate * (math.log1p(-error) - math.log(error) + math.log(n_classes - 1))
+        rounds.append(Round(stump, say, error))
+        weights = xp.where(wrong, weights, weights * math.exp(-say))
+    return rounds
+
+
+def staged_votes(block: Block, stumps: Sequence[Stump], says: Sequence[float], n_classes: int) -> Iterator[Array]:
+    """After each stump, the (n_classes, n_rows) sums of the says. It is one array, added to in place."""
+    xp, votes = block.backend.xp, block.backend.full((n_classes, block.n_rows), 0.0)
+    for stump, say in zip(stumps, says, strict=True):
+        above = xp.astype(xp.astype(block.values[:, stump.feature], xp.float64) > stump.threshold, xp.float64) * say
+        votes[stump.above, :] += above
+        votes[stump.below, :] += say - above
+        yield votes

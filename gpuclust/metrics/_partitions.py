@@ -1,0 +1,71 @@
+"""Checked rows and labels, for the functions that score a clustering."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.selection import resolve_backend
+from gpuclust._base.categories import distinct_codes
+from gpuclust._base.metric_input import MetricInput, check_dissimilarities
+from gpuclust._base.scaled_data import for_metric
+from gpuclust._data.block import Block
+from gpuclust._data.source import Source
+from gpuclust._data.streamed import source_of
+from gpuclust._primitives.metrics import Metric, Precomputed
+from gpuclust._primitives.totals import ClusterTotals, label_totals
+from gpuclust.metrics._silhouette import Labellings
+
+
+class Labelled(NamedTuple):
+    data: Source
+    labellings: Labellings
+
+    def totals(self) -> ClusterTotals:
+        n_labels = self.labellings.sizes[0].shape[0]
+        return self.data.reduce(lambda block: label_totals(block, self.labellings.of_block(block)[0, :], n_labels))
+
+
+@contextmanager
+def labelled(X: Any, labels: Any, metric: Metric, backend: str | None) -> Iterator[Labelled]:
+    resolved = resolve_backend(backend, X)
+    with resolved.active():
+        matrix = MetricInput(metric, streams=True).first(X, resolved)
+        n_rows = matrix.values.shape[0]
+        if isinstance(metric, Precomputed):
+            check_dissimilarities(resolved, matrix)
+        names, codes = label_codes(labels, n_rows)
+        if not 1 < len(names) < n_rows:
+            raise ValueError(f"Number of labels is {len(names)}. A score needs from 2 to n_samples - 1 = {n_rows - 1}.")
+        data = source_of(for_metric(resolved, metric, matrix.values, matrix.magnitude, "X")[0]).in_small_blocks(1)
+        yield Labelled(data, stored_labellings(data, codes[None, :], [len(names)]))
+
+
+def label_codes(labels: Any, n_rows: int) -> tuple[Array, Array]:
+    """The sorted distinct labels, and each row's position among them."""
+    array = to_host(labels)
+    if array.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"labels must have one value for each of the {n_rows} rows, got shape {array.shape}.")
+    try:
+        names, codes = distinct_codes(array.ravel())
+        missing = bool((names != names).any())
+    except TypeError:
+        missing = True
+    if missing:
+        raise ValueError("labels has missing values, or mixes kinds of label. Use all strings or all numbers.")
+    return names, codes
+
+
+def stored_labellings(data: Source, codes: Array, n_labels: list[int]) -> Labellings:
+    """From host codes of shape (n_labellings, n_rows)."""
+    backend, on_device = data.backend, data.backend.asarray(codes.astype(np.int32, copy=False))
+
+    def of_block(block: Block) -> Array:
+        return on_device[:, block.start : block.start + block.n_rows]
+
+    sizes = [
+        backend.asarray(np.bincount(own, minlength=count) * 1.0) for own, count in zip(codes, n_labels, strict=True)
+    ]
+    return Labellings(of_block, lambda rows: backend.xp.take(on_device, rows, axis=1), sizes)

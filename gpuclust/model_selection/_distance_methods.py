@@ -1,0 +1,142 @@
+"""k-medoids and the two trees as methods of a sweep, in any metric.
+
+Whether the data has clusters at all is for the survey to say, on coordinates. Which k is best is then read from the
+method's own costs or heights.
+"""
+
+import math
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._data.block import Block
+from gpuclust._data.source import Several
+from gpuclust._primitives.totals import ClusterTotals, label_totals
+from gpuclust.cluster._hierarchy.agnes import cut
+from gpuclust.cluster._hierarchy.diana import diana
+from gpuclust.cluster._hierarchy.estimators import LINKAGES, AgglomerativeClustering, DivisiveClustering
+from gpuclust.cluster._medoids.kmedoids import KMedoids
+from gpuclust.cluster._medoids.pam import Medoids, medoid_ladder
+from gpuclust.cluster._medoids.swaps import NearestMedoid
+from gpuclust.metrics._silhouette import Labellings
+from gpuclust.model_selection._center_methods import Fits, Job, changed_since_sweep, labellings_by
+from gpuclust.model_selection._elbow import Step, elbows, steps_of
+from gpuclust.model_selection._recommendation import Choice, by_elbow
+from gpuclust.model_selection._select_k import Finding
+
+_WIDE = 2.0  # times the next height
+
+
+def medoid_fits(job: Job) -> Fits:
+    pairs, backend = job.rows.pairs, job.data.backend
+    found, costs, sizes = {}, [], []
+    for medoids, on_sample in medoid_ladder(pairs, list(job.survey.rungs), job.draws):
+        found[len(medoids.rows)] = Medoids(sorted(medoids.rows), medoids.n_iter)
+        costs.append(on_sample.cost)
+        sizes.append(on_sample.sizes.tolist())
+        job.advance()
+    summaries: list[tuple[float, Array]] = []
+    for below, k in pairwise([0, *job.ks]):
+        fit = job.data.reduce(NearestMedoid(pairs, found[k].rows).assignment)
+        if summaries and fit.cost > summaries[-1][0]:  # the sample misled, and the medoids below make a better start
+            extra = [row for row in found[k].rows if row not in found[below].rows][: k - below]
+            found[k] = Medoids(sorted(found[below].rows + extra), found[k].n_iter)
+            fit = job.data.reduce(NearestMedoid(pairs, found[k].rows).assignment)
+        summaries.append((fit.cost, backend.asarray(fit.sizes)))
+
+    labellers = [NearestMedoid(pairs, found[k].rows).labels for k in job.ks]
+    labellings = labellings_by(job.data, labellers, [own for _, own in summaries])
+    inertias = [float(job.rows.in_user_units(cost)) for cost, _ in summaries]
+    bend = next(
+        (
+            each
+            for each in elbows(steps_of(costs, sizes), pairs.n_rows)
+            if each.step.k in job.ks and math.isfinite(each.step.fall)
+        ),
+        None,
+    )
+    bends = job.finding.elbow and math.isfinite(job.finding.elbow.step.fall)
+    choice = by_elbow(Finding(bend.step, bend, None) if bend and bends else job.finding, "cost")
+    model = partial(_medoid_model, job.X, job.parameters, found, dict(zip(job.ks, inertias, strict=True)))
+    return Fits(labellings, _totals(job, labellings), {"inertia": inertias}, choice, model)
+
+
+def _medoid_model(
+    X: Any, parameters: dict[str, Any], found: dict[int, Medoids], costs: dict[int, float], k: int
+) -> KMedoids:
+    model = KMedoids(k, **parameters)._adopt(X, found[k])
+    if not math.isclose(model.inertia_, costs[k], rel_tol=1e-6):
+        raise changed_since_sweep()
+    return model
+
+
+def tree_fits(job: Job) -> Fits:
+    pairs, backend, linkage = job.rows.pairs, job.data.backend, job.parameters.get("linkage")
+    tree = LINKAGES[linkage](pairs, linkage).linkage() if linkage else diana(pairs, None, 0.0, job.advance)
+    # Cuts are nested, so the finest and a small table give them all.
+    ks = range(1, min(pairs.n_rows, max(job.ks[-1] + 16, 2 * job.ks[-1])) + 1)
+    finest, top = cut(tree, ks[-1]), _top_of(tree, ks[-1])
+    counts, on_device = np.bincount(finest), backend.asarray(finest)
+    table = backend.asarray(np.array([cut(top, k) for k in job.ks]))
+
+    def of_rows(rows: Array) -> Array:
+        return backend.xp.take(table, backend.xp.take(on_device, rows), axis=1)
+
+    sizes = [backend.asarray(np.bincount(cut(top, k), counts)) for k in job.ks]
+    labellings = Labellings(lambda block: of_rows(block.start + backend.arange(block.n_rows)), of_rows, sizes)
+    totals = _totals(job, labellings)
+    scores = {"inertia": [job.rows.inertia(float(backend.xp.sum(own.scatters))) for own in totals]} if totals else {}
+    steps = steps_of([1.0] * len(ks), (np.bincount(cut(top, k), counts).tolist() for k in ks))
+    make = AgglomerativeClustering if linkage else DivisiveClustering
+    model = partial(_tree_model, make, job.X, job.parameters, tree)
+    return Fits(labellings, totals, scores, _by_heights(job, steps[1:], tree[::-1, 2]), model)
+
+
+def _top_of(tree: Array, k: int) -> Array:
+    """The last merges, as a tree whose leaves are the labels of the cut into `k`."""
+    n, labels = len(tree) + 1, cut(tree, k)
+    top, nodes = tree[n - k :].copy(), tree[n - k :, :2].astype(np.int64)
+    leaves = nodes[nodes < 2 * n - k]
+    firsts = np.r_[np.arange(n), tree[:, 0].astype(np.int64)]
+    while (firsts[leaves] >= n).any():
+        firsts = firsts[firsts]
+    top[:, :2] = nodes - (2 * n - k) + k
+    top[:, :2][nodes < 2 * n - k] = labels[firsts[leaves]]
+    return top
+
+
+def _by_heights(job: Job, steps: list[Step], heights: Array) -> Choice:
+    """The cut in the widest gap, on a log scale, between the heights of splits that part more than strays."""
+    if job.finding.step is None or math.isinf(job.finding.step.fall) or not steps:
+        return by_elbow(job.finding)
+    tops = [heights[step.k - 2] for step in steps] + [
+        heights[min(max(steps[-1].k - 1, 2 * job.ks[-1]), len(heights) - 1)]
+    ]
+    gaps = [(high / low if low else 1.5, step) for step, (high, low) in zip(steps, pairwise(tops), strict=True) if high]
+    ranked = sorted((gap for gap in gaps if gap[1].k in job.ks), key=lambda gap: -gap[0])
+    widest, beyond = max(gaps, key=lambda gap: gap[0], default=(0.0, job.finding.step))
+    if not (len(job.ks) < 2 or job.ks[1] <= beyond.k <= job.ks[-1]) and widest > _WIDE:
+        nearest = min(job.ks[1:], key=lambda k: abs(k - beyond.k))
+        return Choice(nearest, None, f"it is the nearest to {beyond.k}, where the tree has its widest gap", 0, beyond.k)
+    if not ranked:
+        return Choice(1, None, "within this range the tree only splits off stray rows")
+    ratio, step = ranked[0]
+    because = (
+        f"the tree's split into that many is {ratio:,.1f} times as high as the next, and the data stands out from noise"
+    )
+    return Choice(step.k, None, because, step.k - step.n_real)
+
+
+def _tree_model(make: Any, X: Any, parameters: dict[str, Any], tree: Array, k: int) -> Any:
+    return make(k, **parameters)._adopt(X, tree)
+
+
+def _totals(job: Job, labellings: Labellings) -> list[ClusterTotals] | None:
+    def of_block(block: Block) -> Several:
+        labels = labellings.of_block(block)
+        return Several(label_totals(block, labels[at, :], k) for at, k in enumerate(job.ks))
+
+    return list(job.data.reduce(of_block)) if job.rows.pairs.has_coordinates else None

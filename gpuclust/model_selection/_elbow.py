@@ -1,0 +1,108 @@
+"""Which k a falling cost curve points to.
+
+On a log scale, each new cluster gains something. An elbow is a k whose gain dwarfs those that follow, and it counts
+only if that k's clusters beat the same number in noise.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+
+from gpuclust.model_selection._gap_statistic import SIGNIFICANT, log_fall
+
+_LOOK_AHEAD = 4  # times k: far enough that coarse groups do not hide finer ones
+_CANDIDATES = 3
+STRONG = 2.0  # times the bend of a smooth curve
+_STEEPER = 1.2
+_LUCK = 4e-3  # in log cost: twice what a fit may leave to gain when it stops
+
+
+@dataclass(frozen=True)
+class Step:
+    """A fit that has more real clusters than any with a smaller k. The rest of its k hold only stray rows."""
+
+    k: int
+    n_real: int
+    fall: float
+    """In log cost from one cluster, less what splitting off strays gained."""
+
+
+@dataclass(frozen=True)
+class Elbow:
+    step: Step
+    sharpness: float
+    """Its gain over the largest that follows."""
+    gain: float = math.inf
+
+    @property
+    def bends(self) -> bool:
+        """A slight bend in a slight gain may be no more than a lucky fit."""
+        return self.beyond_smooth > STRONG or (self.beyond_smooth > 1 and self.gain * (1 - 1 / self.sharpness) > _LUCK)
+
+    @property
+    def beyond_smooth(self) -> float:
+        """`sharpness` over that of a curve with no bend, a power of k."""
+        return self.sharpness * _unit(self.step.n_real + 1) / _unit(self.step.n_real)
+
+
+def is_stray(size: float, n_rows: float, k: int) -> bool:
+    """A row or two, or a 500th of the average cluster; but never as much as a tenth of it."""
+    return size <= min(max(2.0, n_rows / k / 500), n_rows / k / 10)
+
+
+def steps_of(costs: Sequence[float], sizes: Iterable[Sequence[float]]) -> list[Step]:
+    """For fits of ascending k from 1, with these costs and cluster sizes."""
+    steps = [Step(1, 1, 0.0)]
+    for (before, after), own in zip(pairwise(costs), islice(sizes, 1, None), strict=True):
+        n_rows = sum(own)
+        n_real = sum(not is_stray(size, n_rows, len(own)) for size in own)
+        if n_real > steps[-1].n_real:
+            steps.append(Step(len(own), n_real, steps[-1].fall + log_fall(before, after)))
+    return steps
+
+
+def elbows(steps: list[Step], n_rows: int) -> list[Elbow]:
+    """Every step that has another after it, or that leaves no cost, from the sharpest down."""
+    # As falls per unit of log k, so that coarse steps compare with fine ones.
+    slopes = [(after.fall - before.fall) / math.log(after.n_real / before.n_real) for before, after in pairwise(steps)]
+    found = []
+    for at, step in enumerate(steps[1:]):
+        horizon = min(_LOOK_AHEAD * step.n_real, n_rows / 3)
+        later = [
+            slope * _unit(step.n_real + ahead)
+            for ahead, slope in enumerate(slopes[at + 1 :], 1)
+            if ahead == 1 or (steps[at + 1 + ahead].n_real <= horizon and math.isfinite(slope))
+        ]
+        if math.isinf(step.fall):
+            # Data with few distinct values always runs out of them in the end, which says less than a real bend.
+            found.append(Elbow(step, 1.5 * _unit(step.n_real) / _unit(step.n_real + 1)))
+        elif later:
+            found.append(Elbow(step, slopes[at] * _unit(step.n_real) / max(*later, 1e-12), step.fall - steps[at].fall))
+    return sorted(found, key=lambda elbow: -elbow.sharpness)
+
+
+def is_steepening(steps: list[Step]) -> bool:
+    """Whether the last doubling of k gained more than the one before, as it does on the way to an elbow."""
+    first, middle, last = (
+        max((step for step in steps if step.n_real <= max(1, steps[-1].n_real / part)), key=lambda step: step.k)
+        for part in (4, 2, 1)
+    )
+    early, late = (after.fall - before.fall for before, after in pairwise([first, middle, last]))
+    return late * math.log(middle.n_real / first.n_real) >= _STEEPER * early * math.log(last.n_real / middle.n_real)
+
+
+def first_real(candidates: list[Elbow], evidence: Callable[[Step], float]) -> Elbow | None:
+    """The first of the sharpest few that bends at all, and whose clusters beat noise by enough standard errors.
+
+    Once one has shown that there are clusters, a sharper one needs only half the evidence.
+    """
+    bent = [elbow for elbow in candidates[:_CANDIDATES] if elbow.bends]
+    if not any(evidence(elbow.step) > SIGNIFICANT for elbow in bent):
+        return None
+    return next(elbow for elbow in bent if evidence(elbow.step) > SIGNIFICANT / 2)
+
+
+def _unit(k: int) -> float:
+    """The step in log k that ends at k."""
+    return math.log(k / (k - 1))

@@ -1,0 +1,105 @@
+"""Scores against k, and variances against components."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust.plot._canvas import ACCENT, LINE, MUTED, axes, count_axis, pyplot
+
+_TITLES = {
+    "inertia": "Inertia",
+    "silhouette": "Silhouette (higher is better)",
+    "calinski_harabasz": "Calinski-Harabasz (higher)",
+    "davies_bouldin": "Davies-Bouldin (lower)",
+    "bic": "BIC (lower)",
+    "gap": "Gap over noise (higher)",
+}
+_MARKERS_UP_TO = 40
+
+
+def _line(ax: Any, xs: Array, ys: Array, **style: Any) -> None:
+    style = {"color": LINE, "marker": "o" if len(xs) <= _MARKERS_UP_TO else "", "markersize": 3.5} | style
+    ax.plot(xs, np.where(np.isfinite(ys), ys, np.nan), **style)
+
+
+def _score(result: Any, name: str, ax: Any) -> None:
+    ks, values = result.ks, result.scores[name]
+    _line(ax, ks, values)
+    if (errors := result.scores.get(f"{name}_se")) is not None:
+        ax.fill_between(ks, values - 2 * errors, values + 2 * errors, color=LINE, alpha=0.15, linewidth=0)
+    if name == "inertia" and values.min() > 0 and values.max() > 4 * values.min():
+        ax.set_yscale("log")
+    if (pick := result.elbow if name == "inertia" else result.picks.get(name)) in ks:
+        label = "elbow" if name == "inertia" else "its own pick"
+        ax.plot(pick, values[ks == pick], "o", color=LINE, markersize=10, fillstyle="none", label=label)
+    if result.best_k in ks:
+        ax.axvline(result.best_k, color=ACCENT, linestyle="--", linewidth=1, label=f"recommended: {result.best_k}")
+    count_axis(ax, ks, "k")
+
+
+def _verdict(result: Any) -> str:
+    return "No clear clusters" if result.best_k == 1 else f"Recommended: k = {result.best_k}"
+
+
+def elbow(result: Any, *, ax: Any = None) -> Any:
+    """Draw a `sweep_k` result's inertia against k, with the elbow and the recommendation. Returns the axes."""
+    ax = axes(ax)
+    _score(result, "inertia", ax)
+    ax.set(ylabel="inertia", title=_verdict(result))
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False)
+    return ax
+
+
+def criteria(result: Any, *, ax: Any = None) -> Any:
+    """Draw each score of a `sweep_k` result against k, ringing its own pick. Bands are two standard errors.
+
+    `ax` is one axes, which is divided into panels, or one for each score. Returns the array of panels.
+    """
+    names = [name for name in _TITLES if name in result.scores and not np.isnan(result.scores[name]).all()]
+    n_columns = min(3, len(names))
+    n_rows = -(-len(names) // n_columns)
+    if ax is None:
+        figure = pyplot().figure(figsize=(3.6 * n_columns, 2.9 * n_rows), layout="constrained")
+        figure.suptitle(_verdict(result))
+        panels = [figure.add_subplot(n_rows, n_columns, at + 1) for at in range(len(names))]
+    elif hasattr(ax, "get_subplotspec"):
+        grid, figure = ax.get_subplotspec().subgridspec(n_rows, n_columns), ax.figure
+        ax.remove()
+        panels = [figure.add_subplot(grid[at]) for at in range(len(names))]
+    elif len(panels := list(np.ravel(ax))) < len(names):
+        raise ValueError(f"ax must be one axes or at least {len(names)}, one for each score, got {len(panels)}.")
+    for name, panel in zip(names, panels, strict=False):
+        _score(result, name, axes(panel))
+        panel.set_title(_TITLES[name], fontsize="medium")
+    return np.array(panels[: len(names)])
+
+
+def scree(pca: Any, *, ax: Any = None) -> Any:
+    """Draw a fitted `PCA`'s share of the variance for each component, and the running total. Returns the axes."""
+    ax, shares, n_kept = axes(ax), pca.spectrum_[: max(30, 2 * pca.n_components_)], pca.n_components_
+    numbers = np.arange(1, len(shares) + 1)
+    ax.bar(numbers, shares, color=LINE, width=0.8 if len(shares) <= 100 else 1, label="each component")
+    _line(ax, numbers, np.cumsum(shares), color=ACCENT, label="cumulative")
+    if n_kept < len(pca.spectrum_):
+        ax.axvline(
+            n_kept + 0.5, color=MUTED, linestyle="--", linewidth=1, label=f"{n_kept} kept: {shares[:n_kept].sum():.0%}"
+        )
+    ax.yaxis.set_major_formatter("{x:.0%}")
+    ax.set(ylabel="variance explained", ylim=(0, 1.03), xlim=(0.4, len(shares) + 0.6))
+    count_axis(ax, numbers, "principal component")
+    ax.legend(frameon=False, loc="center right")
+    return ax
+
+
+def accuracy(result: Any, *, ax: Any = None) -> Any:
+    """Draw a `sweep_neighbors` result's accuracy against K. Returns the axes."""
+    ax = axes(ax)
+    _line(ax, result.ks, result.accuracy)
+    ax.axvline(result.best_k, color=ACCENT, linestyle="--", linewidth=1)
+    ax.yaxis.set_major_formatter("{x:.1%}")
+    title = f"Best: K = {result.best_k}, {result.best_accuracy:.1%} (commonest class alone: {result.baseline:.1%})"
+    ax.set(ylabel="cross-validated accuracy", title=title)
+    count_axis(ax, result.ks, "neighbours, K")
+    return ax

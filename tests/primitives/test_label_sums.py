@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gpuclust._kernels import label_groups
+from gpuclust._primitives.distances import label_sums
+from gpuclust._primitives.metrics import metric_named
+from tests.support import oracles
+from tests.support.blocks import block_of
+
+pytestmark = pytest.mark.interpreted
+
+
+def check(backend, rng, X, points, metric):
+    n, weights = len(X), rng.random(len(X))
+    columns = np.stack([np.sort(rng.integers(0, 2, n)), 2 + (rng.random(n) < 0.1)]).astype(np.int32)
+    block = block_of(X, backend.put, points, weights)
+    groups = label_groups.Groups(block.backend, backend.put(columns), 5)
+    found = label_sums(block, metric_named(metric, 3), backend.put(points), groups)
+    membership = (columns[:, :, None] == np.arange(5)).any(axis=0) * weights[:, None]
+    assert_allclose(
+        backend.get(found),
+        oracles.distances(points, X, metric, 3) @ membership,
+        rtol=1e-6 if X.dtype == np.float32 else 1e-9,
+    )
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "mismatch", "minkowski"])
+@pytest.mark.parametrize(("n", "d", "m"), [(1, 1, 1), (171, 19, 67)])
+def test_every_metric(backend, rng, monkeypatch, metric, n, d, m):
+    monkeypatch.setattr(label_groups, "_LONGEST_RUN", 100)
+    check(backend, rng, rng.integers(0, 3, (n, d)).astype(np.float32), rng.integers(0, 3, (m, d)) * 1.0, metric)
+
+
+@pytest.mark.parametrize("kind", oracles.ADVERSARIES)
+def test_hard_data(backend, rng, kind):
+    data = oracles.ADVERSARIES[kind](rng, (50, 3))
+    check(backend, rng, data[:45], data[43:], "euclidean")
+
+
+@pytest.mark.too_large_to_interpret
+def test_many_rows(backend, rng):
+    check(backend, rng, oracles.mixture(rng, 9001, 21), rng.normal(size=(150, 21)), "euclidean")
+
+
+@pytest.mark.parametrize("kind", ["offset", "rows of every size", "tiny", "huge"])
+def test_hard_float32_rows_against_themselves(backend, rng, kind):
+    X = oracles.ADVERSARIES[kind](rng, (40, 3)).astype(np.float32)
+    check(backend, rng, X, X[:9].astype(float), "euclidean")

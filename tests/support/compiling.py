@@ -1,0 +1,63 @@
+"""Compile every CUDA kernel's configurations: `python -m tests.support.compiling ARCHITECTURE ...` prints JSON."""
+
+import json
+import sys
+from itertools import product
+
+import array_api_strict
+import numpy as np
+
+from gpuclust._backend.backend import Backend
+from gpuclust._kernels.cuda import body as cuda
+from gpuclust._kernels.cuda import launcher
+from gpuclust._primitives import self_test
+from gpuclust._primitives.metrics import metric_named
+from tests.support.blocks import block_of
+from tests.support.stand_in import StandInLauncher, route_to
+
+METRICS = [metric_named(name) for name in ("euclidean", "manhattan", "chebyshev", "mismatch")]
+VARIANTS = {
+    "nearest": [1, 16, 17, 32, 33, 64, 65, 1000],
+    "keys": METRICS,
+    "neighbors": METRICS,
+    "sums": METRICS,
+    "mixture": list(product([False, True], repeat=2)),
+}
+
+
+def every_configuration(architecture):
+    StandInLauncher.architecture, StandInLauncher.launched = architecture, set()
+    blocks = [
+        block_of(np.ones((1, d), dtype), array_api_strict.asarray)
+        for d in range(1, 200)
+        for dtype in (np.float32, np.float64)
+    ]
+    cases = {
+        self_test.case_like(block, primitive, variant)
+        for block, primitive in product(blocks, self_test._TRIALS)
+        for variant in VARIANTS.get(primitive, [None])
+    }
+    for case in cases:
+        self_test.outcome(blocks[0].backend, case, cuda)
+    return StandInLauncher.launched
+
+
+def facts(configuration, architecture):
+    binary = launcher.compiled(configuration, architecture)
+    return {
+        "architecture": architecture,
+        "kernel": configuration.kernel.__name__,
+        "constants": dict(configuration.constants),
+        "float64": "fp32" not in str(configuration.types),
+        "shared": binary.metadata.shared,
+        "scratch": binary.metadata.global_scratch_size,
+        "tensor_cores": sorted({word for word in binary.asm["ptx"].split() if word.startswith(("mma.", "wgmma.mma"))}),
+        "float_atomics": any("atom." in word and ".f" in word for word in binary.asm["ptx"].split()),
+    }
+
+
+if __name__ == "__main__":
+    route_to(StandInLauncher, setattr)
+    Backend.empty = lambda backend, shape, dtype=None: backend.full(shape, 0, dtype)
+    architectures = map(int, sys.argv[1:])
+    print(json.dumps([facts(each, chip) for chip in architectures for each in every_configuration(chip)]))

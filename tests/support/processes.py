@@ -1,0 +1,21 @@
+"""Running code in a fresh interpreter."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*args, cwd=ROOT, **environment):
+    done = subprocess.run(
+        [sys.executable, *args], cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=800
+    )
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+    return done.stdout
+
+
+def run_code(code, **options):
+    return run("-c", textwrap.dedent(code), **options)
