@@ -21,7 +21,7 @@ def _body(docstring: str) -> Iterator[str]:
     summary, *sections = re.split(r"\n(\w+)\n-{4,}\n", docstring)
     yield summary.strip()
     for title, text in zip(sections[::2], sections[1::2], strict=True):
-        if title == "References":
+        if title == "NeighborIndex":
             yield f"References: {text.strip()}"
         elif title != "Examples":
             entries = (entry.partition("\n") for entry in re.split(r"\n(?=\S)", text.strip()))

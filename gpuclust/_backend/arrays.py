@@ -83,7 +83,7 @@ def to_device(array: Array, library: str, device: Any) -> Array:
     return sys.modules[library].asarray(array, device=device)
 
 
-def like(array: Array, model: Any) -> Array:
+def to_input_type(array: Array, model: Any) -> Array:
     """`array` with the array type and device of `model`. A lazy result stays lazy."""
     if is_lazy(array):
         return array

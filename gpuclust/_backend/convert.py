@@ -38,7 +38,7 @@ def in_working_form(array: Array, backend: Backend, any_order: bool = False) -> 
         return backend.asarray(array.astype(working_dtype(array.dtype), order="C", copy=unaligned))
 
 
-def staged(array: Array, backend: Backend) -> Array:
+def upload_block(array: Array, backend: Backend) -> Array:
     """`in_working_form` for a host array, from a thread that prepares the next block while this one is computed on.
 
     To a GPU it goes through pinned memory on a stream of its own, so that the copy overlaps the kernels.

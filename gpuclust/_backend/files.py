@@ -10,7 +10,7 @@ from typing import Any
 
 
 @contextmanager
-def drafts(*destinations: str | os.PathLike[str] | None) -> Iterator[list[Any]]:
+def atomic_outputs(*destinations: str | os.PathLike[str] | None) -> Iterator[list[Any]]:
     """A path to write for each destination that is not None. All take their places together, if nothing goes wrong."""
     finals = [None if path is None else Path(path).resolve() for path in destinations]
     paths = [final and final.with_name(f".gpuclust-{secrets.token_hex(8)}.tmp") for final in finals]

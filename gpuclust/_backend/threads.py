@@ -110,7 +110,7 @@ def submit(workers: int, task: Callable[..., Result], *args: Any) -> Future[Resu
     return _pool.submit(workers, task, *args)
 
 
-def outcome(future: Future[Result]) -> Result:
+def wait_for(future: Future[Result]) -> Result:
     """Wait for a task in short spells, since Windows does not deliver Ctrl-C during a wait."""
     while True:
         try:
@@ -120,7 +120,7 @@ def outcome(future: Future[Result]) -> Result:
         return future.result()
 
 
-def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
+def until_cancelled(items: Iterable[Item]) -> Iterator[Item]:
     """`items`, for a long loop in a task of `ordered_map`, which then ends if its caller has been interrupted."""
     abandoned = getattr(_current_task, "abandoned", None)
     for item in items:
@@ -146,9 +146,9 @@ def ordered_map(task: Callable[[Item], Result], items: Sequence[Item], threads: 
         for item in items:
             pending.append(submit(threads, throttled, item))
             if len(pending) > 2 * threads:
-                yield outcome(pending.popleft())
+                yield wait_for(pending.popleft())
         while pending:
-            yield outcome(pending.popleft())
+            yield wait_for(pending.popleft())
     finally:
         abandoned.set()
         for future in pending:

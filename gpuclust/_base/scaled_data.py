@@ -18,7 +18,7 @@ _LEAST_EXPONENT, _GREATEST_EXPONENT = -200, 400
 _DIRECTION_ROUNDING = 2.0**-94  # squared: 64 units in the last place of a unit vector
 
 
-class Placed(NamedTuple):
+class ScaledData(NamedTuple):
     block: Block
     others: Array | None
     """The points that the block will be compared with, as float64 in the block's units."""
@@ -26,14 +26,14 @@ class Placed(NamedTuple):
     """Block units per user unit: a power of two, and 1 for all but astronomical data."""
 
 
-def place(backend: Backend, X: Matrix, weights: Array | None, others: Matrix | None, cosine: bool) -> Placed:
+def scale_data(backend: Backend, X: Matrix, weights: Array | None, others: Matrix | None, cosine: bool) -> ScaledData:
     xp = backend.xp
     points = None if others is None else xp.astype(others.values, xp.float64, copy=False)
     if cosine:
-        return Placed(_directions(backend, X.values, weights, "X"), points, 1.0)
+        return ScaledData(_directions(backend, X.values, weights, "X"), points, 1.0)
     magnitude = max(X.magnitude, 0.0 if others is None else others.magnitude)
     block, scale = in_safe_units(backend, X.values, magnitude, weights)
-    return Placed(block, points if points is None or scale == 1 else points * scale, scale)
+    return ScaledData(block, points if points is None or scale == 1 else points * scale, scale)
 
 
 def in_safe_units(

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.multiclass import check_classification_targets
 
-from gpuclust._backend.arrays import Array, like, to_host
+from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.categories import distinct_codes
 from gpuclust._base.validation import as_matrix, as_weights, refuse_sparse_or_masked
@@ -37,9 +37,9 @@ def as_numbers(y: Any, n_rows: int) -> Array:
     return as_matrix(_as_columns(y, n_rows), resolve_backend("numpy", None), "y").values.astype(np.float64)
 
 
-def labels_like(labels: Array, X: Any) -> Array:
+def labels_to_input_type(labels: Array, X: Any) -> Array:
     """Host labels with the array type of `X`, unless they are text, which only NumPy holds."""
-    return like(labels, X) if labels.dtype.kind in "biuf" else labels
+    return to_input_type(labels, X) if labels.dtype.kind in "biuf" else labels
 
 
 def beside_truth(predicted: Array, y: Any, sample_weight: Any) -> tuple[Array, Array, Array | None]:
@@ -53,7 +53,7 @@ def beside_truth(predicted: Array, y: Any, sample_weight: Any) -> tuple[Array, A
     return truth.reshape(len(truth), -1), predicted.reshape(len(truth), -1), weights
 
 
-def share_right(predicted: Array, y: Any, sample_weight: Any) -> float:
+def accuracy_of(predicted: Array, y: Any, sample_weight: Any) -> float:
     truth, predicted, weights = beside_truth(predicted, y, sample_weight)
     if isinstance(truth.flat[0], str) != isinstance(predicted.flat[0], str):
         raise ValueError("y and the training labels must both be strings or both be numbers.")

@@ -7,7 +7,7 @@ import numpy as np
 
 import gpuclust
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.files import drafts
+from gpuclust._backend.files import atomic_outputs
 from gpuclust._cli.inputs import (
     Rows,
     backend_of,
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("-k and --metric are for --method knn.")
     destination = args.out or (args.predict and default_output(args.predict))
     check_outputs([args.file, args.predict], [destination, args.model])
-    with drafts(destination, args.model) as (out, model_path):
+    with atomic_outputs(destination, args.model) as (out, model_path):
         rows, classes, codes = _labelled_rows(args)
         new_args = argparse.Namespace(**vars(args) | {"part": args.predict_sheet})
         new = args.predict and like_before(args.predict, new_args, rows.preparation)

@@ -5,7 +5,7 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-from gpuclust._backend.files import drafts
+from gpuclust._backend.files import atomic_outputs
 from gpuclust._cli.inputs import backend_of, check_outputs, open_table, prepared, vectors
 from gpuclust._cli.models import save_model
 from gpuclust._cli.profiles import Profile, profiles
@@ -20,7 +20,7 @@ _SHOWN_SCORES = ("inertia", "silhouette", "calinski_harabasz", "davies_bouldin",
 
 def run(args: argparse.Namespace) -> None:
     check_outputs([args.file], [args.out, args.report, args.model])
-    with drafts(args.out, args.report, args.model) as (out, report, model):
+    with atomic_outputs(args.out, args.report, args.model) as (out, report, model):
         if report:
             from gpuclust._cli.report import write_report  # before the work, in case its libraries are missing
 

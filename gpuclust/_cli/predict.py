@@ -3,7 +3,7 @@
 import argparse
 from collections import Counter
 
-from gpuclust._backend.files import drafts
+from gpuclust._backend.files import atomic_outputs
 from gpuclust._cli.inputs import backend_of, check_outputs, default_output, like_before
 from gpuclust._cli.models import load_model
 from gpuclust._cli.terminal import aligned, show
@@ -14,7 +14,7 @@ _SHOWN = 40
 def run(args: argparse.Namespace) -> None:
     destination = args.out or default_output(args.file)
     check_outputs([args.model, args.file], [destination])
-    with drafts(destination) as (out,):
+    with atomic_outputs(destination) as (out,):
         model = load_model(args.model)
         model.estimator.backend = backend_of(args)
         rows = like_before(args.file, args, model.preparation)

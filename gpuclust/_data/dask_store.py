@@ -19,7 +19,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpuclust._backend.arrays import Array, like
+from gpuclust._backend.arrays import Array, to_input_type
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.convert import in_working_form
 from gpuclust._data.stores import Store, Task, rows_in_span
@@ -46,7 +46,7 @@ class _Job:
     def results(self, chunk: Array, start: int, weights: Array | None, rows: Array | None = None) -> list[Any]:
         backend, found = self.backend, []
         for own in spans(len(chunk), self.block_rows) if rows is None else [rows - start]:
-            values = in_working_form(chunk[own if rows is None else like(own, chunk)], backend)
+            values = in_working_form(chunk[own if rows is None else to_input_type(own, chunk)], backend)
             numbers = slice(start + own.start, start + own.stop) if rows is None else rows
             found.append(
                 self.task(backend, values, numbers, None if weights is None else backend.asarray(weights[own]))
@@ -67,7 +67,7 @@ def _reduced(job: _Job, *args: Any) -> Any:
 def _joined(job: _Job, chunk: Array, *args: Any) -> list[Array]:
     with job.running():
         columns = [
-            [part if _is_text(part) else like(part, chunk) for part in parts]
+            [part if _is_text(part) else to_input_type(part, chunk) for part in parts]
             for parts in zip(*job.results(chunk, *args), strict=True)
         ]
         return [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in columns]
@@ -77,7 +77,7 @@ def _is_text(array: Array) -> bool:
     return isinstance(array, np.ndarray) and array.dtype.kind not in "biuf"
 
 
-class Chunked(Store):
+class DaskStore(Store):
     def __init__(self, X: Any, backend: Backend, keep: bool) -> None:
         array = X.to_dask_array() if hasattr(X, "to_dask_array") else X if isinstance(X, da.Array) else X.data
         if array.ndim != 2 or not array.shape[1] >= 1:
@@ -116,7 +116,7 @@ class Chunked(Store):
         parts = [dask.delayed(_joined, pure=False)(job, chunk, span.start, weights) for chunk, span, weights in chunks]
         outs = []
         for at, example in enumerate(examples):
-            meta = (example if _is_text(example) else like(example, self._meta))[:0]
+            meta = (example if _is_text(example) else to_input_type(example, self._meta))[:0]
             shapes = [(span.stop - span.start, *example.shape[1:]) for span in self._spans]
             outs.append(
                 da.concatenate(

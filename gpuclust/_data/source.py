@@ -20,11 +20,11 @@ class PerBlock(Generic[Result]):
     parts: tuple[Result, ...]
 
 
-class Several(tuple[Any, ...]):
+class PerFit(tuple[Any, ...]):
     """Statistics for each of several fits that share a pass. Merges with `+`, fit by fit."""
 
-    def __add__(self, other: Any) -> "Several":
-        return Several(map(operator.add, self, other))
+    def __add__(self, other: Any) -> "PerFit":
+        return PerFit(map(operator.add, self, other))
 
 
 class Source:
@@ -65,7 +65,7 @@ class Source:
         parts = [self._blocks[0].subset(rows)] if len(self._blocks) == 1 else self.reduce(_own_rows, rows)
         return Source([joined(parts, weights)])
 
-    def held(self) -> "Source":
+    def in_memory(self) -> "Source":
         """The same rows, resident. Only for data known to be small."""
         return self
 

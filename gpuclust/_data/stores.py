@@ -10,10 +10,10 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array, is_lazy, library_of, to_host
 from gpuclust._backend.backend import Backend, spans
-from gpuclust._backend.convert import staged, working_dtype
+from gpuclust._backend.convert import upload_block, working_dtype
 from gpuclust._backend.memory import budget, require_memory
 from gpuclust._backend.selection import resolve_backend
-from gpuclust._backend.threads import outcome, submit
+from gpuclust._backend.threads import submit, wait_for
 
 Task = Callable[[Backend, Array, Any, Array | None], Any]
 """Of a backend, some rows in working form on its device, their global numbers (a slice or a host array) and weights."""
@@ -53,7 +53,7 @@ class Store:
         return moved
 
 
-class Sliced(Store):
+class SlicedStore(Store):
     """Anything that gives NumPy arrays for slices of rows. The next block is read while this one is computed on."""
 
     def __init__(self, array: Any, backend: Backend) -> None:
@@ -86,7 +86,7 @@ class Sliced(Store):
         wanted = blocks if rows is None else [own for span in blocks if len(own := rows_in_span(rows, span))]
         coming = submit(backend.threads + 1, self._load, wanted[0])
         for own, following in zip(wanted, [*wanted[1:], None], strict=True):
-            values = outcome(coming)
+            values = wait_for(coming)
             if following is not None:
                 coming = submit(backend.threads + 1, self._load, following)
             yield (
@@ -97,9 +97,9 @@ class Sliced(Store):
 
     def _load(self, rows: slice | Array) -> Array:
         if isinstance(rows, slice) or isinstance(self._array, np.ndarray):
-            return staged(np.asarray(self._array[rows]), self.backend)
+            return upload_block(np.asarray(self._array[rows]), self.backend)
         # HDF5 and Zarr read a stretch far more quickly than scattered rows.
-        return staged(np.asarray(self._array[int(rows[0]) : int(rows[-1]) + 1])[rows - rows[0]], self.backend)
+        return upload_block(np.asarray(self._array[int(rows[0]) : int(rows[-1]) + 1])[rows - rows[0]], self.backend)
 
 
 def rows_in_span(rows: Array, span: slice) -> Array:
@@ -130,7 +130,7 @@ def is_too_large(X: Any, backend: Backend) -> bool:
 def store_for(X: Any, backend: Backend, keep: bool) -> Store | None:
     """None if X is to be held whole. `keep` is for several passes: a cluster's workers then hold their chunks."""
     if is_lazy(X):
-        from gpuclust._data.dask_store import Chunked
+        from gpuclust._data.dask_store import DaskStore
 
-        return Chunked(X, backend, keep)
-    return Sliced(X, backend) if is_too_large(X, backend) else None
+        return DaskStore(X, backend, keep)
+    return SlicedStore(X, backend) if is_too_large(X, backend) else None

@@ -17,7 +17,7 @@ from gpuclust._data.stores import Store
 
 
 @dataclass(frozen=True)
-class _Promised(PerBlock[Result]):
+class _LazyPerBlock(PerBlock[Result]):
     """Worked out again in each pass that is given it, so whatever a step does to it is forgotten."""
 
     step: Callable[..., Result]
@@ -26,9 +26,9 @@ class _Promised(PerBlock[Result]):
 
 def _evaluate(step: Callable[..., Any], args: tuple[Any, ...], block: Block, known: dict[int, Any]) -> Any:
     for arg in args:
-        if isinstance(arg, _Promised) and id(arg) not in known:
+        if isinstance(arg, _LazyPerBlock) and id(arg) not in known:
             known[id(arg)] = _evaluate(arg.step, arg.args, block, known)
-    return step(block, *(known[id(arg)] if isinstance(arg, _Promised) else arg for arg in args))
+    return step(block, *(known[id(arg)] if isinstance(arg, _LazyPerBlock) else arg for arg in args))
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _Pass:
         return functools.reduce(operator.add, (_evaluate(self.step, self.args, part, {}) for part in parts))
 
 
-class Deferred(Source):
+class StreamedSource(Source):
     resident = False
 
     def __init__(self, pattern: Block) -> None:
@@ -64,7 +64,7 @@ class Deferred(Source):
         return found
 
     def map(self, step: Callable[..., Result], *args: Any) -> PerBlock[Result]:
-        return _Promised((), step, args)
+        return _LazyPerBlock((), step, args)
 
     def take(self, rows: Array) -> Array:
         distinct, places = np.unique(to_host(rows), return_inverse=True)
@@ -77,11 +77,11 @@ class Deferred(Source):
         self._some_row = block.subset(self.backend.arange(1))
         return Source([block])
 
-    def held(self) -> Source:
+    def in_memory(self) -> Source:
         return self.subset(np.arange(self.n_rows))
 
     def whole(self) -> Block:
-        return self.held().whole()
+        return self.in_memory().whole()
 
     def in_small_blocks(self, per_row: int) -> Self:
         smaller = copy.copy(self)
@@ -107,4 +107,4 @@ def _in_a_list(block: Block, own: Array) -> list[Array]:
 
 
 def source_of(block: Block) -> Source:
-    return Deferred(block) if isinstance(block.values, Store) else Source([block])
+    return StreamedSource(block) if isinstance(block.values, Store) else Source([block])

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import cluster, decomposition, ensemble, mixture, neighbors, preprocessing
 from gpuclust._backend.arrays import is_lazy, to_host
-from gpuclust._backend.files import drafts
+from gpuclust._backend.files import atomic_outputs
 from gpuclust._base.categories import Categories
 from gpuclust._base.estimator import Estimator
 from gpuclust._base.gower_columns import Column, MixedColumns
@@ -22,7 +22,7 @@ from gpuclust._primitives.columns import Spreads
 from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust._version import __version__
 from gpuclust.ensemble._stumps import Stump
-from gpuclust.neighbors._index import References
+from gpuclust.neighbors._index import NeighborIndex
 from gpuclust.preprocessing._scalers import Affine
 
 VERSION = 1
@@ -31,7 +31,7 @@ _PARTS: dict[str, Any] = {
     "column": Column,
     "columns": MixedColumns,
     "reader": MetricInput,
-    "rows": References,
+    "rows": NeighborIndex,
     "spreads": Spreads,
 }
 _RECORDS: dict[str, Any] = {"affine": Affine, "stump": Stump}
@@ -61,7 +61,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if type(model) not in _ESTIMATORS.values():
         raise TypeError(f"Only gpuclust's own estimators can be saved, not {type(model).__name__}.")
     check_is_fitted(model)
-    with drafts(path) as (draft,):
+    with atomic_outputs(path) as (draft,):
         write_model(draft, model, None)
 
 
@@ -132,7 +132,7 @@ def _encoded(value: Any, arrays: list[Any]) -> Any:
         if isinstance(state.get("random_state"), np.random.Generator | np.random.RandomState):
             state["random_state"] = None
         return {"estimator": [type(value).__name__, fields(state | {"backend": None})]}
-    if isinstance(value, References) and not value.held:
+    if isinstance(value, NeighborIndex) and not value.held:
         raise ValueError(
             "This model only refers to its training rows, so it cannot be saved. Fit it on an array in memory."
         )

@@ -39,7 +39,7 @@ def all_distances(block: Block, metric: Metric, others: Array, scale: float, dty
     if by_product:
         keys = squares_by_product(block, others, 30)
     else:
-        keys = body_for(block, n_others, "keys", metric).keys_against(block, metric, others)
+        keys = body_for(block, n_others, "keys", metric).reduced_distances_to(block, metric, others)
 
     def measure(rows: slice) -> Array:
         return xp.astype(metric.finish(xp, keys(rows), scale, block.n_features), dtype, copy=False)

@@ -35,7 +35,7 @@ class Metric:
         """Distances in the user's units, from keys between points that were multiplied by `scale`."""
         return keys if scale == 1 else keys / scale
 
-    def largest_key(self, distance: float, scale: float, n_features: int) -> float:
+    def largest_reduced_distance(self, distance: float, scale: float, n_features: int) -> float:
         """The largest finite key that finishes as at most `distance`, so that a radius includes its own edge."""
 
         def key_of(bits: int) -> float:

@@ -11,7 +11,7 @@ from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._kernels import portable
 from gpuclust._kernels.gaussians import Components, Moments, diagonals
-from gpuclust._kernels.portable.mixture import Shares
+from gpuclust._kernels.portable.mixture import Responsibilities
 from gpuclust._primitives.router import body_for, is_fused
 
 _FLOAT32_PAYS_FROM = 2**25  # products in a pass
@@ -73,7 +73,9 @@ def float32_will_do(components: Components) -> Array:
 
 def log_densities(block: Block, components: Components) -> Array:
     """(n_rows,)."""
-    return _for_each_row(block, components, block.backend.empty(block.n_rows), lambda shares, densities: densities)
+    return _for_each_row(
+        block, components, block.backend.empty(block.n_rows), lambda responsibilities, densities: densities
+    )
 
 
 def log_likelihood(block: Block, components: Components, per: float = 1.0) -> float:
@@ -85,14 +87,16 @@ def likeliest_components(block: Block, components: Components) -> Array:
     """(n_rows,) int32, the lower index on a tie."""
     xp = block.backend.xp
     out = block.backend.empty(block.n_rows, xp.int32)
-    return _for_each_row(block, components, out, lambda shares, densities: xp.argmax(shares, axis=0))
+    return _for_each_row(
+        block, components, out, lambda responsibilities, densities: xp.argmax(responsibilities, axis=0)
+    )
 
 
-def posterior_shares(block: Block, components: Components) -> Array:
+def responsibility_matrix(block: Block, components: Components) -> Array:
     """(n_rows, k), in the block's dtype."""
     shape, alternative = (block.n_rows, components.means.shape[0]), "Use predict, or fewer rows at a time."
     out = checked_matrix(block.backend, shape, block.values.dtype, "probabilities", alternative)
-    return _for_each_row(block, components, out, lambda shares, densities: shares.T)
+    return _for_each_row(block, components, out, lambda responsibilities, densities: responsibilities.T)
 
 
 def uses_kernels(block: Block, components: Components) -> bool:
@@ -126,17 +130,19 @@ def _for_each_row(block: Block, components: Components, out: Array, pick: Callab
     posteriors = _body(block, components.means, components.full).posteriors(block, components, xp.float64)
 
     def fill(part: slice) -> None:
-        for span, shares, densities in posteriors(part):
-            out[span, ...] = xp.astype(pick(shares[:, : span.stop - span.start], densities), out.dtype, copy=False)
+        for span, responsibilities, densities in posteriors(part):
+            out[span, ...] = xp.astype(
+                pick(responsibilities[:, : span.stop - span.start], densities), out.dtype, copy=False
+            )
 
     for _ in block.backend.map_tiles(fill, block.n_rows, _part_rows(block, components.means, components.full)):
         pass
     return out
 
 
-def _moments(body: Any, block: Block, shares: Shares, anchors: Array, full: bool) -> Moments:
+def _moments(body: Any, block: Block, responsibilities: Responsibilities, anchors: Array, full: bool) -> Moments:
     def measure(part: slice) -> Moments:
-        return Moments(*body.moments(block, shares(part), anchors, full))
+        return Moments(*body.moments(block, responsibilities(part), anchors, full))
 
     return functools.reduce(
         operator.add, block.backend.map_tiles(measure, block.n_rows, _part_rows(block, anchors, full))

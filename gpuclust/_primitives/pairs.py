@@ -145,5 +145,5 @@ class Pairs:
     @cached_property
     def _keys(self) -> Callable[[Any], Array]:
         body = body_for(self.block, self.n_rows, "keys", self.metric)
-        keys: Callable[[Any], Array] = body.keys_against(self.block, self.metric, self.block.points())
+        keys: Callable[[Any], Array] = body.reduced_distances_to(self.block, self.metric, self.block.points())
         return keys

@@ -22,7 +22,7 @@ def even_sample(data: Source, size: int, draws: Draws) -> Source:
     """
     backend, xp = data.backend, data.backend.xp
     if size >= data.n_rows:
-        return data.held()
+        return data.in_memory()
     places = backend.arange(size, xp.float64) + backend.asarray(draws.uniform(size))
     if not data.weighted:
         return data.subset(xp.minimum(xp.astype(places * (data.n_rows / size), xp.int64), data.n_rows - 1))
@@ -38,7 +38,7 @@ def coreset(data: Source, size: int, draws: Draws) -> Source:
     cell. The second round's points include the far rows that would otherwise take all of those chances.
     """
     if 2 * size > data.n_rows:
-        return data.held()
+        return data.in_memory()
     sample = even_sample(data, min(size, 32 * _CELLS), draws)
     for _ in range(_ROUNDS):
         points = spread_out(sample, min(_CELLS, sample.n_rows), draws)
@@ -66,11 +66,11 @@ def _chances(data: Source, size: int, points: Array) -> Callable[[Block], Array]
 
 def rows_by_chance(data: Source, chances: Callable[[Block], Array], draws: Draws) -> tuple[Array, Array]:
     """The ascending rows that win at these chances, and weights that make them stand for all."""
-    xp, luck = data.backend.xp, draws.for_rows()
+    xp, uniforms = data.backend.xp, draws.for_rows()
 
     def choose(block: Block) -> list[tuple[Array, Array]]:
         own = chances(block)
-        (rows,) = xp.nonzero(block.backend.asarray(luck.uniform(block.start, block.n_rows)) < own)
+        (rows,) = xp.nonzero(block.backend.asarray(uniforms.uniform(block.start, block.n_rows)) < own)
         return [(rows + block.start, xp.take(block.row_weights(), rows) / xp.minimum(xp.take(own, rows), 1.0))]
 
     rows, weights = map(xp.concat, zip(*data.reduce(choose), strict=True))

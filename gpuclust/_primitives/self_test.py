@@ -77,7 +77,7 @@ def _own(body: Any, block: Block, _: None) -> list[Array]:
 
 
 def _keys(body: Any, block: Block, metric: Metric) -> list[Array]:
-    return [body.keys_against(block, metric, block.points(slice(0, 19)))(slice(3, 40))]
+    return [body.reduced_distances_to(block, metric, block.points(slice(0, 19)))(slice(3, 40))]
 
 
 def _neighbors(body: Any, block: Block, metric: Metric) -> list[Array]:

@@ -44,7 +44,7 @@ def _ticks_at(xp: Any, uniforms: Array, length: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Largest:
+class LargestRows:
     """Up to `limit` distinct positive values, descending, and the first row that has each. Merges with `+`."""
 
     xp: Any
@@ -52,12 +52,12 @@ class Largest:
     values: Array
     rows: Array
 
-    def __add__(self, other: "Largest") -> "Largest":
+    def __add__(self, other: "LargestRows") -> "LargestRows":
         xp = self.xp
         return _largest(xp, self.limit, xp.concat([self.values, other.values]), xp.concat([self.rows, other.rows]))
 
 
-def largest_rows(block: Block, values: Array, limit: int) -> Largest:
+def largest_rows(block: Block, values: Array, limit: int) -> LargestRows:
     """The rows of positive weight with the largest `values`. Copies of a row count once, as a heavier row would."""
     xp = block.backend.xp
     if block.weights is not None:
@@ -68,11 +68,11 @@ def largest_rows(block: Block, values: Array, limit: int) -> Largest:
     return _largest(xp, limit, xp.take(values, rows), rows + block.start)
 
 
-def _largest(xp: Any, limit: int, values: Array, rows: Array) -> Largest:
+def _largest(xp: Any, limit: int, values: Array, rows: Array) -> LargestRows:
     if values.shape[0] > 1:
         order = xp.argsort(-values, stable=True)
         values, rows = xp.take(values, order), xp.take(rows, order)
         first = xp.concat([values[:1] > 0, values[1:] != values[:-1]])
         values, rows = values[first], rows[first]
     kept = min(limit, values.shape[0])
-    return Largest(xp, limit, values[:kept], rows[:kept])
+    return LargestRows(xp, limit, values[:kept], rows[:kept])

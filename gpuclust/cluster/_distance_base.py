@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sklearn.base import ClusterMixin
 
-from gpuclust._backend.arrays import Array, like
+from gpuclust._backend.arrays import Array, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._base.estimator import Estimator
 from gpuclust._base.metric_input import MetricInput, check_dissimilarities, with_input_tags
@@ -19,7 +19,7 @@ from gpuclust._primitives.pairs import Pairs
 from gpuclust._primitives.router import is_fused
 
 
-class Measured(NamedTuple):
+class DistanceData(NamedTuple):
     pairs: Pairs
     matrix: Matrix
     scale: float
@@ -32,11 +32,11 @@ class Measured(NamedTuple):
         return user_inertia(scatter, self.scale, self.pairs.metric.on_directions)
 
 
-def measured(backend: Backend, matrix: Matrix, metric: Metric, drawn_from: int = 0) -> Measured:
+def distance_data(backend: Backend, matrix: Matrix, metric: Metric, drawn_from: int = 0) -> DistanceData:
     if isinstance(metric, Precomputed):
         check_dissimilarities(backend, matrix)
     block, scale = for_metric(backend, metric, matrix.values, matrix.magnitude, "X")
-    return Measured(Pairs(replace(block, drawn_from=drawn_from), metric), matrix, scale)
+    return DistanceData(Pairs(replace(block, drawn_from=drawn_from), metric), matrix, scale)
 
 
 class DistanceClusterer(ClusterMixin, Estimator):  # type: ignore[misc]
@@ -45,14 +45,14 @@ class DistanceClusterer(ClusterMixin, Estimator):  # type: ignore[misc]
     labels_: Array
 
     @contextmanager
-    def _measuring(self, X: Any, n_clusters: int, sample_weight: Any = None) -> Iterator[Measured]:
+    def _fitting_distances(self, X: Any, n_clusters: int, sample_weight: Any = None) -> Iterator[DistanceData]:
         reader = MetricInput(metric_named(self.metric, self.p), self._streams(X))
         with self._fitting(X, partial(reader.first, sample_weight=sample_weight)) as (backend, matrix):
             n_rows, n_features = matrix.values.shape
             if n_rows < n_clusters:
                 raise ValueError(f"n_samples={n_rows} is fewer than n_clusters={n_clusters}.")
             # The compiler is loaded for these methods anyway, so kernels pay on much smaller data.
-            yield measured(backend, matrix, reader.metric, drawn_from=8 * n_rows)
+            yield distance_data(backend, matrix, reader.metric, drawn_from=8 * n_rows)
             self._reader = reader
             fused = reader.metric.family and is_fused(backend, 8 * n_rows, n_rows, n_features)
             self.kernels_ = "fused" if fused else "portable"
@@ -62,7 +62,7 @@ class DistanceClusterer(ClusterMixin, Estimator):  # type: ignore[misc]
 
     def fit_predict(self, X: Any, y: Any = None, **fit_params: Any) -> Array:
         """Fit, and return `labels_` with the array type and device of X."""
-        return like(self.fit(X, **fit_params).labels_, X)
+        return to_input_type(self.fit(X, **fit_params).labels_, X)
 
     def __sklearn_tags__(self) -> Any:
         return with_input_tags(super().__sklearn_tags__(), self.metric)

@@ -8,7 +8,7 @@ _SPARE = 6  # vectors in a block beyond those wanted
 _LEAST_SIZE = 256  # below which a full decomposition takes a few milliseconds
 
 
-def leading_pairs(backend: Backend, matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
+def leading_eigenpairs(backend: Backend, matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
     """Descending values, and vectors as columns, with residuals within `tolerance` of each value.
 
     None if a full decomposition would be quicker.

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust._backend.arrays import Array, like, to_host
+from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.memory import require_memory
 from gpuclust._backend.parameters import check_choice
@@ -107,14 +107,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         with self._fitting(X) as (backend, matrix):
             self._fit(backend, matrix)
             if not isinstance(matrix.values, Store):
-                return like(self._transform(backend, matrix), X)
+                return to_input_type(self._transform(backend, matrix), X)
         return self.transform(X)
 
     @blockwise
     def transform(self, X: Any) -> Array:
         """The coordinates of X, of shape (n_samples, n_components); float32 if that holds the dtype of X exactly."""
         with self._applying(X, partial(as_rows, any_order=True)) as (backend, matrix):
-            return like(self._transform(backend, matrix), X)
+            return to_input_type(self._transform(backend, matrix), X)
 
     @blockwise
     def inverse_transform(self, X: Any) -> Array:
@@ -128,7 +128,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
                     f"X has {matrix.values.shape[1]} columns, but there are {self._n_features_out} components."
                 )
             basis = self.components_ * self._deviations()[:, None] if self.whiten else self.components_
-            return like(projected(backend, matrix.values, None, basis, self.mean_), X)
+            return to_input_type(projected(backend, matrix.values, None, basis, self.mean_), X)
 
     def get_covariance(self) -> Array:
         """Of the probabilistic model: the components' variances, and `noise_variance_` in every other direction."""
@@ -154,7 +154,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
                 across = xp.sum((offsets - along @ basis) ** 2, axis=1) / noise if noise else 0.0
                 return -((along * along) @ precisions + across + float(constant)) / 2
 
-            return like(backend.fill_tiles(backend.empty(matrix.values.shape[0]), measure, backend.tile_rows(2 * d)), X)
+            return to_input_type(
+                backend.fill_tiles(backend.empty(matrix.values.shape[0]), measure, backend.tile_rows(2 * d)), X
+            )
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""

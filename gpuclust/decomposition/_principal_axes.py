@@ -9,7 +9,7 @@ from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.source import Source
 from gpuclust._primitives.mixture import whole_moments
-from gpuclust.decomposition._lanczos import leading_pairs
+from gpuclust.decomposition._lanczos import leading_eigenpairs
 
 _ANCHOR_ROWS = 33
 _MAX_PASSES = 4
@@ -52,7 +52,7 @@ def principal_axes(data: Source, how_many: Callable[[list[float]], int], count: 
 def _spectrum(data: Source, matrix: Array, count: int | None, rank: int) -> tuple[list[float], Array]:
     """The `rank` largest eigenvalues, and vectors as columns: all, or only `count` if that is far quicker."""
     xp = data.backend.xp
-    leading = count and leading_pairs(data.backend, matrix, count, 1e-7 if data.stored_in_float32 else 1e-11)
+    leading = count and leading_eigenpairs(data.backend, matrix, count, 1e-7 if data.stored_in_float32 else 1e-11)
     if not leading:
         values, vectors = xp.linalg.eigh(matrix)
         return to_host(xp.maximum(xp.flip(values), 0.0)).tolist()[:rank], xp.flip(vectors, axis=1)

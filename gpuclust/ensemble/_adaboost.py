@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from gpuclust._backend.arrays import Array, like, to_host
+from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.memory import checked_matrix
 from gpuclust._backend.parameters import check_integer, check_number
 from gpuclust._base.blockwise import blockwise
 from gpuclust._base.estimator import Estimator
-from gpuclust._base.targets import as_classes, labels_like, share_right
+from gpuclust._base.targets import accuracy_of, as_classes, labels_to_input_type
 from gpuclust._base.validation import as_weights
 from gpuclust._data.block import Block
 from gpuclust.ensemble._samme import samme, staged_votes
@@ -103,10 +103,12 @@ class AdaBoostClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             rounds = samme(block, stumps, classes, xp.unique_values(classes).shape[0], n_rounds, rate, draws)
             self.classes_, self.n_classes_ = names, len(names)
             self.estimators_ = [each.stump for each in rounds]
-            self.estimator_weights_ = np.array([each.say for each in rounds])
+            self.estimator_weights_ = np.array([each.alpha for each in rounds])
             self.estimator_errors_ = np.array([each.error for each in rounds])
-            says = [each.say * (each.stump.threshold < np.inf) for each in rounds]
-            self.feature_importances_ = np.bincount([each.stump.feature for each in rounds], says, d) / (sum(says) or 1)
+            alphas = [each.alpha * (each.stump.threshold < np.inf) for each in rounds]
+            self.feature_importances_ = np.bincount([each.stump.feature for each in rounds], alphas, d) / (
+                sum(alphas) or 1
+            )
             self.kernels_ = "fused" if stumps.fused else "portable"
         return self
 
@@ -114,42 +116,44 @@ class AdaBoostClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """The class with the most say, the first on a tie."""
         winners = to_host(self._read(X, _winners, columns=()))
-        return labels_like(self.classes_[winners], X)
+        return labels_to_input_type(self.classes_[winners], X)
 
     @blockwise
     def predict_proba(self, X: Any) -> Array:
         """A softmax of the classes' shares of the say, as in scikit-learn, of shape (n_samples, n_classes)."""
-        return like(self._read(X, _probabilities, (self._n_classes,)), X)
+        return to_input_type(self._read(X, _probabilities, (self._n_classes,)), X)
 
     @blockwise
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
-        return like(self._read(X, lambda xp, shares: xp.log(_probabilities(xp, shares)), (self._n_classes,)), X)
+        return to_input_type(
+            self._read(X, lambda xp, shares: xp.log(_probabilities(xp, shares)), (self._n_classes,)), X
+        )
 
     @blockwise
     def decision_function(self, X: Any) -> Array:
         """Of shape (n_samples, n_classes), or (n_samples,) for two classes, where positive means the second."""
-        return like(self._read(X, _decisions, () if self._n_classes == 2 else (self._n_classes,)), X)
+        return to_input_type(self._read(X, _decisions, () if self._n_classes == 2 else (self._n_classes,)), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The weighted share of rows that `predict` gets right."""
-        return share_right(self.predict(X), y, sample_weight)
+        return accuracy_of(self.predict(X), y, sample_weight)
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """`predict`, after each stump."""
-        return (labels_like(self.classes_[to_host(found)], X) for found in self._stages(X, _winners))
+        return (labels_to_input_type(self.classes_[to_host(found)], X) for found in self._stages(X, _winners))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
         """`predict_proba`, after each stump."""
-        return (like(found, X) for found in self._stages(X, _probabilities))
+        return (to_input_type(found, X) for found in self._stages(X, _probabilities))
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
         """`decision_function`, after each stump."""
-        return (like(found, X) for found in self._stages(X, _decisions))
+        return (to_input_type(found, X) for found in self._stages(X, _decisions))
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """`score`, after each stump."""
-        return (share_right(guesses, y, sample_weight) for guesses in self.staged_predict(X))
+        return (accuracy_of(guesses, y, sample_weight) for guesses in self.staged_predict(X))
 
     @property
     def _n_classes(self) -> int:

@@ -16,7 +16,7 @@ _ROUNDING = 1e-12
 @dataclass(frozen=True)
 class Round:
     stump: Stump
-    say: float
+    alpha: float
     error: float
 
 
@@ -37,18 +37,18 @@ def samme(
         else:
             return rounds or [Round(stump, 1.0, error)]
         if not error:
-            return [*rounds, Round(stump, 1.0 + sum(earlier.say for earlier in rounds), 0.0)]
-        say = rate * (math.log1p(-error) - math.log(error) + math.log(n_classes - 1))
-        rounds.append(Round(stump, say, error))
-        weights = xp.where(wrong, weights, weights * math.exp(-say))
+            return [*rounds, Round(stump, 1.0 + sum(earlier.alpha for earlier in rounds), 0.0)]
+        alpha = rate * (math.log1p(-error) - math.log(error) + math.log(n_classes - 1))
+        rounds.append(Round(stump, alpha, error))
+        weights = xp.where(wrong, weights, weights * math.exp(-alpha))
     return rounds
 
 
-def staged_votes(block: Block, stumps: Sequence[Stump], says: Sequence[float], n_classes: int) -> Iterator[Array]:
+def staged_votes(block: Block, stumps: Sequence[Stump], alphas: Sequence[float], n_classes: int) -> Iterator[Array]:
     """After each stump, the (n_classes, n_rows) sums of the says. It is one array, added to in place."""
     xp, votes = block.backend.xp, block.backend.full((n_classes, block.n_rows), 0.0)
-    for stump, say in zip(stumps, says, strict=True):
-        above = xp.astype(xp.astype(block.values[:, stump.feature], xp.float64) > stump.threshold, xp.float64) * say
+    for stump, alpha in zip(stumps, alphas, strict=True):
+        above = xp.astype(xp.astype(block.values[:, stump.feature], xp.float64) > stump.threshold, xp.float64) * alpha
         votes[stump.above, :] += above
-        votes[stump.below, :] += say - above
+        votes[stump.below, :] += alpha - above
         yield votes

@@ -8,7 +8,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.draws import Draws
 from gpuclust._data.block import Block
-from gpuclust._data.source import Several, Source
+from gpuclust._data.source import PerFit, Source
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.totals import ClusterTotals
 from gpuclust.metrics._criteria import calinski_harabasz, davies_bouldin, radius_sums
@@ -20,9 +20,9 @@ _LEAST_ROWS, _MOST_ROWS = 512, 4096
 
 
 def geometric_scores(data: Source, labellings: Labellings, totals: list[ClusterTotals]) -> dict[str, list[float]]:
-    def radii(block: Block) -> Several:
+    def radii(block: Block) -> PerFit:
         labels = labellings.of_block(block)
-        return Several(radius_sums(block, labels[index, :], own.means) for index, own in enumerate(totals))
+        return PerFit(radius_sums(block, labels[index, :], own.means) for index, own in enumerate(totals))
 
     return {
         "calinski_harabasz": [calinski_harabasz(data, own) for own in totals],

@@ -19,7 +19,7 @@ from gpuclust._primitives.totals import ClusterTotals, label_totals
 from gpuclust.metrics._silhouette import Labellings
 
 
-class Labelled(NamedTuple):
+class LabelledData(NamedTuple):
     data: Source
     labellings: Labellings
 
@@ -29,7 +29,7 @@ class Labelled(NamedTuple):
 
 
 @contextmanager
-def labelled(X: Any, labels: Any, metric: Metric, backend: str | None) -> Iterator[Labelled]:
+def labelled(X: Any, labels: Any, metric: Metric, backend: str | None) -> Iterator[LabelledData]:
     resolved = resolve_backend(backend, X)
     with resolved.active():
         matrix = MetricInput(metric, streams=True).first(X, resolved)
@@ -40,7 +40,7 @@ def labelled(X: Any, labels: Any, metric: Metric, backend: str | None) -> Iterat
         if not 1 < len(names) < n_rows:
             raise ValueError(f"Number of labels is {len(names)}. A score needs from 2 to n_samples - 1 = {n_rows - 1}.")
         data = source_of(for_metric(resolved, metric, matrix.values, matrix.magnitude, "X")[0]).in_small_blocks(1)
-        yield Labelled(data, stored_labellings(data, codes[None, :], [len(names)]))
+        yield LabelledData(data, stored_labellings(data, codes[None, :], [len(names)]))
 
 
 def label_codes(labels: Any, n_rows: int) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuclust._backend.arrays import Array, like
+from gpuclust._backend.arrays import Array, to_input_type
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_integer
 from gpuclust._backend.selection import resolve_backend
@@ -71,7 +71,7 @@ def pairwise_distances(
             given = (reader.first if Y is None else reader.later)(X, resolved).values
             if Y is not None and given.shape[1] != (n_y := Y.shape[0] if hasattr(Y, "shape") else len(Y)):
                 raise ValueError(f"X must have a column for each of the {n_y} rows of Y, got {given.shape[1]}.")
-            return like(given, X)
+            return to_input_type(given, X)
         left = reader.first(X, resolved)
         right = left if Y is None else reader.later(Y, resolved, "Y")
         if left.values.shape[1] != right.values.shape[1]:
@@ -83,8 +83,8 @@ def pairwise_distances(
         second = first if Y is None else for_metric(resolved, reader.metric, right.values, magnitude, "Y")[0]
         # One side is converted to float64 whole, so it should not be much the larger.
         if second.n_rows > 4 * first.n_rows:
-            return like(all_distances(second, reader.metric, first.points(), scale, dtype).T, X)
-        return like(all_distances(first, reader.metric, second.points(), scale, dtype), X)
+            return to_input_type(all_distances(second, reader.metric, first.points(), scale, dtype).T, X)
+        return to_input_type(all_distances(first, reader.metric, second.points(), scale, dtype), X)
 
 
 def silhouette_samples(
@@ -120,7 +120,7 @@ def silhouette_samples(
     measure = metric_named(metric, p)
     with labelled(X, labels, measure, backend) as (data, labellings):
         parts = list(silhouettes(data, measure, labellings, data.backend.arange(data.n_rows)))
-        return like(data.backend.xp.concat(parts, axis=1)[0, :], X)
+        return to_input_type(data.backend.xp.concat(parts, axis=1)[0, :], X)
 
 
 def silhouette_score(

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._data.block import Block
-from gpuclust._data.source import Several, Source
+from gpuclust._data.source import PerFit, Source
 from gpuclust._kernels.gaussians import Components, Moments, diagonals, outer, precision_factors, tentative_factors
 from gpuclust._primitives.mixture import (
     expected_moments,
@@ -17,7 +17,7 @@ from gpuclust._primitives.mixture import (
     log_densities,
 )
 from gpuclust._primitives.nearest import nearest_centers
-from gpuclust._primitives.weighted_sampling import Largest, largest_rows
+from gpuclust._primitives.weighted_sampling import LargestRows, largest_rows
 from gpuclust.mixture._covariances import CovarianceType
 from gpuclust.mixture._ridge import column_variances
 
@@ -187,7 +187,7 @@ def _revive(data: Source, components: Components, count: int) -> tuple[Component
     return replace(components, weights=weights / xp.sum(weights), means=means), rows.shape[0]
 
 
-def _least_likely_rows(block: Block, components: Components, ceiling: float, count: int) -> Largest:
+def _least_likely_rows(block: Block, components: Components, ceiling: float, count: int) -> LargestRows:
     return largest_rows(block, ceiling - log_densities(block, components), count)
 
 
@@ -199,7 +199,7 @@ def em_together(data: Source, model: Model, fits: list[MixtureFit], max_iter: in
             break
         mixtures = [fits[index].components for index in active]
         found = data.reduce(
-            lambda block, all_: Several(expected_moments(block, each, each.means) for each in all_), mixtures
+            lambda block, all_: PerFit(expected_moments(block, each, each.means) for each in all_), mixtures
         )
         for index, components, moments in zip(active, mixtures, found, strict=True):
             step = _step(

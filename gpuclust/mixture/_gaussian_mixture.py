@@ -12,7 +12,7 @@ from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust._backend.arrays import Array, like, to_host
+from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.memory import require_memory
@@ -27,7 +27,7 @@ from gpuclust._primitives.mixture import (
     likeliest_components,
     log_densities,
     log_likelihood,
-    posterior_shares,
+    responsibility_matrix,
     uses_kernels,
 )
 from gpuclust.mixture._covariances import COVARIANCE_TYPES, CovarianceType
@@ -178,19 +178,19 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """Each row's likeliest component, as int32 of shape (n_samples,)."""
         with self._evaluating(X) as (block, components):
-            return like(likeliest_components(block, components), X)
+            return to_input_type(likeliest_components(block, components), X)
 
     @blockwise
     def predict_proba(self, X: Any) -> Array:
         """Each component's posterior probability, of shape (n_samples, n_components)."""
         with self._evaluating(X) as (block, components):
-            return like(posterior_shares(block, components), X)
+            return to_input_type(responsibility_matrix(block, components), X)
 
     @blockwise
     def score_samples(self, X: Any) -> Array:
         """Each row's log density, as float64 of shape (n_samples,)."""
         with self._evaluating(X) as (block, components):
-            return like(log_densities(block, components), X)
+            return to_input_type(log_densities(block, components), X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The weighted mean log density."""
@@ -231,7 +231,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             )
         return GivenStart(kind, k, d, self.weights_, self.means_, self.precisions_), self.lower_bound_
 
-    def _adopt(self, X: Any, found: MixtureFit) -> Self:
+    def _set_fit(self, X: Any, found: MixtureFit) -> Self:
         """Become this fit to X."""
         with self._fitting(X) as (backend, matrix):
             self._store(found, self._kind)

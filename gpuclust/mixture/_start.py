@@ -10,14 +10,14 @@ from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
 from gpuclust._kernels.gaussians import Components, precision_factors
-from gpuclust.cluster._kmeans.kmeans_auto import searched
+from gpuclust.cluster._kmeans.kmeans_auto import kmeans_auto
 from gpuclust.cluster._kmeans.lloyd import Stopping, no_progress
 from gpuclust.cluster._kmeans.seeding import kmeans_plus_plus, random_rows, spread_out
 from gpuclust.mixture._covariances import CovarianceType
 
 
 def _kmeans(data: Source, n_components: int, draws: Draws) -> Array:
-    return searched(data, n_components, spread_out, Stopping(300, 1e-4), False, draws, no_progress).at.centers
+    return kmeans_auto(data, n_components, spread_out, Stopping(300, 1e-4), False, draws, no_progress).at.centers
 
 
 SEEDINGS = {"kmeans": _kmeans, "k-means++": kmeans_plus_plus, "random": random_rows, "random_from_data": random_rows}

@@ -9,22 +9,22 @@ from typing import Any
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.draws import Draws
 from gpuclust._data.block import Block
-from gpuclust._data.source import Several, Source
+from gpuclust._data.source import PerFit, Source
 from gpuclust._primitives.mixture import likeliest_components, log_likelihood
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.totals import ClusterTotals, label_totals
-from gpuclust.cluster._distance_base import Measured
+from gpuclust.cluster._distance_base import DistanceData
 from gpuclust.cluster._kmeans.kmeans import KMeans
-from gpuclust.cluster._kmeans.kmeans_path import advance_together, never_rising
+from gpuclust.cluster._kmeans.kmeans_path import advance_together, enforce_monotone
 from gpuclust.metrics._criteria import spherical_bic
 from gpuclust.metrics._silhouette import Labellings
 from gpuclust.mixture._covariances import COVARIANCE_TYPES
 from gpuclust.mixture._em import MixtureFit, Model
 from gpuclust.mixture._gaussian_mixture import GaussianMixture
-from gpuclust.model_selection._elbow import is_stray
+from gpuclust.model_selection._elbow import is_outlier_cluster
 from gpuclust.model_selection._mixture_path import box_bic, fit_mixtures
 from gpuclust.model_selection._recommendation import Choice, by_elbow
-from gpuclust.model_selection._select_k import Finding, Survey
+from gpuclust.model_selection._select_k import Finding, SampleFits
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Job:
 
     X: Any
     data: Source
-    rows: Measured
+    rows: DistanceData
     ks: list[int]
-    survey: Survey
+    sample_fits: SampleFits
     finding: Finding
     draws: Draws
     advance: Callable[[], object]
@@ -56,17 +56,17 @@ class Fits:
 
 
 def kmeans_fits(job: Job) -> Fits:
-    data, spherical, rungs = job.data, job.rows.pairs.metric.on_directions, [job.survey.rungs[k] for k in job.ks]
-    if job.survey.sample.n_rows < data.n_rows:
-        rungs = advance_together(data, rungs, spherical, job.advance)
-    rungs = never_rising(data, rungs, spherical, job.draws)
-    totals = [rung.totals for rung in rungs]
-    scores = {"inertia": [job.rows.inertia(rung.inertia) for rung in rungs]}
+    data, spherical, path = job.data, job.rows.pairs.metric.on_directions, [job.sample_fits.path[k] for k in job.ks]
+    if job.sample_fits.sample.n_rows < data.n_rows:
+        path = advance_together(data, path, spherical, job.advance)
+    path = enforce_monotone(data, path, spherical, job.draws)
+    totals = [fit_.totals for fit_ in path]
+    scores = {"inertia": [job.rows.inertia(fit_.inertia) for fit_ in path]}
     scores["bic"] = [spherical_bic(data, own, job.rows.scale) for own in totals]
-    labellers = [partial(nearest_centers, centers=rung.centers) for rung in rungs]
+    labellers = [partial(nearest_centers, centers=fit_.centers) for fit_ in path]
     fits = {
-        rung.k: (to_host(rung.centers / job.rows.scale), rung.n_iter, cost)
-        for rung, cost in zip(rungs, scores["inertia"], strict=True)
+        fit_.k: (to_host(fit_.centers / job.rows.scale), fit_.n_iter, cost)
+        for fit_, cost in zip(path, scores["inertia"], strict=True)
     }
     model = partial(_kmeans_model, job.X, job.parameters, fits)
     return Fits(
@@ -76,7 +76,7 @@ def kmeans_fits(job: Job) -> Fits:
 
 def _kmeans_model(X: Any, parameters: dict[str, Any], fits: dict[int, tuple[Array, int, float]], k: int) -> KMeans:
     centers, n_iter, inertia = fits[k]
-    model = KMeans(k, **parameters)._adopt(X, centers, n_iter)
+    model = KMeans(k, **parameters)._set_fit(X, centers, n_iter)
     if not math.isclose(model.inertia_, inertia, rel_tol=1e-6, abs_tol=1e-12 * fits[1][2] + 1e-300):
         raise changed_since_sweep()
     return model
@@ -92,21 +92,21 @@ def mixture_fits(job: Job) -> Fits:
     data, ks, kind = job.data, job.ks, COVARIANCE_TYPES[job.parameters["covariance_type"]]
     model = Model(data, kind, None)
     # No narrower than this, a component on one rounded value has no more than that value's share as its density.
-    model.ridge = data.backend.xp.maximum(model.ridge, job.survey.grid**2 / (2 * math.pi))
-    fits = fit_mixtures(data, job.survey, model, job.ks, job.advance)
+    model.ridge = data.backend.xp.maximum(model.ridge, job.sample_fits.grid**2 / (2 * math.pi))
+    fits = fit_mixtures(data, job.sample_fits, model, job.ks, job.advance)
     labellers = [partial(likeliest_components, components=fit.components) for fit in fits]
 
-    def measure(block: Block) -> Several:
-        likelihoods = Several(log_likelihood(block, fit.components) for fit in fits)
-        totals = Several(label_totals(block, label(block), k) for label, k in zip(labellers, ks, strict=True))
-        return Several([likelihoods, totals])
+    def measure(block: Block) -> PerFit:
+        likelihoods = PerFit(log_likelihood(block, fit.components) for fit in fits)
+        totals = PerFit(label_totals(block, label(block), k) for label, k in zip(labellers, ks, strict=True))
+        return PerFit([likelihoods, totals])
 
     likelihoods, totals = data.reduce(measure)
     penalties = [kind.n_mixture_parameters(k, data.n_features) * math.log(data.n_rows) for k in job.ks]
     bic = [penalty - 2 * likelihood for penalty, likelihood in zip(penalties, likelihoods, strict=True)]
     # A mixture's own hard labels can do worse as k grows, so the inertia is that of the k-means it started from.
     starts = kmeans_fits(job).scores["inertia"]
-    choice = _by_bic(job, bic, totals, box_bic(job.survey, model))
+    choice = _by_bic(job, bic, totals, box_bic(job.sample_fits, model))
     on_host = {k: fit.on_host() for k, fit in zip(job.ks, fits, strict=True)}
     adopt = partial(_mixture_model, job.X, job.parameters, on_host)
     return Fits(
@@ -122,7 +122,7 @@ def _by_bic(job: Job, bic: list[float], totals: list[ClusterTotals], of_noise: f
     """A component on a stray row has a huge likelihood, so a fit stands for the least k with as many real ones."""
     n_rows, d = job.data.n_rows, job.data.n_features
     real = [
-        [size for size in to_host(own.weights).tolist() if not is_stray(size, n_rows, k)]
+        [size for size in to_host(own.weights).tolist() if not is_outlier_cluster(size, n_rows, k)]
         for k, own in zip(job.ks, totals, strict=True)
     ]
     n_real = [max(1, len(sizes)) for sizes in real]
@@ -140,7 +140,7 @@ def _by_bic(job: Job, bic: list[float], totals: list[ClusterTotals], of_noise: f
 
 
 def _mixture_model(X: Any, parameters: dict[str, Any], fits: dict[int, MixtureFit], k: int) -> GaussianMixture:
-    return GaussianMixture(k, **parameters)._adopt(X, fits[k])
+    return GaussianMixture(k, **parameters)._set_fit(X, fits[k])
 
 
 def labellings_by(data: Source, labellers: list[Any], sizes: list[Array]) -> Labellings:

@@ -13,13 +13,13 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
-from gpuclust._data.source import Several
+from gpuclust._data.source import PerFit
 from gpuclust._primitives.totals import ClusterTotals, label_totals
 from gpuclust.cluster._hierarchy.agnes import cut
 from gpuclust.cluster._hierarchy.diana import diana
 from gpuclust.cluster._hierarchy.estimators import LINKAGES, AgglomerativeClustering, DivisiveClustering
 from gpuclust.cluster._medoids.kmedoids import KMedoids
-from gpuclust.cluster._medoids.pam import Medoids, medoid_ladder
+from gpuclust.cluster._medoids.pam import Medoids, medoid_path
 from gpuclust.cluster._medoids.swaps import NearestMedoid
 from gpuclust.metrics._silhouette import Labellings
 from gpuclust.model_selection._center_methods import Fits, Job, changed_since_sweep, labellings_by
@@ -33,7 +33,7 @@ _WIDE = 2.0  # times the next height
 def medoid_fits(job: Job) -> Fits:
     pairs, backend = job.rows.pairs, job.data.backend
     found, costs, sizes = {}, [], []
-    for medoids, on_sample in medoid_ladder(pairs, list(job.survey.rungs), job.draws):
+    for medoids, on_sample in medoid_path(pairs, list(job.sample_fits.path), job.draws):
         found[len(medoids.rows)] = Medoids(sorted(medoids.rows), medoids.n_iter)
         costs.append(on_sample.cost)
         sizes.append(on_sample.sizes.tolist())
@@ -67,7 +67,7 @@ def medoid_fits(job: Job) -> Fits:
 def _medoid_model(
     X: Any, parameters: dict[str, Any], found: dict[int, Medoids], costs: dict[int, float], k: int
 ) -> KMedoids:
-    model = KMedoids(k, **parameters)._adopt(X, found[k])
+    model = KMedoids(k, **parameters)._set_fit(X, found[k])
     if not math.isclose(model.inertia_, costs[k], rel_tol=1e-6):
         raise changed_since_sweep()
     return model
@@ -131,12 +131,12 @@ def _by_heights(job: Job, steps: list[Step], heights: Array) -> Choice:
 
 
 def _tree_model(make: Any, X: Any, parameters: dict[str, Any], tree: Array, k: int) -> Any:
-    return make(k, **parameters)._adopt(X, tree)
+    return make(k, **parameters)._set_fit(X, tree)
 
 
 def _totals(job: Job, labellings: Labellings) -> list[ClusterTotals] | None:
-    def of_block(block: Block) -> Several:
+    def of_block(block: Block) -> PerFit:
         labels = labellings.of_block(block)
-        return Several(label_totals(block, labels[at, :], k) for at, k in enumerate(job.ks))
+        return PerFit(label_totals(block, labels[at, :], k) for at, k in enumerate(job.ks))
 
     return list(job.data.reduce(of_block)) if job.rows.pairs.has_coordinates else None

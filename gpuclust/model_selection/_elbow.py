@@ -46,7 +46,7 @@ class Elbow:
         return self.sharpness * _unit(self.step.n_real + 1) / _unit(self.step.n_real)
 
 
-def is_stray(size: float, n_rows: float, k: int) -> bool:
+def is_outlier_cluster(size: float, n_rows: float, k: int) -> bool:
     """A row or two, or a 500th of the average cluster; but never as much as a tenth of it."""
     return size <= min(max(2.0, n_rows / k / 500), n_rows / k / 10)
 
@@ -56,7 +56,7 @@ def steps_of(costs: Sequence[float], sizes: Iterable[Sequence[float]]) -> list[S
     steps = [Step(1, 1, 0.0)]
     for (before, after), own in zip(pairwise(costs), islice(sizes, 1, None), strict=True):
         n_rows = sum(own)
-        n_real = sum(not is_stray(size, n_rows, len(own)) for size in own)
+        n_real = sum(not is_outlier_cluster(size, n_rows, len(own)) for size in own)
         if n_real > steps[-1].n_real:
             steps.append(Step(len(own), n_real, steps[-1].fall + log_fall(before, after)))
     return steps

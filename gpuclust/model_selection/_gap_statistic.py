@@ -14,7 +14,7 @@ from gpuclust._backend.draws import Draws
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
-from gpuclust.cluster._kmeans.kmeans_path import Rung, climb
+from gpuclust.cluster._kmeans.kmeans_path import KMeansFit, grow
 from gpuclust.decomposition._principal_axes import Axes
 
 _ROWS, _ROWS_PER_CENTER = 2048, 16
@@ -28,19 +28,19 @@ class _Reference:
     """k-means on one set of noise, fitted only as far up as is asked for."""
 
     def __init__(self, data: Source, ks: list[int], spherical: bool, draws: Draws) -> None:
-        self._climb = climb(data, ks, spherical, draws, thorough=False)
-        self._rungs: list[Rung] = []
+        self._path = grow(data, ks, spherical, draws, thorough=False)
+        self._fits: list[KMeansFit] = []
 
-    def rung(self, at: int) -> Rung:
-        while len(self._rungs) <= at:
-            self._rungs.append(next(self._climb))
-        return self._rungs[at]
+    def fit_(self, at: int) -> KMeansFit:
+        while len(self._fits) <= at:
+            self._fits.append(next(self._path))
+        return self._fits[at]
 
     def fall(self, at: int) -> float:
-        return log_fall(self.rung(0).inertia, self.rung(at).inertia)
+        return log_fall(self.fit_(0).inertia, self.fit_(at).inertia)
 
 
-class Null:
+class GapStatistic:
     """For the ascending `ks`, which start at 1."""
 
     def __init__(

@@ -23,7 +23,7 @@ class Choice:
     k: int
     runner_up: int | None
     because: str
-    n_strays: int = 0
+    n_outlier_clusters: int = 0
     """Clusters of the chosen fit that hold only stray rows."""
     beyond: int | None = None
 
@@ -69,9 +69,9 @@ def reason_for(choice: Choice, ks: Array, picks: dict[str, int], at_edge: bool, 
         fallback = "" if choice.runner_up is None else f" If it must be split, try k={choice.runner_up}."
         return f"No clear clusters: {choice.because}. Only k up to {most_tried} was tried.{fallback}"
     sentences = [f"k={choice.k} is best: {choice.because}."]
-    if choice.n_strays:
-        verb = "holds" if choice.n_strays == 1 else "hold"
-        sentences.append(f"Of these clusters, {choice.n_strays} {verb} only stray rows.")
+    if choice.n_outlier_clusters:
+        verb = "holds" if choice.n_outlier_clusters == 1 else "hold"
+        sentences.append(f"Of these clusters, {choice.n_outlier_clusters} {verb} only stray rows.")
     agreeing = [_CRITERIA[name][0] for name, k in picks.items() if k == choice.k]
     others = [f"{_CRITERIA[name][0]} prefers {k}" for name, k in picks.items() if k != choice.k]
     named = f" ({', '.join(agreeing)})" if agreeing else ""

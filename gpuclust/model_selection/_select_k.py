@@ -11,10 +11,19 @@ from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.sampling import coreset
-from gpuclust.cluster._kmeans.kmeans_path import Rung, climb, descended
+from gpuclust.cluster._kmeans.kmeans_path import KMeansFit, descended, grow
 from gpuclust.decomposition._principal_axes import principal_axes
-from gpuclust.model_selection._elbow import STRONG, Elbow, Step, elbows, first_real, is_steepening, is_stray, steps_of
-from gpuclust.model_selection._gap_statistic import SIGNIFICANT, Null, extents_along
+from gpuclust.model_selection._elbow import (
+    STRONG,
+    Elbow,
+    Step,
+    elbows,
+    first_real,
+    is_outlier_cluster,
+    is_steepening,
+    steps_of,
+)
+from gpuclust.model_selection._gap_statistic import SIGNIFICANT, GapStatistic, extents_along
 
 _LEAST_SAMPLE = 16_384
 _SAMPLE_PRODUCTS = 2**27  # up to here a larger sample is cheap, and spares reads of all the rows
@@ -35,7 +44,7 @@ class Finding:
     """A k outside the range that has a sharper real bend."""
 
 
-class Survey:
+class SampleFits:
     def __init__(
         self, data: Source, ks: list[int], spherical: bool, draws: Draws, on_fit: Callable[[], object]
     ) -> None:
@@ -43,34 +52,34 @@ class Survey:
         affordable = _SAMPLE_PRODUCTS // (data.n_features * ks[-1])
         size = max(_LEAST_SAMPLE, 64 * ks[-1], min(affordable, 2**15, 512 * ks[-1]))
         self.sample, self.n_rows = coreset(data, size, draws), data.n_rows
-        rungs = []
-        for rung in climb(self.sample, ks, spherical, draws):
-            rungs.append(rung)
+        path = []
+        for fit_ in grow(self.sample, ks, spherical, draws):
+            path.append(fit_)
             on_fit()
-        self.rungs = {rung.k: rung for rung in descended(self.sample, rungs, spherical)}
-        sizes = [to_host(rung.totals.weights).tolist() for rung in self.rungs.values()]
+        self.path = {fit_.k: fit_ for fit_ in descended(self.sample, path, spherical)}
+        sizes = [to_host(fit_.totals.weights).tolist() for fit_ in self.path.values()]
         self.grid = _grid_steps(self.sample)
         # What rounding took out is put back (Sheppard, 1898), or each point of the grid would pass for a cluster.
         blur = data.n_rows * float(data.backend.xp.sum(self.grid * self.grid)) / 12
-        self.steps = steps_of([rung.inertia + blur for rung in self.rungs.values()], sizes)
+        self.steps = steps_of([fit_.inertia + blur for fit_ in self.path.values()], sizes)
         bends = elbows(self.steps, data.n_rows)
-        self.bulk = self._without_strays(self.rungs[bends[0].step.k if bends else ks[-1]])
+        self.bulk = self._without_outlier_clusters(self.path[bends[0].step.k if bends else ks[-1]])
         self.axes = principal_axes(self.bulk, len)
-        self._null_like = partial(Null, data, self.axes, ks, spherical, draws)
-        self._null = self._null_like()
+        self._new_gap = partial(GapStatistic, data, self.axes, ks, spherical, draws)
+        self._gap = self._new_gap()
         self._evidence: dict[Step, float] = {}
 
     def gap(self, k: int) -> tuple[float, float]:
         """With its standard error. Splitting off strays counts for nothing."""
         step = [step for step in self.steps if step.k <= k][-1]
-        return self._null.gap(step.n_real, step.fall)
+        return self._gap.gap(step.n_real, step.fall)
 
     def evidence(self, step: Step) -> float:
         """In standard errors, that a fit's clusters are tighter than those of noise in either kind of box."""
         if step not in self._evidence:
-            z = self._null.z(step.n_real, step.fall)
+            z = self._gap.z(step.n_real, step.fall)
             if -1 < z <= SIGNIFICANT:
-                z = max(z, self._null_by_extent.z(step.n_real, step.fall))
+                z = max(z, self._gap_by_extent.z(step.n_real, step.fall))
             self._evidence[step] = z
         return self._evidence[step]
 
@@ -95,8 +104,8 @@ class Survey:
         return Finding(step, elbow, second.step.k if second else None, beyond)
 
     @cached_property
-    def _null_by_extent(self) -> Null:
-        return self._null_like(extents_along(self.bulk, self.axes.mean, self.axes.directions))
+    def _gap_by_extent(self) -> GapStatistic:
+        return self._new_gap(extents_along(self.bulk, self.axes.mean, self.axes.directions))
 
     def _tightest(self, ks: Collection[int]) -> Step | None:
         """For a curve with no elbow: the step with the largest gap, if beyond doubt even as the best of many.
@@ -112,15 +121,15 @@ class Survey:
             return best
         return next(step for step in steps if step is best or self.evidence(step) > 2 * SIGNIFICANT)
 
-    def _without_strays(self, rung: Rung) -> Source:
-        xp, sizes = self.sample.backend.xp, to_host(rung.totals.weights).tolist()
-        real = [not is_stray(size, sum(sizes), rung.k) for size in sizes]
+    def _without_outlier_clusters(self, fit_: KMeansFit) -> Source:
+        xp, sizes = self.sample.backend.xp, to_host(fit_.totals.weights).tolist()
+        real = [not is_outlier_cluster(size, sum(sizes), fit_.k) for size in sizes]
         if all(real):
             return self.sample
         is_real = xp.asarray(real, device=self.sample.backend.device)
 
         def kept(block: Block) -> Array:
-            return xp.take(is_real, nearest_centers(block, rung.centers))
+            return xp.take(is_real, nearest_centers(block, fit_.centers))
 
         return self.sample.subset(xp.nonzero(self.sample.collect(self.sample.map(kept)))[0])
 

@@ -14,7 +14,7 @@ from gpuclust._base.estimator import progress
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.metrics import Metric, metric_named
-from gpuclust.cluster._distance_base import measured
+from gpuclust.cluster._distance_base import distance_data
 from gpuclust.cluster._hierarchy.estimators import check_linkage
 from gpuclust.metrics._partition_scores import geometric_scores, silhouette_scores
 from gpuclust.mixture._covariances import COVARIANCE_TYPES
@@ -23,7 +23,7 @@ from gpuclust.model_selection._center_methods import Fits, Job, kmeans_fits, mix
 from gpuclust.model_selection._distance_methods import medoid_fits, tree_fits
 from gpuclust.model_selection._k_sweep import KSweep
 from gpuclust.model_selection._recommendation import is_at_edge, picks_of, reason_for, with_runner_up
-from gpuclust.model_selection._select_k import Finding, Survey, plausible_ks, with_margins
+from gpuclust.model_selection._select_k import Finding, SampleFits, plausible_ks, with_margins
 
 _METHODS = {
     "kmeans": ("metric", "random_state"),
@@ -116,19 +116,19 @@ def sweep_k(
         asked = _checked_ks(ks, n_rows)
         if method == "gmm":
             check_mixture_fits(resolved, matrix, asked[-1] if ks is not None else 2, kind)
-        rows, surveyed = measured(resolved, matrix, measure), with_margins(asked, n_rows)
+        rows, surveyed = distance_data(resolved, matrix, measure), with_margins(asked, n_rows)
         block = rows.pairs.block
         with progress(verbose, f"{method} sweep", " fits") as advance:
             placed = block if rows.pairs.has_coordinates else rows.pairs.laid_out(draws, 4 * surveyed[-1])
-            survey = Survey(source_of(placed), surveyed, measure.on_directions, draws, advance)
-            finding = survey.find(asked)
+            sample_fits = SampleFits(source_of(placed), surveyed, measure.on_directions, draws, advance)
+            finding = sample_fits.find(asked)
             shown = asked if ks is not None else _worth_showing(asked, finding)
             data = source_of(block).in_small_blocks(len(shown))
-            job = Job(X, data, rows, sorted({1, *shown}), survey, finding, draws, advance, parameters)
+            job = Job(X, data, rows, sorted({1, *shown}), sample_fits, finding, draws, advance, parameters)
             fits = fit(job)
             scores: dict[str, Any] = fits.scores | silhouette_scores(data, measure, fits.labellings, silhouette, draws)
             scores |= geometric_scores(data, fits.labellings, fits.totals) if fits.totals else {}
-            scores["gap"], scores["gap_se"] = zip(*map(survey.gap, job.ks), strict=True)
+            scores["gap"], scores["gap_se"] = zip(*map(sample_fits.gap, job.ks), strict=True)
 
     table = {name: np.array(values, float)[-len(shown) :] for name, values in scores.items()}
     shown_ks = np.array(shown)

@@ -16,8 +16,8 @@ from gpuclust._base.metric_input import MetricInput
 from gpuclust._base.targets import as_classes
 from gpuclust._base.validation import Matrix
 from gpuclust._primitives.metrics import Metric, metric_named
-from gpuclust.neighbors._index import References, subset
-from gpuclust.neighbors._knn import ballots
+from gpuclust.neighbors._index import NeighborIndex, subset
+from gpuclust.neighbors._knn import neighbor_votes
 from gpuclust.neighbors._nearest_neighbors import check_k
 from gpuclust.neighbors._queries import Query
 from gpuclust.neighbors._voting import running_winners
@@ -146,16 +146,16 @@ def _queries(
     backend: Backend, metric: Metric, X: Matrix, folds: list[tuple[Array, Array]] | None
 ) -> Iterator[tuple[Query, Any, Any]]:
     if folds is None:
-        yield References(backend, metric, X, "auto").query(backend, None), slice(None), slice(None)
+        yield NeighborIndex(backend, metric, X, "auto").query(backend, None), slice(None), slice(None)
     for train, test in folds or []:
-        references = References(backend, metric, subset(backend, X, metric, train, train), "auto")
+        references = NeighborIndex(backend, metric, subset(backend, X, metric, train, train), "auto")
         yield references.query(backend, subset(backend, X, metric, test, train)), train, test
 
 
 def _accuracies(query: Query, ks: list[int], targets: Array, truth: Array, weighting: str, n_classes: int) -> Array:
     backend, xp, largest = query.data.backend, query.data.backend.xp, check_k(query, ks[-1])
     truth, right = backend.asarray(truth), backend.full(largest, 0, xp.int64)
-    for span, labels, weights in ballots(query, largest, targets, weighting, 0):
+    for span, labels, weights in neighbor_votes(query, largest, targets, weighting, 0):
         winners = running_winners(backend, labels[:, :, 0], weights, n_classes)
         right += xp.count_nonzero(xp.stack(list(winners)) == truth[span], axis=1)
     return to_host(right)[np.array(ks) - 1] / query.points.n_rows

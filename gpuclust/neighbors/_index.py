@@ -19,7 +19,7 @@ from gpuclust.neighbors._queries import Query
 _HEADROOM = 2.0**10  # queries this much larger than the rows need no new index
 
 
-class References:
+class NeighborIndex:
     """Stored on the host, so that a model pickles and loads anywhere; the index is rebuilt where it is next used.
 
     Rows that are streamed or spread over a cluster are only referred to.

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
-from gpuclust._backend.arrays import Array, like, to_host
+from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.memory import require_memory
 from gpuclust._backend.parameters import check_choice
 from gpuclust._base.blockwise import blockwise
-from gpuclust._base.targets import as_classes, as_numbers, beside_truth, labels_like, share_right
+from gpuclust._base.targets import accuracy_of, as_classes, as_numbers, beside_truth, labels_to_input_type
 from gpuclust.neighbors._nearest_neighbors import NeighborsBase
 from gpuclust.neighbors._queries import Query, k_nearest
 from gpuclust.neighbors._voting import class_shares, inverse_distance_weights, running_winners, weighted_means
@@ -21,7 +21,7 @@ from gpuclust.neighbors._voting import class_shares, inverse_distance_weights, r
 Weighting = str | Callable[[Array], Array] | None
 
 
-def ballots(
+def neighbor_votes(
     query: Query, k: int, targets: Array, weighting: Weighting, width: int
 ) -> Iterator[tuple[slice, Array, Array]]:
     """For tiles of queries: the span, the neighbours' (k, n_queries, n_outputs) targets and (k, n_queries) weights.
@@ -85,8 +85,8 @@ class _NeighborsRule(MultiOutputMixin, NeighborsBase):  # type: ignore[misc]
         self.n_jobs = n_jobs
         self.backend = backend
 
-    def _ballots(self, query: Query, width: int) -> Iterator[tuple[slice, Array, Array]]:
-        return ballots(query, self._checked_k(query), self._targets, check_weighting(self.weights), width)
+    def _neighbor_votes(self, query: Query, width: int) -> Iterator[tuple[slice, Array, Array]]:
+        return neighbor_votes(query, self._checked_k(query), self._targets, check_weighting(self.weights), width)
 
 
 class KNeighborsClassifier(ClassifierMixin, _NeighborsRule):  # type: ignore[misc]
@@ -137,13 +137,13 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsRule):  # type: ignore[mis
         with self._querying(X) as query:
             backend, k = query.data.backend, self._checked_k(query)
             winners = backend.empty((query.points.n_rows, len(self._classes)), backend.xp.int32)
-            for span, labels, weights in self._ballots(query, k):
+            for span, labels, weights in self._neighbor_votes(query, k):
                 for output, classes in enumerate(self._classes):
                     (winners[span, output],) = deque(
                         running_winners(backend, labels[:, :, output], weights, len(classes)), 1
                     )
             columns = [classes[codes] for classes, codes in zip(self._classes, to_host(winners).T, strict=True)]
-            return labels_like(np.stack(columns, axis=1) if self.outputs_2d_ else columns[0], X)
+            return labels_to_input_type(np.stack(columns, axis=1) if self.outputs_2d_ else columns[0], X)
 
     @blockwise
     def predict_proba(self, X: Any) -> Any:
@@ -153,14 +153,14 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsRule):  # type: ignore[mis
             what = f"{n_queries:,} x {width:,} probabilities"
             require_memory(backend, 8 * n_queries * width, what, "Use predict, or fewer queries at a time.")
             shares = [backend.empty((n_queries, len(classes))) for classes in self._classes]
-            for span, labels, weights in self._ballots(query, width):
+            for span, labels, weights in self._neighbor_votes(query, width):
                 for output, out in enumerate(shares):
                     out[span, :] = class_shares(backend, labels[:, :, output], weights, out.shape[1])
-            return [like(out, X) for out in shares] if self.outputs_2d_ else like(shares[0], X)
+            return [to_input_type(out, X) for out in shares] if self.outputs_2d_ else to_input_type(shares[0], X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of queries whose labels are all predicted right."""
-        return share_right(self.predict(X), y, sample_weight)
+        return accuracy_of(self.predict(X), y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -196,9 +196,9 @@ class KNeighborsRegressor(RegressorMixin, _NeighborsRule):  # type: ignore[misc]
         with self._querying(X) as query:
             backend, n_outputs = query.data.backend, self._targets.shape[1]
             out = backend.empty((query.points.n_rows, n_outputs))
-            for span, targets, weights in self._ballots(query, n_outputs):
+            for span, targets, weights in self._neighbor_votes(query, n_outputs):
                 out[span, :] = weighted_means(backend, targets, weights)
-            return like(out[:, 0] if self._flat else out, X)
+            return to_input_type(out[:, 0] if self._flat else out, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, averaged over the outputs."""

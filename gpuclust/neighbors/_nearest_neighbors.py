@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, like, to_host
+from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.memory import require_memory
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
 from gpuclust._backend.selection import resolve_backend
@@ -15,7 +15,7 @@ from gpuclust._base.blockwise import blockwise
 from gpuclust._base.estimator import Estimator
 from gpuclust._base.metric_input import MetricInput, with_input_tags
 from gpuclust._primitives.metrics import metric_named
-from gpuclust.neighbors._index import References
+from gpuclust.neighbors._index import NeighborIndex
 from gpuclust.neighbors._queries import Neighborhoods, Query, in_radius, k_nearest
 
 _ALGORITHMS = {"auto": "auto", "brute": "brute", "kd_tree": "tree", "ball_tree": "tree"}
@@ -41,7 +41,7 @@ class NeighborsBase(Estimator):
             raise ValueError(f"metric_params may hold only 'p', got {sorted(params)}.")
         reader = MetricInput(metric, streams=True)
         with self._fitting(X, reader.first) as (backend, matrix):
-            references = References(backend, metric, matrix, algorithm, shared_with=X)
+            references = NeighborIndex(backend, metric, matrix, algorithm, shared_with=X)
             yield references.n_rows
             self._reader, self._references = reader, references
             self.n_samples_fit_ = references.n_rows
@@ -93,7 +93,7 @@ class NeighborsBase(Estimator):
                 rows[found.span, :] = found.rows
                 if return_distance:
                     distances[found.span, :] = found.distances
-            return (like(distances, X), like(rows, X)) if return_distance else like(rows, X)
+            return (to_input_type(distances, X), to_input_type(rows, X)) if return_distance else to_input_type(rows, X)
 
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
         """`kneighbors` as a SciPy CSR matrix of shape (n_queries, n_samples_fit), of ones or distances."""
@@ -210,7 +210,7 @@ class NearestNeighbors(NeighborsBase):
         ends = np.cumsum(to_host(found.counts)).tolist()
 
         def split(flat: Array) -> Array:
-            flat, pieces = like(flat, X), np.empty(len(ends), object)
+            flat, pieces = to_input_type(flat, X), np.empty(len(ends), object)
             for query, (start, stop) in enumerate(zip([0, *ends], ends, strict=False)):
                 pieces[query] = flat[start:stop] if stop > start else flat[:0]
             return pieces

@@ -77,7 +77,7 @@ def k_nearest(query: Query, k: int) -> Iterator[Neighbors]:
 
 def in_radius(query: Query, radius: float, reserve: Callable[[int], None]) -> Neighborhoods:
     backend, xp = query.data.backend, query.data.backend.xp
-    limit = query.search.metric.largest_key(radius, query.scale, query.data.n_features)
+    limit = query.search.metric.largest_reduced_distance(radius, query.scale, query.data.n_features)
     parts = []
     for span in query.batches(32):
         queries, keys, rows = query.data.reduce(rows_within, query.search, query.batch(span), limit, reserve).pairs

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
-from gpuclust._backend.arrays import Array, like, to_host
+from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.parameters import check_number
 from gpuclust._base.blockwise import blockwise
@@ -43,7 +43,7 @@ class _Scaler(OneToOneFeatureMixin, Transformer, Estimator):  # type: ignore[mis
             affine = self._affine()
             half, limits = _headroom(matrix, affine.origins), affine.limits or (-math.inf, math.inf)
             terms = _terms(affine.origins * half, affine.units * half, affine.stretch, affine.start)
-            return like(_mapped(backend, matrix, ColumnMap(terms, before=half, limits=limits)), X)
+            return to_input_type(_mapped(backend, matrix, ColumnMap(terms, before=half, limits=limits)), X)
 
     @blockwise
     def inverse_transform(self, X: Any, copy: bool | None = None) -> Array:
@@ -54,7 +54,7 @@ class _Scaler(OneToOneFeatureMixin, Transformer, Estimator):  # type: ignore[mis
             reach = (matrix.magnitude + abs(affine.start)) / affine.stretch * float(abs(affine.units).max())
             half = 1.0 if reach < 1e300 else 0.5
             terms = _terms(affine.start, affine.stretch, affine.units * half, affine.origins * half)
-            return like(_mapped(backend, matrix, ColumnMap(terms, after=1 / half)), X)
+            return to_input_type(_mapped(backend, matrix, ColumnMap(terms, after=1 / half)), X)
 
     def _affine(self) -> Affine:
         """From the public attributes, which a user may have set by hand."""

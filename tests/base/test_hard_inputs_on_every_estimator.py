@@ -68,9 +68,9 @@ def test_fused_equals_portable_in_any_units(name, seed, n, exponent, shift):
 
 def test_forms_of_input(name):
     X, y = data()
-    expected, frozen = answer(name, X, y), X.copy()
-    frozen.flags.writeable = False
-    forms = [frozen, np.asfortranarray(X), X[::-1].copy()[::-1], *map(X.astype, (">f8", "f2", "u1", "i8", object))]
+    expected, readonly = answer(name, X, y), X.copy()
+    readonly.flags.writeable = False
+    forms = [readonly, np.asfortranarray(X), X[::-1].copy()[::-1], *map(X.astype, (">f8", "f2", "u1", "i8", object))]
     for form in [*forms, X.tolist(), pd.DataFrame(X)]:
         assert_allclose(answer(name, form, y), expected, atol=1e-5)
         assert_array_equal(form, X)

@@ -11,8 +11,8 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust import PCA, GaussianMixture, KMeans, KMedoids, KNeighborsClassifier, StandardScaler, metrics, sweep_k
-from gpuclust._data.dask_store import Chunked
-from gpuclust.cluster._kmeans.lloyd import Descent
+from gpuclust._data.dask_store import DaskStore
+from gpuclust.cluster._kmeans.lloyd import Lloyd
 from tests.support import oracles
 
 
@@ -52,8 +52,8 @@ def test_results_equal_those_in_memory(client):
 
 
 def test_an_iteration_is_one_round_trip_and_seeding_a_few(client, monkeypatch):
-    trips, reduce, rows = [], Chunked.reduce, da.random.default_rng(0).random((20_000, 3), chunks=(5000, -1))
-    monkeypatch.setattr(Chunked, "reduce", lambda self, *args: trips.append(1) or reduce(self, *args))
+    trips, reduce, rows = [], DaskStore.reduce, da.random.default_rng(0).random((20_000, 3), chunks=(5000, -1))
+    monkeypatch.setattr(DaskStore, "reduce", lambda self, *args: trips.append(1) or reduce(self, *args))
 
     def count(**options):
         trips.clear()
@@ -80,13 +80,13 @@ def test_the_clients_memory_does_not_grow_with_the_data(client):
 def test_killing_a_worker_changes_nothing(client, monkeypatch, rng):
     rows = da.from_array(oracles.mixture(rng, 30_000, 4), chunks=(3000, -1))
     model, victim = KMeans(9, init=rows[:9].compute(), max_iter=8, tol=0), min(client.run(os.getpid).values())
-    expected, move_to, killed = model.fit(rows).cluster_centers_, Descent.move_to, []
+    expected, move_to, killed = model.fit(rows).cluster_centers_, Lloyd.move_to, []
 
     def move_and_kill(descent, centers):
         if descent.n_iter == 3:
             killed.append(os.kill(victim, getattr(signal, "SIGKILL", signal.SIGTERM)))
         move_to(descent, centers)
 
-    monkeypatch.setattr(Descent, "move_to", move_and_kill)
+    monkeypatch.setattr(Lloyd, "move_to", move_and_kill)
     assert_array_equal(model.fit(rows).cluster_centers_, expected)
     assert killed

@@ -176,8 +176,8 @@ def test_a_model_fitted_on_dask_pickles():
 
 
 def test_a_streamed_sweep_advances_every_k_in_a_few_reads(rng, monkeypatch):
-    reads, reduce = [], stores.Sliced.reduce
-    monkeypatch.setattr(stores.Sliced, "reduce", lambda self, *args: reads.append(1) or reduce(self, *args))
+    reads, reduce = [], stores.SlicedStore.reduce
+    monkeypatch.setattr(stores.SlicedStore, "reduce", lambda self, *args: reads.append(1) or reduce(self, *args))
     with use_backend(memory=2**20):
         assert (
             sweep_k(oracles.blobs(rng, 9 * np.eye(4), 10_000)[0], range(2, 31), silhouette=50, random_state=0).best_k

@@ -119,9 +119,9 @@ def test_large_data_in_coarse_steps(rng):
 def test_a_fit_that_is_worse_than_the_one_below_is_mended(backend, rng):
     X = oracles.blobs(rng, THREE, 20)[0]
     data = source_of(X, backend.put, (25,))
-    rungs = [kmeans_path.Rung.at(kmeans_path.Descent(data, backend.put(start), False)) for start in (X[::20], X[:7])]
-    mended = kmeans_path.never_rising(data, rungs, False, Draws(0))
-    assert mended[1].inertia < rungs[0].inertia < rungs[1].inertia
+    path = [kmeans_path.KMeansFit.at(kmeans_path.Lloyd(data, backend.put(start), False)) for start in (X[::20], X[:7])]
+    mended = kmeans_path.enforce_monotone(data, path, False, Draws(0))
+    assert mended[1].inertia < path[0].inertia < path[1].inertia
     assert mended[1].k == 7
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 from gpuclust._kernels import portable
-from gpuclust._kernels.cpu.engine import exact
+from gpuclust._kernels.cpu.engine import exact, families
 from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
 from gpuclust._kernels.cpu.engine.screens import Engine
 from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
@@ -22,7 +22,7 @@ from gpuclust._kernels.cpu.reductions.tracker import Tracker
 from gpuclust._kernels.frame import frame_of
 from gpuclust._kernels.gaussians import Components
 from gpuclust._kernels.label_groups import Groups
-from gpuclust._kernels.portable.mixture import Chunks, Shares
+from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
 from gpuclust._kernels.portable.moves import Reassign, in_two_reads
 from gpuclust._primitives.metrics import Gower, Metric, Minkowski
 
@@ -62,9 +62,9 @@ def capped_distances(block: Block, others: Array, caps: Array) -> Array:
     return capped.capped_distances(block.derived(engine_of), others, caps)
 
 
-def keys_against(block: Block, metric: Metric, others: Array) -> Callable[[Any], Array]:
+def reduced_distances_to(block: Block, metric: Metric, others: Array) -> Callable[[Any], Array]:
     if isinstance(metric, Minkowski):  # NumPy's powers are vectorised already, and a kernel's would not be
-        return portable.keys_against(block, metric, others)
+        return portable.reduced_distances_to(block, metric, others)
     return CrossKeys(family_of(metric), rows_of(block), others)
 
 
@@ -96,11 +96,11 @@ def _squares_fit(values: Array) -> bool:
     return not ((np.abs(values) < 2.0**-38) & (values != 0)).any()
 
 
-def posteriors(block: Block, components: Components, dtype: Any) -> Shares:
+def posteriors(block: Block, components: Components, dtype: Any) -> Responsibilities:
     return mixture.Posteriors(block.values, components.means, components.factors, components.log_constants(), dtype)
 
 
-def memberships(block: Block, labels: Array, n_components: int, dtype: Any) -> Shares:
+def memberships(block: Block, labels: Array, n_components: int, dtype: Any) -> Responsibilities:
     return partial(mixture.memberships, labels, n_components, block.n_features, dtype)
 
 
@@ -110,7 +110,7 @@ def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[A
 
 def top_k(block: Block, metric: Metric, algorithm: str, points: Array, k: int) -> tuple[Array, Array]:
     if isinstance(metric, Gower):
-        return portable.top_k(block, metric, algorithm, points, k, keys_against)
+        return portable.top_k(block, metric, algorithm, points, k, reduced_distances_to)
     if tree_pays(block, metric, algorithm):
         return neighbors.top_k(_tree_search(block, metric), points, k)
     threads = block.backend.threads
@@ -122,7 +122,7 @@ def within(
     block: Block, metric: Metric, algorithm: str, points: Array, radius: float, reserve: Callable[[int], None]
 ) -> tuple[Array, Array, Array]:
     if isinstance(metric, Gower):
-        return portable.within(block, metric, algorithm, points, radius, reserve, keys_against)
+        return portable.within(block, metric, algorithm, points, radius, reserve, reduced_distances_to)
     search = (_tree_search if tree_pays(block, metric, algorithm) else _scan)(block, metric)
     counts, keys, rows = neighbors.within(search, points, radius, reserve)
     return np.repeat(np.arange(len(points)), counts), keys, rows

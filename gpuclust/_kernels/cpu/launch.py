@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.threads import outcome, submit
+from gpuclust._backend.threads import submit, wait_for
 
 Result = TypeVar("Result")
 
@@ -33,8 +33,8 @@ def launch(run: Callable[[Array, int], Result], n_tickets: int, cycles: float, t
     try:
         futures += (submit(workers, run, tickets, worker) for worker in range(int(caller_works), workers))
         if not caller_works:
-            return [outcome(future) for future in futures]
-        return [run(tickets, 0), *(outcome(future) for future in futures if not future.cancel())]
+            return [wait_for(future) for future in futures]
+        return [run(tickets, 0), *(wait_for(future) for future in futures if not future.cancel())]
     except BaseException:
         tickets[0] = CANCELLED
         raise
@@ -47,7 +47,7 @@ def aligned(shape: int | tuple[int, ...], dtype: Any) -> Array:
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % 64)
 
 
-def frozen(array: Array) -> Array:
+def readonly(array: Array) -> Array:
     """A read-only C-ordered view. Numba would compile once more for each of writable and read-only."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False

@@ -13,7 +13,7 @@ from gpuclust._kernels.cuda.rows import Multipliers, Rows, multipliers, rows_fro
 from gpuclust._kernels.frame import frame_of
 from gpuclust._kernels.gaussians import Components
 from gpuclust._kernels.label_groups import Groups
-from gpuclust._kernels.portable.mixture import Chunks, Shares
+from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
 from gpuclust._kernels.portable.moves import Reassign, in_two_reads
 from gpuclust._primitives.metrics import SQUARED, Metric
 
@@ -89,19 +89,19 @@ def own_distances(block: Block, centers: Array, labels: Array) -> Array:
     return exact.own_distances(_gpu(block), block.derived(_rows), centers, labels)
 
 
-def keys_against(block: Block, metric: Metric, others: Array) -> Callable[[Any], Array]:
+def reduced_distances_to(block: Block, metric: Metric, others: Array) -> Callable[[Any], Array]:
     if metric.family not in exact.FAMILIES:
-        return portable.keys_against(block, metric, others)
+        return portable.reduced_distances_to(block, metric, others)
 
     def keys(rows: slice | Array) -> Array:
         own, span = (block, rows) if isinstance(rows, slice) else (block.subset(rows), slice(0, rows.shape[0]))
-        return exact.cross_keys(_gpu(block), own.derived(_rows), metric.family, span, others)
+        return exact.cross_reduced_distances(_gpu(block), own.derived(_rows), metric.family, span, others)
 
     return keys
 
 
 def capped_distances(block: Block, others: Array, caps: Array) -> Array:
-    return block.backend.xp.minimum(keys_against(block, SQUARED, others)(slice(0, block.n_rows)).T, caps)
+    return block.backend.xp.minimum(reduced_distances_to(block, SQUARED, others)(slice(0, block.n_rows)).T, caps)
 
 
 def top_k(block: Block, metric: Metric, algorithm: str, points: Array, k: int) -> tuple[Array, Array]:
@@ -112,7 +112,7 @@ def top_k(block: Block, metric: Metric, algorithm: str, points: Array, k: int) -
         keys, rows = cpu.top_k(block.derived(Block.on_host), metric, "tree", to_host(points), k)
         return backend.asarray(keys), backend.asarray(rows)
     if metric.family != SQUARED.family or k > neighbors.MAX_K:
-        return portable.top_k(block, metric, algorithm, points, k, keys_against)
+        return portable.top_k(block, metric, algorithm, points, k, reduced_distances_to)
     right, parts = block.derived(_packed_to_search), []
     for span in spans(points.shape[0], backend.rows_that_fit(neighbors.bytes_per_query(k, right.width))):
         some = points[span, :]
@@ -132,7 +132,7 @@ def within(
 
         found = cpu.within(block.derived(Block.on_host), metric, "tree", to_host(points), radius, reserve)
         return tuple(map(block.backend.asarray, found))
-    return portable.within(block, metric, algorithm, points, radius, reserve, keys_against)
+    return portable.within(block, metric, algorithm, points, radius, reserve, reduced_distances_to)
 
 
 def _tree_pays(block: Block, metric: Metric, algorithm: str) -> bool:
@@ -160,7 +160,7 @@ def _chunks(block: Block, n_components: int, part: slice) -> list[slice]:
     return spans(part.stop, 4 * block.backend.tile_rows(4 * (n_components + block.n_features)), part.start)
 
 
-def posteriors(block: Block, components: Components, dtype: Any) -> Shares:
+def posteriors(block: Block, components: Components, dtype: Any) -> Responsibilities:
     xp = block.backend.xp
     parameters = [
         xp.astype(array, dtype) for array in (components.means, components.factors, components.log_constants())
@@ -174,17 +174,17 @@ def posteriors(block: Block, components: Components, dtype: Any) -> Shares:
     return chunks
 
 
-def memberships(block: Block, labels: Array, n_components: int, dtype: Any) -> Shares:
+def memberships(block: Block, labels: Array, n_components: int, dtype: Any) -> Responsibilities:
     return portable.memberships(block, labels, n_components, dtype, _chunks)
 
 
 def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> list[Array]:
     xp, totals = block.backend.xp, [0.0] * 4
-    for span, shares, log_densities in chunks:
+    for span, responsibilities, log_densities in chunks:
         if block.weights is not None:
-            shares = xp.astype(shares * block.weights[span], anchors.dtype, copy=False)
+            responsibilities = xp.astype(responsibilities * block.weights[span], anchors.dtype, copy=False)
             log_densities = log_densities * block.weights[span]
         X = xp.astype(block.values[span, :], anchors.dtype, copy=False)
-        found = *mixture.moments(_gpu(block), X, shares, anchors, full), xp.sum(log_densities)
+        found = *mixture.moments(_gpu(block), X, responsibilities, anchors, full), xp.sum(log_densities)
         totals = [total + addend for total, addend in zip(totals, found, strict=True)]
     return totals

@@ -111,7 +111,7 @@ def own_distances(gpu: Launcher, rows: Rows, centers: Array, labels: Array) -> A
     return out
 
 
-def cross_keys(gpu: Launcher, rows: Rows, family: str, span: slice, others: Array) -> Array:
+def cross_reduced_distances(gpu: Launcher, rows: Rows, family: str, span: slice, others: Array) -> Array:
     """(rows in `span`, n_others)."""
     count, n_others = span.stop - span.start, others.shape[0]
     out, grid = gpu.backend.empty((count, n_others)), (tiles_of(count, 16) * tiles_of(n_others, 16),)

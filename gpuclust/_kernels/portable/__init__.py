@@ -1,6 +1,6 @@
 """Array-API bodies of the primitives: their specification, and the path that runs anywhere."""
 
-from gpuclust._kernels.portable.distances import capped_distances, keys_against, label_sums, own_distances
+from gpuclust._kernels.portable.distances import capped_distances, label_sums, own_distances, reduced_distances_to
 from gpuclust._kernels.portable.mixture import memberships, moments, posteriors
 from gpuclust._kernels.portable.moves import reassigner, tally_moves
 from gpuclust._kernels.portable.nearest import nearest_centers
@@ -8,7 +8,6 @@ from gpuclust._kernels.portable.neighbors import top_k, within
 
 __all__ = [
     "capped_distances",
-    "keys_against",
     "label_sums",
     "memberships",
     "moments",
@@ -16,6 +15,7 @@ __all__ = [
     "own_distances",
     "posteriors",
     "reassigner",
+    "reduced_distances_to",
     "tally_moves",
     "top_k",
     "within",

@@ -15,7 +15,7 @@ from gpuclust._primitives.metrics import SQUARED, Metric, Precomputed
 _FEW_FEATURES = 8  # NumPy is slow along so short an axis, and sums it in order whichever way it is stored
 
 
-def paired_keys(block: Block, metric: Metric, rows: Array, others: Array, which: Array) -> Array:
+def paired_reduced_distances(block: Block, metric: Metric, rows: Array, others: Array, which: Array) -> Array:
     """Between each of `rows` and the point of `others` that `which` pairs it with."""
     backend, xp = block.backend, block.backend.xp
     keys = backend.empty(rows.shape[0])
@@ -24,7 +24,7 @@ def paired_keys(block: Block, metric: Metric, rows: Array, others: Array, which:
     return keys
 
 
-def cross_keys(block: Block, metric: Metric, rows: slice | Array, others: Array) -> Array:
+def cross_reduced_distances(block: Block, metric: Metric, rows: slice | Array, others: Array) -> Array:
     """(n_rows, n_others)."""
     backend, xp, points = block.backend, block.backend.xp, block.points(rows)[:, None, :]
     chunks = spans(others.shape[0], backend.tile_rows(points.shape[0] * block.n_features))
@@ -53,22 +53,24 @@ def squares_by_product(block: Block, others: Array, bits: int) -> Callable[[slic
         near = keys <= 4 * share * norms + 2.0**-960
         (flat,) = xp.nonzero(xp.reshape(near, (-1,)))
         if flat.shape[0]:
-            keys[near] = paired_keys(block, SQUARED, flat // keys.shape[1] + rows.start, others, flat % keys.shape[1])
+            keys[near] = paired_reduced_distances(
+                block, SQUARED, flat // keys.shape[1] + rows.start, others, flat % keys.shape[1]
+            )
         return keys
 
     return measure
 
 
-def keys_against(block: Block, metric: Metric, others: Array) -> Callable[[Any], Array]:
-    """`cross_keys` as a function of a slice or array of rows, for which a kernel can prepare `others` once."""
-    return partial(cross_keys, block, metric, others=others)
+def reduced_distances_to(block: Block, metric: Metric, others: Array) -> Callable[[Any], Array]:
+    """`cross_reduced_distances` as a function of a slice or array of rows, for which a kernel can prepare `others` once."""
+    return partial(cross_reduced_distances, block, metric, others=others)
 
 
 def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> Array:
     backend, xp = block.backend, block.backend.xp
 
     by_product = metric.family == "Squares" and block.n_features >= _FEW_FEATURES and block.n_rows > 64
-    keys_of = squares_by_product(block, points, 40) if by_product else keys_against(block, metric, points)
+    keys_of = squares_by_product(block, points, 40) if by_product else reduced_distances_to(block, metric, points)
 
     def measure(rows: slice) -> Array:
         given = isinstance(metric, Precomputed)  # then a point is its distances to every row
@@ -86,7 +88,7 @@ def settle(block: Block, rows: Array, others: Array, open_pairs: Array) -> Array
     xp = block.backend.xp
     which_other, which_row = xp.nonzero(open_pairs)
     settled = block.backend.full(open_pairs.shape, xp.inf)
-    settled[open_pairs] = paired_keys(block, SQUARED, xp.take(rows, which_row), others, which_other)
+    settled[open_pairs] = paired_reduced_distances(block, SQUARED, xp.take(rows, which_row), others, which_other)
     return settled
 
 

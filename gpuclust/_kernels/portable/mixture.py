@@ -12,7 +12,7 @@ from gpuclust._kernels.gaussians import Components
 
 Chunks = Iterator[tuple[slice, Array, Array]]
 """For a few rows at a time: their span, shares (k, at least that many rows) and log densities."""
-Shares = Callable[[slice], Chunks]
+Responsibilities = Callable[[slice], Chunks]
 
 _MATMUL_ROWS = 64
 _MOST_CANCELLED = 2.0**16  # so that a result from products keeps eleven digits
@@ -30,7 +30,7 @@ def _columns(block: Block, span: slice) -> Array:
     return columns
 
 
-def posteriors(block: Block, components: Components, dtype: Any) -> Shares:
+def posteriors(block: Block, components: Components, dtype: Any) -> Responsibilities:
     """A kernel may work in `dtype`; this is always float64."""
     return partial(_posteriors, block, components)
 
@@ -40,9 +40,9 @@ def _posteriors(block: Block, components: Components, part: slice) -> Chunks:
     for span, squares in _whitened_squares(block, components, part):
         joint = log_constants - squares / 2
         peaks = xp.max(joint, axis=0)
-        shares = xp.exp(joint - peaks)
-        totals = xp.sum(shares, axis=0)
-        yield span, shares / totals, peaks + xp.log(totals)
+        responsibilities = xp.exp(joint - peaks)
+        totals = xp.sum(responsibilities, axis=0)
+        yield span, responsibilities / totals, peaks + xp.log(totals)
 
 
 def _whitened_squares(block: Block, components: Components, part: slice) -> Iterator[tuple[slice, Array]]:
@@ -74,14 +74,14 @@ def _is_worth_expanding(block: Block, means: Array, part: slice) -> bool:
 
 def memberships(
     block: Block, labels: Array, n_components: int, dtype: Any, tiles: Callable[..., list[slice]] = _tiles
-) -> Shares:
+) -> Responsibilities:
     """Like `posteriors`, for rows that each belong to one component."""
     backend, xp = block.backend, block.backend.xp
 
     def chunks(part: slice) -> Chunks:
         for span in tiles(block, n_components, part):
-            shares = xp.astype(backend.arange(n_components, xp.int32)[:, None] == labels[span], dtype)
-            yield span, shares, backend.full(span.stop - span.start, 0.0)
+            responsibilities = xp.astype(backend.arange(n_components, xp.int32)[:, None] == labels[span], dtype)
+            yield span, responsibilities, backend.full(span.stop - span.start, 0.0)
 
     return chunks
 
@@ -90,29 +90,34 @@ def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[A
     """The sums of w, w y and w y y' (lower triangle at least) for y = x - anchor, and of w times the log density."""
     xp = block.backend.xp
     masses = firsts = seconds = log_likelihood = 0.0
-    for span, shares, log_densities in chunks:
+    for span, responsibilities, log_densities in chunks:
         if block.weights is not None:
-            shares, log_densities = shares * block.weights[span], log_densities * block.weights[span]
-        mass, log_likelihood = xp.sum(shares, axis=1), log_likelihood + xp.sum(log_densities)
+            responsibilities, log_densities = (
+                responsibilities * block.weights[span],
+                log_densities * block.weights[span],
+            )
+        mass, log_likelihood = xp.sum(responsibilities, axis=1), log_likelihood + xp.sum(log_densities)
         masses = masses + mass
-        if not full and (sums := _by_products(block, span, shares, mass, anchors)):
+        if not full and (sums := _by_products(block, span, responsibilities, mass, anchors)):
             firsts, seconds = firsts + sums[0], seconds + sums[1]
             continue
         for piece in _tiles(block, anchors.shape[0], span):
             centred = _columns(block, piece) - anchors[:, :, None]
-            weighted = centred * shares[:, None, piece.start - span.start : piece.stop - span.start]
+            weighted = centred * responsibilities[:, None, piece.start - span.start : piece.stop - span.start]
             firsts = firsts + xp.sum(weighted, axis=2)
             seconds = seconds + (weighted @ centred.mT if full else row_dots(xp, weighted, centred))
     return masses, firsts, seconds, log_likelihood
 
 
-def _by_products(block: Block, span: slice, shares: Array, masses: Array, anchors: Array) -> tuple[Array, Array] | None:
+def _by_products(
+    block: Block, span: slice, responsibilities: Array, masses: Array, anchors: Array
+) -> tuple[Array, Array] | None:
     """The first and diagonal second moments; None if too much of any would cancel."""
     if not _is_worth_expanding(block, anchors, span):
         return None
     xp, rows = block.backend.xp, block.points(span) - anchors[0, :]
     offsets = xp.astype(anchors, xp.float64) - anchors[0, :]
-    sums, squares = shares @ rows, shares @ (rows * rows)
+    sums, squares = responsibilities @ rows, responsibilities @ (rows * rows)
     firsts = sums - masses[:, None] * offsets
     seconds = squares - offsets * (sums + firsts)
     return (firsts, seconds) if xp.all(squares <= _MOST_CANCELLED * seconds) else None

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
-from gpuclust._backend.threads import while_wanted
+from gpuclust._backend.threads import until_cancelled
 from gpuclust._data.block import Block
-from gpuclust._kernels.portable.distances import keys_against, paired_keys
+from gpuclust._kernels.portable.distances import paired_reduced_distances, reduced_distances_to
 from gpuclust._kernels.portable.screen import Screen
 from gpuclust._primitives.metrics import Metric, Precomputed, SquaredEuclidean
 
 _ROWS_PER_TILE = 1024
 _TOO_SMALL_TO_SCREEN = 2**14  # queries x rows x features
 
-KeysAgainst = Callable[[Block, Metric, Array], Callable[[slice], Array]]
+ReducedDistancesTo = Callable[[Block, Metric, Array], Callable[[slice], Array]]
 
 
 class Matches(NamedTuple):
@@ -34,7 +34,12 @@ def in_order(xp: Any, parts: list[Matches]) -> Matches:
 
 
 def top_k(
-    block: Block, metric: Metric, algorithm: str, points: Array, k: int, against: KeysAgainst = keys_against
+    block: Block,
+    metric: Metric,
+    algorithm: str,
+    points: Array,
+    k: int,
+    against: ReducedDistancesTo = reduced_distances_to,
 ) -> tuple[Array, Array]:
     backend, xp = block.backend, block.backend.xp
 
@@ -42,7 +47,7 @@ def top_k(
         finder, n_queries = _Finder(block, metric, points[span, :], against), span.stop - span.start
         best: list[Matches] = []
         limits = backend.full(n_queries, xp.inf)
-        for rows in while_wanted(spans(block.n_rows, finder.tile_rows(at_least=4 * k))):
+        for rows in until_cancelled(spans(block.n_rows, finder.tile_rows(at_least=4 * k))):
             found = finder.pairs(rows, limits, k)
             if found.keys.shape[0]:
                 merged = in_order(xp, [*best, found])
@@ -63,14 +68,14 @@ def within(
     points: Array,
     radius: float,
     reserve: Callable[[int], None],
-    against: KeysAgainst = keys_against,
+    against: ReducedDistancesTo = reduced_distances_to,
 ) -> Matches:
     backend, xp = block.backend, block.backend.xp
 
     def search(span: slice) -> Matches:
         finder, limits = _Finder(block, metric, points[span, :], against), backend.full(span.stop - span.start, radius)
         parts = []
-        for rows in while_wanted(spans(block.n_rows, finder.tile_rows(at_least=1))):
+        for rows in until_cancelled(spans(block.n_rows, finder.tile_rows(at_least=1))):
             found = finder.pairs(rows, limits, None)
             inside = found.keys <= radius
             parts.append(Matches(found.queries[inside] + span.start, found.keys[inside], found.rows[inside]))
@@ -88,7 +93,7 @@ def _tile_queries(block: Block, least_rows: int) -> int:
 class _Finder:
     """For a few queries, a superset of the pairs that are within their limits and among their tile's k best."""
 
-    def __init__(self, block: Block, metric: Metric, points: Array, against: KeysAgainst) -> None:
+    def __init__(self, block: Block, metric: Metric, points: Array, against: ReducedDistancesTo) -> None:
         self._block, self._metric, self._points, self._keys = block, metric, points, against(block, metric, points)
         large = points.shape[0] * block.n_rows * block.n_features > _TOO_SMALL_TO_SCREEN
         self._screen = Screen(block, points) if large and isinstance(metric, SquaredEuclidean) else None
@@ -119,7 +124,7 @@ class _Finder:
             wanted &= lowest <= reach + 3 * screen.slack(0.0, reach)
         (flat,) = xp.nonzero(xp.reshape(wanted, (-1,)))
         queries, found = flat // wanted.shape[1], flat % wanted.shape[1] + rows.start
-        return Matches(queries, paired_keys(block, self._metric, found, self._points, queries), found)
+        return Matches(queries, paired_reduced_distances(block, self._metric, found, self._points, queries), found)
 
     def _too_many(self, wanted: Array, k: int | None) -> bool:
         return k is not None and int(self._block.backend.xp.count_nonzero(wanted)) > 2 * k * wanted.shape[0]

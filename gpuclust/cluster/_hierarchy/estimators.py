@@ -10,7 +10,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
 from gpuclust._base.estimator import progress
 from gpuclust._primitives.metrics import Euclidean, Metric, metric_named
-from gpuclust.cluster._distance_base import DistanceClusterer, Measured
+from gpuclust.cluster._distance_base import DistanceClusterer, DistanceData
 from gpuclust.cluster._hierarchy import agnes
 from gpuclust.cluster._hierarchy.diana import diana
 
@@ -60,13 +60,13 @@ class Hierarchy(DistanceClusterer):
             return None, check_number("distance_threshold", self.distance_threshold)
         return check_integer("n_clusters", self.n_clusters), 0.0
 
-    def _adopt(self, X: Any, linkage: Array) -> Self:
+    def _set_fit(self, X: Any, linkage: Array) -> Self:
         """Become the fit to X that has this tree, whose heights are in the block's units."""
-        with self._measuring(X, 1) as rows:
+        with self._fitting_distances(X, 1) as rows:
             self._store(rows, linkage.copy(), whole=True)
         return self
 
-    def _store(self, rows: Measured, linkage: Array, whole: bool) -> None:
+    def _store(self, rows: DistanceData, linkage: Array, whole: bool) -> None:
         (k, threshold), n = self._stop(), len(linkage) + 1
         heights = linkage[:, 2] = rows.in_user_units(linkage[:, 2])
         # Where heights can fall, a merge stands only if all those before it do.
@@ -150,7 +150,7 @@ class AgglomerativeClustering(Hierarchy):
         if self.connectivity is not None:
             raise ValueError("connectivity is not supported: any two clusters may merge. Leave it as None.")
         linkage = check_linkage(self.linkage, metric_named(self.metric, self.p))
-        with self._measuring(X, self._stop()[0] or 1) as rows:
+        with self._fitting_distances(X, self._stop()[0] or 1) as rows:
             tree = LINKAGES[linkage](rows.pairs, linkage).linkage() if rows.pairs.n_rows > 1 else np.empty((0, 4))
             self._store(rows, tree, whole=True)
         return self
@@ -219,7 +219,10 @@ class DivisiveClustering(Hierarchy):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Build the tree of X, of shape (n_samples, n_features), and cut it. `y` is ignored."""
         (k, threshold), whole = self._stop(), bool(self.compute_full_tree)
-        with self._measuring(X, k or 1) as rows, progress(bool(self.verbose), "DIANA", " large splits") as advance:
+        with (
+            self._fitting_distances(X, k or 1) as rows,
+            progress(bool(self.verbose), "DIANA", " large splits") as advance,
+        ):
             least = 0.0 if whole else threshold * (1 - 1e-12) / rows.in_user_units(1.0)
             self._store(rows, diana(rows.pairs, None if whole else k, least, advance), whole)
         return self

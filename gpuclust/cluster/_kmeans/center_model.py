@@ -4,13 +4,13 @@ from typing import Any
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 
-from gpuclust._backend.arrays import Array, like, to_host
+from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer
 from gpuclust._base.blockwise import blockwise
 from gpuclust._base.estimator import Estimator, Transformer, fitted
-from gpuclust._base.scaled_data import Placed, place, unit_factors, user_inertia
+from gpuclust._base.scaled_data import ScaledData, scale_data, unit_factors, user_inertia
 from gpuclust._base.validation import Matrix, as_matrix, as_weights, check_same_columns
 from gpuclust._data.stores import Store
 from gpuclust._data.streamed import source_of
@@ -29,7 +29,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return `labels_` with the array type and device of X."""
-        return like(self.fit(X, sample_weight=sample_weight).labels_, X)
+        return to_input_type(self.fit(X, sample_weight=sample_weight).labels_, X)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return ``transform(X)``."""
@@ -39,8 +39,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, as int32 of shape (n_samples,)."""
         with self._applying(X) as (backend, matrix):
-            block, centers, _ = self._place(backend, matrix)
-            return like(nearest_centers(block, centers), X)
+            block, centers, _ = self._scale(backend, matrix)
+            return to_input_type(nearest_centers(block, centers), X)
 
     @blockwise
     def transform(self, X: Any) -> Array:
@@ -49,17 +49,17 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
         The result is float32 if that holds the dtype of X exactly, and float64 otherwise.
         """
         with self._applying(X) as (backend, matrix):
-            block, centers, scale = self._place(backend, matrix)
-            return like(all_distances(block, self._metric, centers, scale, block.values.dtype), X)
+            block, centers, scale = self._scale(backend, matrix)
+            return to_input_type(all_distances(block, self._metric, centers, scale, block.values.dtype), X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X about the fitted centres, so that higher is better."""
         with self._applying(X) as (backend, matrix):
             weights = as_weights(sample_weight, matrix.values.shape[0], backend)
-            placed = self._place(backend, matrix, weights.values)
-            data = source_of(placed.block)
-            cost = data.reduce(inertia, placed.others, data.map(nearest_centers, placed.others))
-            return -self._in_user_units(cost, placed, weights.unit)
+            scaled = self._scale(backend, matrix, weights.values)
+            data = source_of(scaled.block)
+            cost = data.reduce(inertia, scaled.others, data.map(nearest_centers, scaled.others))
+            return -self._in_user_units(cost, scaled, weights.unit)
 
     def _n_runs(self, if_random: int) -> int:
         automatic = isinstance(self.n_init, str) and check_choice("n_init", self.n_init, ("auto",))
@@ -68,9 +68,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
             return 1 if check_choice("init", self.init, ("k-means++", "random")) == "k-means++" and automatic else asked
         return asked if callable(self.init) else 1
 
-    def _place_for_fit(
+    def _scale_for_fit(
         self, backend: Backend, X: Any, matrix: Matrix, sample_weight: Any, draws: Draws, n_runs: int
-    ) -> tuple[Placed, float]:
+    ) -> tuple[ScaledData, float]:
         """The weighted rows with any given centres, and the unit of the weights."""
         n_rows, n_clusters = matrix.values.shape[0], check_integer("n_clusters", self.n_clusters)
         if n_rows < n_clusters:
@@ -78,18 +78,18 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
         weights = as_weights(sample_weight, n_rows, backend)
         check_same_columns(X, self.init, "init")
         given = self._given_centers(backend, matrix, draws, n_runs)
-        return place(backend, matrix, weights.values, given, self._metric.on_directions), weights.unit
+        return scale_data(backend, matrix, weights.values, given, self._metric.on_directions), weights.unit
 
-    def _store_centers(self, placed: Placed, centers: Array) -> None:
-        block = placed.block
-        self.cluster_centers_ = to_host(centers / placed.scale)
+    def _store_centers(self, scaled: ScaledData, centers: Array) -> None:
+        block = scaled.block
+        self.cluster_centers_ = to_host(centers / scaled.scale)
         self.kernels_ = "fused" if is_fused(block.backend, block.n_rows, *centers.shape) else "portable"
 
-    def _store_labels(self, placed: Placed, centers: Array, weight_unit: float) -> None:
-        data = source_of(placed.block)
+    def _store_labels(self, scaled: ScaledData, centers: Array, weight_unit: float) -> None:
+        data = source_of(scaled.block)
         labels = data.map(nearest_centers, centers)
         self.labels_ = fitted(data.collect(labels))
-        self.inertia_ = self._in_user_units(data.reduce(inertia, centers, labels), placed, weight_unit)
+        self.inertia_ = self._in_user_units(data.reduce(inertia, centers, labels), scaled, weight_unit)
 
     def _given_centers(self, backend: Backend, X: Matrix, draws: Draws, n_runs: int) -> Matrix | None:
         """Every run's starting centres, one below the other; None if they are to be seeded."""
@@ -112,8 +112,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
             )
         return as_matrix(xp.concat(starts), backend)
 
-    def _place(self, backend: Backend, X: Matrix, weights: Array | None = None) -> Placed:
-        return place(
+    def _scale(self, backend: Backend, X: Matrix, weights: Array | None = None) -> ScaledData:
+        return scale_data(
             backend,
             X,
             weights,
@@ -121,8 +121,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
             self._metric.on_directions,
         )
 
-    def _in_user_units(self, inertia: float, placed: Placed, weight_unit: float) -> float:
-        return user_inertia(inertia, placed.scale, self._metric.on_directions, weight_unit)
+    def _in_user_units(self, inertia: float, scaled: ScaledData, weight_unit: float) -> float:
+        return user_inertia(inertia, scaled.scale, self._metric.on_directions, weight_unit)
 
     @property
     def _metric(self) -> Metric:

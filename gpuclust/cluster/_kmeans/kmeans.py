@@ -11,13 +11,13 @@ from gpuclust._backend.backend import spans
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
 from gpuclust._base.estimator import fitted, progress
-from gpuclust._base.scaled_data import place
+from gpuclust._base.scaled_data import scale_data
 from gpuclust._base.validation import as_matrix
 from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
 from gpuclust.cluster._kmeans.center_model import CenterModel
-from gpuclust.cluster._kmeans.kmeans_auto import searched
-from gpuclust.cluster._kmeans.lloyd import Descent, Partition, Stopping
+from gpuclust.cluster._kmeans.kmeans_auto import kmeans_auto
+from gpuclust.cluster._kmeans.lloyd import Lloyd, Partition, Stopping
 from gpuclust.cluster._kmeans.seeding import kmeans_plus_plus, random_rows, spread_out
 
 
@@ -120,18 +120,18 @@ class KMeans(CenterModel):
         n_runs, draws = self._n_runs(if_random=10), Draws(self.random_state)
 
         with self._fitting(X) as (backend, matrix), progress(self.verbose, "k-means") as advance:
-            placed, weight_unit = self._place_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
-            data, found = source_of(placed.block), None
+            scaled, weight_unit = self._scale_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
+            data, found = source_of(scaled.block), None
             for span in spans(n_runs * n_clusters, n_clusters):
-                run = self._run(data, None if placed.others is None else placed.others[span, :], stop, draws, advance)
+                run = self._run(data, None if scaled.others is None else scaled.others[span, :], stop, draws, advance)
                 # Runs that find the same clusters differ by rounding alone, which must not choose between them.
                 if found is None or run.inertia < found.inertia * (1 - 1e-12):
                     found = run
             assert found is not None
 
-            self._store_centers(placed, found.centers)
+            self._store_centers(scaled, found.centers)
             self.labels_ = fitted(data.collect(found.labels))
-            self.inertia_ = self._in_user_units(found.inertia, placed, weight_unit)
+            self.inertia_ = self._in_user_units(found.inertia, scaled, weight_unit)
             self.n_iter_ = found.n_iter
         if found.n_filled < n_clusters:
             cause = "X has too few distinct rows" if found.converged else "max_iter was reached first"
@@ -139,12 +139,12 @@ class KMeans(CenterModel):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _adopt(self, X: Any, centers: Array, n_iter: int) -> Self:
+    def _set_fit(self, X: Any, centers: Array, n_iter: int) -> Self:
         """Become the fit to X that has these centres."""
         with self._fitting(X) as (backend, matrix):
-            placed = place(backend, matrix, None, as_matrix(centers, backend), self._metric.on_directions)
-            self._store_labels(placed, placed.others, 1.0)
-            self._store_centers(placed, backend.xp.asarray(placed.others, copy=True))
+            scaled = scale_data(backend, matrix, None, as_matrix(centers, backend), self._metric.on_directions)
+            self._store_labels(scaled, scaled.others, 1.0)
+            self._store_centers(scaled, backend.xp.asarray(scaled.others, copy=True))
             self.n_iter_ = n_iter
         return self
 
@@ -154,7 +154,7 @@ class KMeans(CenterModel):
         k, cosine = int(self.n_clusters), self._metric.on_directions
         if start is None and self.algorithm == "auto":
             seeding = random_rows if self.init == "random" else spread_out
-            return searched(data, k, seeding, stop, cosine, draws, advance).partition()
+            return kmeans_auto(data, k, seeding, stop, cosine, draws, advance).partition()
         if start is None:
             start = (random_rows if self.init == "random" else kmeans_plus_plus)(data, k, draws)
-        return Descent(data, start, cosine, advance).run(stop).partition()
+        return Lloyd(data, start, cosine, advance).run(stop).partition()

@@ -10,7 +10,7 @@ from gpuclust._data.block import Block
 from gpuclust._data.source import PerBlock, Source
 from gpuclust._primitives.distances import inertia, own_distances
 from gpuclust._primitives.totals import MAX_REFRESHES, ClusterTotals, Memberships
-from gpuclust._primitives.weighted_sampling import Largest, largest_rows
+from gpuclust._primitives.weighted_sampling import LargestRows, largest_rows
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Stopping:
 
 
 @dataclass(frozen=True)
-class Position:
+class LloydState:
     """Some centres, their clusters, and where the centres should go next."""
 
     centers: Array
@@ -54,7 +54,7 @@ def no_progress() -> None:
     """For a caller that does not count iterations."""
 
 
-class Descent:
+class Lloyd:
     """Lloyd's iteration under way."""
 
     def __init__(
@@ -84,7 +84,7 @@ class Descent:
             if not stale:
                 break
             totals = self._members.refresh()
-        self.at = Position(centers, totals, cost, means, move, centers.shape[0] - int(n_filled))
+        self.at = LloydState(centers, totals, cost, means, move, centers.shape[0] - int(n_filled))
 
     def run(self, stop: Stopping) -> Self:
         """Move each centre to the mean of its rows until the centres settle."""
@@ -130,7 +130,7 @@ def directions(data: Source, means: Array, centers: Array) -> Array:
     return xp.where((lengths > 0) & (row_dots(xp, steps, steps)[:, None] > data.resolution), directions, centers)
 
 
-def _refill_empty(data: Source, labels: PerBlock[Array], at: Position) -> tuple[Array, bool]:
+def _refill_empty(data: Source, labels: PerBlock[Array], at: LloydState) -> tuple[Array, bool]:
     """Move the empty clusters' centres onto the rows farthest from their own means; say whether any moved."""
     xp, totals, centers = data.backend.xp, at.totals, at.centers
     empty = totals.weights == 0
@@ -146,5 +146,5 @@ def _refill_empty(data: Source, labels: PerBlock[Array], at: Position) -> tuple[
     return means, rows.shape[0] > 0
 
 
-def _farthest_rows(block: Block, labels: Array, means: Array, count: int) -> Largest:
+def _farthest_rows(block: Block, labels: Array, means: Array, count: int) -> LargestRows:
     return largest_rows(block, block.resolved(own_distances(block, means, labels)), count)

@@ -14,7 +14,7 @@ from gpuclust._primitives.merge_means import merge_means
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.sampling import even_sample
 from gpuclust._primitives.totals import ClusterTotals, cluster_totals
-from gpuclust._primitives.weighted_sampling import Largest, largest_rows
+from gpuclust._primitives.weighted_sampling import LargestRows, largest_rows
 from gpuclust.cluster._kmeans.lloyd import directions
 
 _FIRM_ROWS_PER_CENTER = 512
@@ -56,7 +56,7 @@ def with_starved_moved(means: RunningMeans, batch: Source, least_share: float) -
     return RunningMeans(xp.where(moves[:, None], points, means.centers), xp.where(moves, 0.0, masses))
 
 
-def _farthest_rows(block: Block, centers: Array, count: int) -> Largest:
+def _farthest_rows(block: Block, centers: Array, count: int) -> LargestRows:
     gaps = block.resolved(own_distances(block, centers, nearest_centers(block, centers)))
     return largest_rows(block, block.weigh(gaps), count)
 

@@ -8,13 +8,13 @@ from gpuclust._backend.backend import spans
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_integer, check_number
 from gpuclust._base.estimator import progress
-from gpuclust._base.scaled_data import Placed
+from gpuclust._base.scaled_data import ScaledData
 from gpuclust._base.validation import as_weights
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.sampling import even_sample
 from gpuclust.cluster._kmeans.center_model import CenterModel
 from gpuclust.cluster._kmeans.kmeans_auto import improve
-from gpuclust.cluster._kmeans.lloyd import Descent
+from gpuclust.cluster._kmeans.lloyd import Lloyd
 from gpuclust.cluster._kmeans.minibatch import RunningMeans, Schedule, is_due, mini_batches, with_starved_moved
 from gpuclust.cluster._kmeans.seeding import random_rows, spread_out
 
@@ -100,11 +100,11 @@ class MiniBatchKMeans(CenterModel):
         """Cluster X, of shape (n_samples, n_features), from a fresh start. `y` is ignored."""
         plan, n_runs, draws = self._schedule(), self._n_runs(if_random=3), Draws(self.random_state)
         with self._fitting(X) as (backend, matrix), progress(self.verbose, "mini-batch k-means") as advance:
-            placed, weight_unit = self._place_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
-            data, start = source_of(placed.block), self._start(placed, n_runs, draws)
+            scaled, weight_unit = self._scale_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
+            data, start = source_of(scaled.block), self._start(scaled, n_runs, draws)
             means, self.n_steps_ = mini_batches(data, start, plan, self._metric.on_directions, draws, advance)
             self.n_iter_ = math.ceil(self.n_steps_ * min(plan.batch_size, data.n_rows) / data.n_rows)
-            self._store(placed, means, weight_unit)
+            self._store(scaled, means, weight_unit)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -112,15 +112,15 @@ class MiniBatchKMeans(CenterModel):
         if not hasattr(self, "_masses"):
             n_runs, draws = self._n_runs(if_random=3), Draws(self.random_state)
             with self._fitting(X) as (backend, matrix):
-                placed, weight_unit = self._place_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
-                start = self._start(placed, n_runs, draws)
-                self._step(placed, RunningMeans(start.centers, 0 * start.masses), weight_unit, 1)
+                scaled, weight_unit = self._scale_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
+                start = self._start(scaled, n_runs, draws)
+                self._step(scaled, RunningMeans(start.centers, 0 * start.masses), weight_unit, 1)
             return self
         with self._applying(X) as (backend, matrix):
             weights = as_weights(sample_weight, matrix.values.shape[0], backend, may_be_zero=True)
-            placed = self._place(backend, matrix, weights.values)
-            means = RunningMeans(placed.others, backend.asarray(self._masses * (self._mass_unit / weights.unit)))
-            self._step(placed, means, weights.unit, self.n_steps_ + 1)
+            scaled = self._scale(backend, matrix, weights.values)
+            means = RunningMeans(scaled.others, backend.asarray(self._masses * (self._mass_unit / weights.unit)))
+            self._step(scaled, means, weights.unit, self.n_steps_ + 1)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -139,36 +139,36 @@ class MiniBatchKMeans(CenterModel):
             check_number("reassignment_ratio", self.reassignment_ratio),
         )
 
-    def _start(self, placed: Placed, n_runs: int, draws: Draws) -> RunningMeans:
+    def _start(self, scaled: ScaledData, n_runs: int, draws: Draws) -> RunningMeans:
         """Centres fitted to a sample remember it, lest a first batch with few rows for each should undo that."""
         k, cosine, batch_size = int(self.n_clusters), self._metric.on_directions, self._schedule().batch_size
         size = max(3 * batch_size, 16 * k) if self.init_size is None else check_integer("init_size", self.init_size)
-        if placed.others is not None and n_runs == 1:
-            return RunningMeans(placed.others, placed.block.backend.full(k, 0.0))
-        sample, starts = even_sample(source_of(placed.block), max(size, 3 * k), draws), []
+        if scaled.others is not None and n_runs == 1:
+            return RunningMeans(scaled.others, scaled.block.backend.full(k, 0.0))
+        sample, starts = even_sample(source_of(scaled.block), max(size, 3 * k), draws), []
         for span in spans(n_runs * k, k):
-            if placed.others is not None:
-                starts.append(Descent(sample, placed.others[span, :], cosine).at)
+            if scaled.others is not None:
+                starts.append(Lloyd(sample, scaled.others[span, :], cosine).at)
                 continue
-            descent = Descent(sample, (random_rows if self.init == "random" else spread_out)(sample, k, draws), cosine)
-            improve(descent, self.max_iter * 12, draws, thorough=False)
-            starts.append(descent.at)
+            lloyd = Lloyd(sample, (random_rows if self.init == "random" else spread_out)(sample, k, draws), cosine)
+            improve(lloyd, self.max_iter * 12, draws, thorough=False)
+            starts.append(lloyd.at)
         best = min(starts, key=lambda start: start.inertia)
-        return RunningMeans(best.centers, best.totals.weights * float(placed.others is None))
+        return RunningMeans(best.centers, best.totals.weights * float(scaled.others is None))
 
-    def _step(self, placed: Placed, means: RunningMeans, weight_unit: float, n_steps: int) -> None:
-        batch, least_share = source_of(placed.block), self._schedule().least_share
+    def _step(self, scaled: ScaledData, means: RunningMeans, weight_unit: float, n_steps: int) -> None:
+        batch, least_share = source_of(scaled.block), self._schedule().least_share
         means, _ = means.after(batch, self._metric.on_directions)
         if is_due(n_steps, batch.n_rows, means.centers.shape[0]):
             means = with_starved_moved(means, batch, least_share)
         self.n_steps_ = n_steps
-        self._store(placed, means, weight_unit)
+        self._store(scaled, means, weight_unit)
 
-    def _store(self, placed: Placed, means: RunningMeans, weight_unit: float) -> None:
-        self._store_centers(placed, means.centers)
+    def _store(self, scaled: ScaledData, means: RunningMeans, weight_unit: float) -> None:
+        self._store_centers(scaled, means.centers)
         self._masses, self._mass_unit = to_host(means.masses), weight_unit
         if self.compute_labels:
-            self._store_labels(placed, means.centers, weight_unit)
+            self._store_labels(scaled, means.centers, weight_unit)
         else:
             self.__dict__.pop("labels_", None)
             self.__dict__.pop("inertia_", None)

@@ -13,7 +13,7 @@ from gpuclust._primitives.metrics import SQUARED
 from gpuclust._primitives.neighbors import Search, nearest_rows
 from gpuclust._primitives.totals import ClusterTotals
 from gpuclust.cluster._kmeans.bisect import Halves, halve_clusters
-from gpuclust.cluster._kmeans.lloyd import Descent, Stopping, directions
+from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, directions
 
 _PARTNERS = 4  # a cheap merge is with a near centre, though not always the nearest
 _HOPEFUL = 3.0  # Lloyd's iteration can make good a merge that costs up to about this many times the split's gain
@@ -30,23 +30,23 @@ class _Move:
     halved: int
 
 
-def best_halves(descent: Descent, draws: Draws) -> Halves:
-    return halve_clusters(descent.data, descent.labels, descent.at.totals, float(draws.uniform(1)[0]))
+def best_halves(lloyd: Lloyd, draws: Draws) -> Halves:
+    return halve_clusters(lloyd.data, lloyd.labels, lloyd.at.totals, float(draws.uniform(1)[0]))
 
 
-def relocate(descent: Descent, stop: Stopping, n_rounds: int, n_gambles: int, draws: Draws) -> Halves | None:
+def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_gambles: int, draws: Draws) -> Halves | None:
     """Make all the moves that must lower the inertia; then try those that may, until `n_gambles` have failed.
 
     Returns the halves of the final clusters, if they were worked out on the way.
     """
-    if descent.at.centers.shape[0] < 3:
+    if lloyd.at.centers.shape[0] < 3:
         return None
     halves, moves = None, []
     for _ in range(n_rounds):
-        before = descent.at
+        before = lloyd.at
         if halves is None:
-            halves = best_halves(descent, draws)
-            moves = _moves(descent, halves)
+            halves = best_halves(lloyd, draws)
+            moves = _moves(lloyd, halves)
         chosen = [
             move
             for move in moves
@@ -54,12 +54,12 @@ def relocate(descent: Descent, stop: Stopping, n_rounds: int, n_gambles: int, dr
         ]
         if not chosen and not (n_gambles and moves):
             break
-        descent.move_to(_moved(descent, halves, chosen or [moves.pop(0)]))
-        if descent.run(stop).at.inertia < before.inertia * (1 - _WORTHWHILE):
+        lloyd.move_to(_moved(lloyd, halves, chosen or [moves.pop(0)]))
+        if lloyd.run(stop).at.inertia < before.inertia * (1 - _WORTHWHILE):
             halves = None
             continue
-        if descent.at.inertia > before.inertia:
-            descent.move_to(before.centers)
+        if lloyd.at.inertia > before.inertia:
+            lloyd.move_to(before.centers)
         else:
             halves = None
         if chosen:
@@ -68,13 +68,13 @@ def relocate(descent: Descent, stop: Stopping, n_rounds: int, n_gambles: int, dr
     return halves
 
 
-def with_more_centers(descent: Descent, count: int, halves: Halves) -> Array:
+def with_more_centers(lloyd: Lloyd, count: int, halves: Halves) -> Array:
     """The centres, with the `count` clusters that gain most by it split in two. The inertia can only fall."""
-    xp = descent.data.backend.xp
+    xp = lloyd.data.backend.xp
     ranks = xp.argsort(xp.argsort(-halves.gains, stable=True), stable=True)
-    kept = xp.where((ranks < count)[:, None], halves.first, descent.at.centers)
+    kept = xp.where((ranks < count)[:, None], halves.first, lloyd.at.centers)
     added = xp.take(halves.second, xp.argsort(ranks)[:count], axis=0)
-    return _as_centers(descent, xp.concat([kept, added]))
+    return _as_centers(lloyd, xp.concat([kept, added]))
 
 
 def with_one_fewer(data: Source, totals: ClusterTotals) -> tuple[Array, float]:
@@ -101,9 +101,9 @@ def merge_costs(data: Source, weights: Array, means: Array) -> tuple[Array, Arra
     return xp.min(costs, axis=1), xp.take_along_axis(near.rows, xp.argmin(costs, axis=1, keepdims=True), axis=1)[:, 0]
 
 
-def _moves(descent: Descent, halves: Halves) -> list[_Move]:
+def _moves(lloyd: Lloyd, halves: Halves) -> list[_Move]:
     """The best splits paired with the cheapest merges, no cluster twice, from the most promising down."""
-    found = *merge_costs(descent.data, descent.at.totals.weights, descent.at.totals.means), halves.gains
+    found = *merge_costs(lloyd.data, lloyd.at.totals.weights, lloyd.at.totals.means), halves.gains
     costs, partners, gains = (to_host(array).tolist() for array in found)
     merges = sorted(range(len(costs)), key=lambda cluster: -costs[cluster])
     moves: list[_Move] = []
@@ -122,8 +122,8 @@ def _moves(descent: Descent, halves: Halves) -> list[_Move]:
     return moves
 
 
-def _moved(descent: Descent, halves: Halves, moves: list[_Move]) -> Array:
-    backend, xp, totals = descent.data.backend, descent.data.backend.xp, descent.at.totals
+def _moved(lloyd: Lloyd, halves: Halves, moves: list[_Move]) -> Array:
+    backend, xp, totals = lloyd.data.backend, lloyd.data.backend.xp, lloyd.at.totals
     k = totals.weights.shape[0]
     kept, freed = (backend.indices([getattr(move, side) for move in moves]) for side in ("kept", "freed"))
     sides = [xp.take(array, clusters, axis=0) for clusters in (kept, freed) for array in (totals.weights, totals.means)]
@@ -134,10 +134,10 @@ def _moved(descent: Descent, halves: Halves, moves: list[_Move]) -> Array:
             2 * k + move.halved,
             3 * k + number,
         )
-    choices = xp.concat([descent.at.means, halves.first, halves.second, merge_means(xp, *sides)[0]])
-    return _as_centers(descent, xp.take(choices, backend.indices(sources), axis=0))
+    choices = xp.concat([lloyd.at.means, halves.first, halves.second, merge_means(xp, *sides)[0]])
+    return _as_centers(lloyd, xp.take(choices, backend.indices(sources), axis=0))
 
 
-def _as_centers(descent: Descent, means: Array) -> Array:
+def _as_centers(lloyd: Lloyd, means: Array) -> Array:
     """Means that have no direction take the first centre's, and so are left empty for Lloyd's iteration to refill."""
-    return directions(descent.data, means, descent.at.centers[:1, :]) if descent.spherical else means
+    return directions(lloyd.data, means, lloyd.at.centers[:1, :]) if lloyd.spherical else means

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust._backend.arrays import Array, like, to_host
+from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer
 from gpuclust._backend.selection import resolve_backend
@@ -21,10 +21,10 @@ from gpuclust._base.validation import Matrix, as_weights
 from gpuclust._primitives.distances import all_distances
 from gpuclust._primitives.metrics import Precomputed
 from gpuclust._primitives.pairs import Pairs
-from gpuclust.cluster._distance_base import DistanceClusterer, Measured
+from gpuclust.cluster._distance_base import DistanceClusterer, DistanceData
 from gpuclust.cluster._medoids.pam import Medoids, clara, faster_pam, pam, sample_size_for
 from gpuclust.cluster._medoids.swaps import NearestMedoid
-from gpuclust.neighbors._index import References
+from gpuclust.neighbors._index import NeighborIndex
 from gpuclust.neighbors._queries import Query, k_nearest
 
 _PAM_WORK = 2**27  # rows squared times clusters: a few tenths of a second
@@ -110,7 +110,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, Transformer, DistanceClusterer):
         method = check_choice("method", self.method, ("auto", "pam", "fasterpam", "clara"))
         size = sample_size_for(k) if self.sample_size is None else check_integer("sample_size", self.sample_size, 2 * k)
         n_draws, draws = check_integer("n_draws", self.n_draws), Draws(self.random_state)
-        with self._measuring(X, k, sample_weight) as rows:
+        with self._fitting_distances(X, k, sample_weight) as rows:
             n, resident = rows.pairs.n_rows, rows.pairs.source.resident
             weights = as_weights(sample_weight, n, rows.pairs.block.backend)
             rows = rows._replace(pairs=Pairs(replace(rows.pairs.block, weights=weights.values), rows.pairs.metric))
@@ -136,7 +136,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, Transformer, DistanceClusterer):
         """Each row's nearest medoid, as int32. If precomputed, X holds distances to all the training rows."""
         with self._querying(X) as query:
             xp = query.data.backend.xp
-            return like(xp.astype(xp.concat([found.rows[:, 0] for found in k_nearest(query, 1)]), xp.int32), X)
+            return to_input_type(xp.astype(xp.concat([found.rows[:, 0] for found in k_nearest(query, 1)]), xp.int32), X)
 
     @blockwise
     def transform(self, X: Any) -> Array:
@@ -144,9 +144,9 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, Transformer, DistanceClusterer):
         with self._querying(X) as query:
             block, metric, xp = query.points, query.search.metric, query.data.backend.xp
             if isinstance(metric, Precomputed):
-                return like(block.values, X)
+                return to_input_type(block.values, X)
             dtype = xp.float64 if metric.on_categories else block.values.dtype
-            return like(all_distances(block, metric, query.data.whole().points(), query.scale, dtype), X)
+            return to_input_type(all_distances(block, metric, query.data.whole().points(), query.scale, dtype), X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of the distances to the nearest medoids, so that higher is better."""
@@ -172,13 +172,13 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, Transformer, DistanceClusterer):
             raise ValueError(f"init must be {k} different row numbers from 0 to {n_rows - 1}, got {self.init!r}.")
         return list(rows.tolist())
 
-    def _adopt(self, X: Any, found: Medoids) -> Self:
+    def _set_fit(self, X: Any, found: Medoids) -> Self:
         """Become the fit to X that has these medoids."""
-        with self._measuring(X, len(found.rows)) as rows:
+        with self._fitting_distances(X, len(found.rows)) as rows:
             self._store(rows, found, 1.0, "fasterpam")
         return self
 
-    def _store(self, rows: Measured, found: Medoids, weight_unit: float, method: str) -> int:
+    def _store(self, rows: DistanceData, found: Medoids, weight_unit: float, method: str) -> int:
         """Returns how many clusters hold some weight."""
         data, metric, medoids = rows.pairs.source, rows.pairs.metric, sorted(found.rows)
         nearest = NearestMedoid(rows.pairs, medoids)
@@ -188,7 +188,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, Transformer, DistanceClusterer):
         self.inertia_ = float(rows.in_user_units(fit.cost)) * weight_unit
         self.n_iter_, self.method_ = found.n_iter, method
         own = Matrix(data.subset(self.medoid_indices_).whole().values, rows.matrix.magnitude)
-        self._references = References(data.backend, metric, self._medoid_columns(own, data.backend), "auto")
+        self._references = NeighborIndex(data.backend, metric, self._medoid_columns(own, data.backend), "auto")
         self.cluster_centers_ = to_host(own.values).astype(np.float64) if rows.pairs.has_coordinates else None
         return int(np.count_nonzero(fit.sizes))
 

@@ -82,7 +82,7 @@ def sample_size_for(k: int) -> int:
     return max(_LEAST_SAMPLE, min(_ROWS_PER_MEDOID * k, _LARGEST_SAMPLE), 2 * k)
 
 
-def medoid_ladder(pairs: Pairs, ks: list[int], draws: Draws) -> Iterator[tuple[Medoids, Assignment]]:
+def medoid_path(pairs: Pairs, ks: list[int], draws: Draws) -> Iterator[tuple[Medoids, Assignment]]:
     """For the ascending `ks`, each grown from the last on one sample, with what it gives that sample."""
     rough = draws.distinct_rows(pairs.n_rows, min(32, pairs.n_rows), None).tolist()
     size, cost = sample_size_for(ks[-1]), _cost(pairs, rough)

@@ -12,7 +12,7 @@ from gpuclust._backend.pairwise_sum import RUN
 from gpuclust._kernels.cpu.compiler import by_type, inlined, kernel, subroutine
 from gpuclust._kernels.cpu.engine.families import Largest, Powers, Squares, fold, merge, term
 from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent
-from gpuclust._kernels.cpu.launch import frozen, launch
+from gpuclust._kernels.cpu.launch import launch, readonly
 from gpuclust._kernels.cpu.simd.intrinsics import next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.vectors import as_index, convert, item, load, minimum, splat, store, total
 
@@ -100,6 +100,6 @@ def _own_distances(tickets: Array, piece: int, rows: Rows, centers: Array, label
 def own_distances(rows: Rows, centers: Array, labels: Array, threads: int) -> Array:
     n_rows, n_features = rows.values.shape
     out, piece = np.empty(n_rows), -(-_ELEMENTS_PER_TICKET // n_features)
-    args = piece, rows, frozen(centers), frozen(labels), out
+    args = piece, rows, readonly(centers), readonly(labels), out
     launch(lambda tickets, _: _own_distances(tickets, *args), -(-n_rows // piece), n_rows * (n_features + 8), threads)
     return out

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined
-from gpuclust._kernels.cpu.launch import frozen
+from gpuclust._kernels.cpu.launch import readonly
 from gpuclust._kernels.cpu.simd.intrinsics import prefetch
 from gpuclust._kernels.cpu.simd.vectors import item, minimum
 
@@ -19,12 +19,12 @@ class Rows(NamedTuple):
 
 
 def rows_from(values: Array, factors: Array | None = None) -> Rows:
-    return Rows(frozen(values), optional(factors))
+    return Rows(readonly(values), optional(factors))
 
 
 def optional(per_row: Array | None) -> Array:
     """A multiplier for each row, or None for all ones, as the one type that `one_if_absent` reads."""
-    return frozen(np.empty(0) if per_row is None else per_row)
+    return readonly(np.empty(0) if per_row is None else per_row)
 
 
 @inlined

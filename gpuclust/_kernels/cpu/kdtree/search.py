@@ -11,7 +11,7 @@ from gpuclust._kernels.cpu.engine.families import Largest, Powers, fold, merge, 
 from gpuclust._kernels.cpu.engine.heaps import Heaps, clear, offer, put_in_order, worst_wanted
 from gpuclust._kernels.cpu.engine.rows import prefetch_row
 from gpuclust._kernels.cpu.kdtree.build import CHILD, COPIES, LEAF_ROWS, MAX_DEPTH, START, STEP, STOP, Tree
-from gpuclust._kernels.cpu.launch import PIECE, frozen, launch
+from gpuclust._kernels.cpu.launch import PIECE, launch, readonly
 from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket, prefetch, stack_array
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
@@ -137,7 +137,7 @@ def search_tree(tree: Tree, metric: Any, queries: Array, heaps: Heaps, threads: 
     bound = Largest(np.inf) if isinstance(metric, Powers) else metric  # no p-norm is below the largest difference
     typical = (len(heaps.keys) // len(queries) + 8) * 100 * 2 ** (queries.shape[1] / 2)
     piece = int(np.clip(min(PIECE // tree.points.size, len(queries) // (4 * threads)), 1, 1024))
-    args = piece, metric, bound, tree, frozen(queries), _nearby_first(tree, queries), heaps
+    args = piece, metric, bound, tree, readonly(queries), _nearby_first(tree, queries), heaps
     launch(lambda tickets, _: _search(tickets, *args), -(-len(queries) // piece), len(queries) * typical, threads)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.launch import frozen, launch
+from gpuclust._kernels.cpu.launch import launch, readonly
 from gpuclust._kernels.cpu.simd.intrinsics import next_ticket
 from gpuclust._kernels.cpu.simd.vectors import item, maximum, minimum, store
 
@@ -45,6 +45,6 @@ def map_columns(values: Array, terms: Array, scalars: tuple[float, ...], threads
     out, by_columns = np.empty_like(values), not values.flags.c_contiguous
     terms = terms if by_columns else np.tile(terms, -(-_LINE // values.shape[1]))
     line = len(values) if by_columns else terms.shape[1]
-    arguments = frozen(values.ravel("K")), out.ravel("K"), terms, scalars, line, by_columns
+    arguments = readonly(values.ravel("K")), out.ravel("K"), terms, scalars, line, by_columns
     launch(lambda tickets, worker: _map(tickets, *arguments), -(-values.size // _PIECE), values.size, threads)
     return out

@@ -8,7 +8,7 @@ from gpuclust._kernels.cpu.engine.exact import squared_distance
 from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.screens import Engine, Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import highest_score, load_tile, score_four, slacks
-from gpuclust._kernels.cpu.launch import frozen, launch
+from gpuclust._kernels.cpu.launch import launch, readonly
 from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import bits, convert, item, load_first, minimum, sqrt, store
@@ -50,7 +50,7 @@ def _lower_caps(
 
 def capped_distances(engine: Engine, others: Array, caps: Array) -> Array:
     form, out = engine.choose(len(others), repeated=True), np.tile(caps, (len(others), 1))
-    args = engine.screen(form), engine.pack(form, others), frozen(others), frozen(caps)
+    args = engine.screen(form), engine.pack(form, others), readonly(others), readonly(caps)
     cycles = engine.n_rows * (len(others) + 8) * engine.cycles_per_pair(form)
     launch(
         lambda tickets, _: _lower_caps(tickets, *args, engine.new_tile(), out),

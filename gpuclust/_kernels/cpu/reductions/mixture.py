@@ -7,9 +7,9 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
-from gpuclust._backend.threads import while_wanted
+from gpuclust._backend.threads import until_cancelled
 from gpuclust._kernels.cpu.engine.rows import optional
-from gpuclust._kernels.cpu.launch import aligned, frozen, round_up
+from gpuclust._kernels.cpu.launch import aligned, readonly, round_up
 from gpuclust._kernels.cpu.reductions import e_step, m_step
 from gpuclust._kernels.cpu.reductions.m_step import BATCH
 
@@ -20,7 +20,7 @@ class Posteriors:
     """Yields, for a few rows at a time: their span, shares (k, padded rows) and log densities."""
 
     def __init__(self, values: Array, means: Array, factors: Array, log_constants: Array, dtype: Any) -> None:
-        self._values, self._dtype = frozen(values), dtype
+        self._values, self._dtype = readonly(values), dtype
         self._whiteners = e_step.whiteners_of(means, factors, log_constants, dtype)
 
     def __call__(self, part: slice) -> Iterator[tuple[slice, Array, Array]]:
@@ -42,7 +42,7 @@ def memberships(
         part, n_components, n_features // 16, dtype
     )  # the rows are read once, so need not stay in the cache
     shares = np.zeros((n_components, size + 16), dtype)
-    for span in while_wanted(spans(part.stop, size, part.start)):
+    for span in until_cancelled(spans(part.stop, size, part.start)):
         places = labels[span], np.arange(span.stop - span.start)
         shares[places] = 1
         yield span, shares, np.zeros(span.stop - span.start)
@@ -66,6 +66,6 @@ def moments(
     least = float(np.finfo(dtype).eps) / 256  # what is left out could not change the shares' sum
     for span, shares, log_densities in chunks:
         own = None if weights is None else weights[span]
-        m_step.accumulate(frozen(values[span]), optional(own), shares, least, padded, scratch, sums)
+        m_step.accumulate(readonly(values[span]), optional(own), shares, least, padded, scratch, sums)
         log_likelihood += float((log_densities if own is None else log_densities * own).sum())
     return sums.masses, sums.firsts[:, :d], sums.seconds[:, :d, :d] if full else sums.seconds[:, 0, :d], log_likelihood

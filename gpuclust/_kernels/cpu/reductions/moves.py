@@ -5,7 +5,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, optional, prefetch_row
-from gpuclust._kernels.cpu.launch import aligned, frozen, launch, round_up
+from gpuclust._kernels.cpu.launch import aligned, launch, readonly, round_up
 from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket, prefetch, stack_array
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
@@ -109,7 +109,7 @@ def tally_moves(
     n_parts = max(1, min(_MAX_PARTS, _MAX_PARTIAL_SUMS // (n_clusters * stride), work // _ELEMENTS_PER_PART))
     n_shares = min(n_clusters, 1 if n_parts >= 4 * threads else threads)
     tallies = aligned((n_parts, n_clusters, stride), np.float64)
-    args = n_shares, rows, optional(weights), frozen(previous), frozen(labels), frozen(anchors), tallies
+    args = n_shares, rows, optional(weights), readonly(previous), readonly(labels), readonly(anchors), tallies
     launch(lambda tickets, _: _tally(tickets, *args), n_parts * n_shares, work / 4, threads)
     merged = tallies[0] if n_parts == 1 else tallies.sum(axis=0)
     return merged[:, :n_features], merged[:, padded:] @ _TO_LEDGER

@@ -18,7 +18,7 @@ from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.rows import one_if_absent, prefetch_row
 from gpuclust._kernels.cpu.engine.screens import Engine, Form, Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import TWO_TILES, fetch_ahead, fetch_pace, load_tile
-from gpuclust._kernels.cpu.launch import frozen, launch, round_up
+from gpuclust._kernels.cpu.launch import launch, readonly, round_up
 from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import bits, item, load, minimum, store
@@ -132,7 +132,7 @@ def scan(engine: Engine, metric: Any, queries: Array, heaps: Heaps) -> None:
 
     def run(tickets: Array, worker: int) -> int:
         limits = np.full(len(packed.words), -(2.0**126), np.float32)
-        return _scan(tickets, metric, screen, packed, frozen(queries), heaps, plan, engine.new_tile(), limits)
+        return _scan(tickets, metric, screen, packed, readonly(queries), heaps, plan, engine.new_tile(), limits)
 
     cycles = (
         engine.n_rows

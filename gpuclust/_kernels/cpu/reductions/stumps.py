@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import kernel
-from gpuclust._kernels.cpu.launch import frozen, launch
+from gpuclust._kernels.cpu.launch import launch, readonly
 from gpuclust._kernels.cpu.simd.intrinsics import next_ticket
 from gpuclust._kernels.cpu.simd.vectors import item, maximum, minimum, store
 
@@ -48,7 +48,7 @@ def best_cuts(
     order: Array, cuttable: Array, classes: Array, weights: Array, totals: Array, threads: int
 ) -> tuple[Array, Array]:
     out = np.empty((2, len(order)))
-    args = frozen(order), frozen(cuttable.view(np.uint8)), frozen(classes), frozen(weights), frozen(totals)
+    args = readonly(order), readonly(cuttable.view(np.uint8)), readonly(classes), readonly(weights), readonly(totals)
     launch(
         lambda tickets, _: _scan(tickets, *args, np.empty(len(totals) + 16), out), len(order), 8 * order.size, threads
     )

@@ -8,7 +8,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import by_type, inlined, kernel
 from gpuclust._kernels.cpu.engine.families import direct_keys
 from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, optional
-from gpuclust._kernels.cpu.launch import PIECE, aligned, frozen, launch, round_up
+from gpuclust._kernels.cpu.launch import PIECE, aligned, launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions.cross import WIDTH, transposed_tiles
 from gpuclust._kernels.cpu.simd.intrinsics import next_ticket
 from gpuclust._kernels.cpu.simd.target import TILE
@@ -35,7 +35,7 @@ class Stretch(NamedTuple):
 
 
 def runs_from(order: Array, edges: Array, columns: Array, weights: Array | None) -> Runs:
-    return Runs(frozen(order), frozen(edges), frozen(columns.T), optional(weights))
+    return Runs(readonly(order), readonly(edges), readonly(columns.T), optional(weights))
 
 
 @by_type

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.engine.screens import Engine, Form, Tile
-from gpuclust._kernels.cpu.launch import PIECE, aligned, frozen, launch, round_up
+from gpuclust._kernels.cpu.launch import PIECE, aligned, launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions.bounds import Bounds, Centers, Scratch
 from gpuclust._kernels.cpu.reductions.nearest import assign
 from gpuclust._kernels.cpu.reductions.panels import MAX_PANEL, VERDICT_SIZE
@@ -72,7 +72,7 @@ class Tracker:
             steps = centers - self._centers
             drifts[:] = np.sqrt(np.vecdot(steps, steps)) * (self._engine.scale * (1 + 2.0**-21))
         return Centers(
-            exact=frozen(centers),
+            exact=readonly(centers),
             packed=self._engine.pack(form, centers, self._in_slot if len(self._lower) > 1 else None),
             panel_size=self._panel_size,
             group_size=self._group_size,

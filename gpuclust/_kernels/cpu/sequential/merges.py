@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.launch import frozen
+from gpuclust._kernels.cpu.launch import readonly
 from gpuclust._kernels.cpu.simd.vectors import item, maximum, minimum, store
 
 
@@ -32,7 +32,7 @@ def linkage_from(pairs: Array, heights: Array) -> Array:
     """From merges in order, each named by any row from either side."""
     linkage = np.zeros((len(pairs), 4))
     linkage[:, 2] = heights
-    _number(frozen(pairs.astype(np.int64, copy=False)), np.arange(2 * len(pairs) + 1), linkage)
+    _number(readonly(pairs.astype(np.int64, copy=False)), np.arange(2 * len(pairs) + 1), linkage)
     return linkage
 
 
@@ -51,5 +51,5 @@ def _cut(linkage: Array, n_merges: int, tops: Array, numbers: Array, labels: Arr
 def cut(linkage: Array, n_clusters: int) -> Array:
     """int32 labels, numbered in order of first appearance, with the last `n_clusters - 1` merges undone."""
     n_nodes, labels = 2 * len(linkage) + 1, np.empty(len(linkage) + 1, np.int32)
-    _cut(frozen(linkage), len(labels) - n_clusters, np.arange(n_nodes), np.full(n_nodes, -1, np.int32), labels)
+    _cut(readonly(linkage), len(labels) - n_clusters, np.arange(n_nodes), np.full(n_nodes, -1, np.int32), labels)
     return labels

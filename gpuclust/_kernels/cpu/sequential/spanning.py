@@ -15,7 +15,7 @@ from gpuclust._kernels.cpu.engine import families
 from gpuclust._kernels.cpu.engine.rows import rows_from
 from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
 from gpuclust._kernels.cpu.kdtree.self_join import Join, join_tree
-from gpuclust._kernels.cpu.launch import frozen
+from gpuclust._kernels.cpu.launch import readonly
 from gpuclust._kernels.cpu.sequential.merges import root_of
 from gpuclust._kernels.cpu.simd.vectors import item, maximum, minimum, store
 
@@ -116,7 +116,7 @@ def spanning_forest(
     list_keys: Array, list_rows: Array, metric: Any, tree: Tree | None, threads: int
 ) -> tuple[Array, Array, Array]:
     """Pairs and keys of edges of the minimum spanning tree, all if there is a `tree`; and each row's component."""
-    n, lists = len(list_rows), (frozen(list_keys), frozen(list_rows))
+    n, lists = len(list_rows), (readonly(list_keys), readonly(list_rows))
     least, pairs = np.zeros((2, n, 2), np.int64)
     forest = Forest(
         np.arange(n), np.zeros(n, np.int64), np.zeros(n), np.arange(n), np.empty(n), least, pairs, np.empty(n)

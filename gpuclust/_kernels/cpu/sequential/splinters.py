@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import kernel
-from gpuclust._kernels.cpu.launch import PIECE, frozen
+from gpuclust._kernels.cpu.launch import PIECE, readonly
 from gpuclust._kernels.cpu.simd.vectors import as_index, item, maximum, store
 
 _ROUNDING = 1e-12
@@ -106,7 +106,7 @@ def _divide(
 
 def grow_from_table(table: Array, rows_of: Array, split: Split, n_moved: int, mover: int) -> Any:
     """Call `grow` from the host."""
-    return grow(frozen(table), rows_of, split, n_moved, mover)
+    return grow(readonly(table), rows_of, split, n_moved, mover)
 
 
 def new_split(size: int) -> Split:
@@ -118,7 +118,7 @@ def all_splits(matrix: Array) -> tuple[Array, Array]:
     n = len(matrix)
     pending, pairs, heights = np.empty((n, 2), np.int64), np.empty((n - 1, 2), np.int64), np.empty(n - 1)
     pending[0], progress = (0, n), np.array([n > 1, 0], np.int64)
-    args = frozen(matrix), np.arange(n), new_split(n), pending, progress, pairs, heights
+    args = readonly(matrix), np.arange(n), new_split(n), pending, progress, pairs, heights
     while progress[0]:
         _divide(*args)
     return pairs, heights

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel, subroutine
-from gpuclust._kernels.cpu.launch import PIECE, frozen, launch
+from gpuclust._kernels.cpu.launch import PIECE, launch, readonly
 from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
@@ -152,7 +152,7 @@ class Swapper:
     """A symmetric matrix with a zero diagonal, and its rows' weights. A row of no weight is never made a medoid."""
 
     def __init__(self, matrix: Array, weights: Array, threads: int) -> None:
-        self.matrix, self._n, self._threads = frozen(matrix), len(matrix), threads
+        self.matrix, self._n, self._threads = readonly(matrix), len(matrix), threads
         self._weights = np.r_[weights, np.zeros(_STEP)]
 
     def best_addition(self, medoids: list[int]) -> int:
