@@ -94,6 +94,11 @@ def to_input_type(array: Array, model: Any) -> Array:
     return _namespace_of(model).from_dlpack(array) if shares else array
 
 
+def is_stored_by_columns(matrix: Array) -> bool:
+    """Say whether a matrix is in Fortran order, in which only NumPy's are ever left."""
+    return isinstance(matrix, np.ndarray) and bool(matrix.strides[0] <= matrix.strides[1])
+
+
 def powers_of_two(xp: Any, exponents: Array) -> Array:
     """Exactly, for whole float64 `exponents`: CUDA's `pow` may be an ulp out, and the standard has no `ldexp`."""
     if library_of(exponents) == STAND_IN:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuclust._backend import gpu
 from gpuclust._backend.arrays import Array, to_device, to_host
+from gpuclust._backend.record import CallRecord
 from gpuclust._backend.threads import ordered_map, serial_blas
 
 Result = TypeVar("Result")
@@ -35,10 +36,17 @@ class Backend:
     """Whether a float32 matrix product keeps all 24 bits."""
     memory: int | None = None
     """The bytes of data to hold at most, if the user has said."""
+    record: CallRecord = field(default_factory=CallRecord, compare=False)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """On another machine it is that machine's device."""
-        return _arrived, (self.name, self.kernels, self.threads, self.memory)
+    @property
+    def on_host(self) -> bool:
+        """Whether arrays are NumPy's, in the host's memory."""
+        return self.name == "numpy"
+
+    @property
+    def waits_to_read(self) -> bool:
+        """Whether looking at a computed value means waiting for a device, so that checks in a loop cost dearly."""
+        return not self.on_host
 
     def wait(self) -> None:
         """Until the work that this thread has given the device is done."""
@@ -71,6 +79,18 @@ class Backend:
     def full(self, shape: int | tuple[int, ...], value: float, dtype: Any = None) -> Array:
         return self.xp.full(shape, value, dtype=dtype or self.xp.float64, device=self.device)
 
+    def transposed(self, matrix: Array) -> Array:
+        """Copy the transpose of a matrix into C order, as float64."""
+        out = self.empty(matrix.shape[::-1])
+        out[...] = matrix.T
+        return out
+
+    def kth_smallest(self, matrix: Array, k: int) -> Array:
+        """Find the k-th smallest value of each row, as a column. The array API standard has only a full sort."""
+        xp = self.xp
+        ordered = xp.partition(matrix, k - 1, axis=1) if hasattr(xp, "partition") else xp.sort(matrix, axis=1)
+        return ordered[:, k - 1 : k]
+
     def host_copy(self, array: Array, dtype: Any = None) -> Array:
         """A C-ordered copy of a NumPy matrix, made in parallel: touching new memory is most of its cost."""
         out, step = np.empty(array.shape, dtype or array.dtype), self.tile_rows(8 * array.shape[1], at_least=16)
@@ -100,23 +120,17 @@ class Backend:
         return ordered_map(task, spans(n_rows, tile_rows), self.threads)
 
     def fill_tiles(self, out: Array, task: Callable[[slice], Array], tile_rows: int) -> Array:
-        """Set `out[rows] = task(rows)` for each tile, and return `out`."""
-
+        """Set `out[rows] = task(rows)` for each tile, cast to the dtype of `out`, and return `out`."""
         if self.name == "numpy" and 0 < len(out) <= tile_rows:
             out[...] = task(slice(0, len(out)))
             return out
 
         def fill(rows: slice) -> None:
-            out[rows, ...] = task(rows)
+            out[rows, ...] = task(rows) if self.on_host else self.xp.astype(task(rows), out.dtype, copy=False)
 
         for _ in self.map_tiles(fill, out.shape[0], self.within_memory(tile_rows)):
             pass
         return out
-
-
-def _arrived(name: str, kernels: str, threads: int, memory: int | None) -> Backend:
-    here: Backend = import_module("gpuclust._backend.selection").resolve_backend(name, None)
-    return replace(here, kernels=kernels, threads=threads, memory=memory)
 
 
 def spans(stop: int, size: int, start: int = 0) -> list[slice]:

@@ -1,9 +1,11 @@
 """Choosing the backend at call time."""
 
+import copyreg
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -12,6 +14,7 @@ from gpuclust._backend.arrays import STAND_IN, gpu_of, library_of
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.gpu import cupy_problem
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
+from gpuclust._backend.record import CallRecord
 from gpuclust._backend.threads import default_threads
 
 BACKENDS = ("numpy", "cupy", "auto")
@@ -117,3 +120,20 @@ def resolve_backend(requested: str | None, X: Any) -> Backend:
     return Backend(
         name, import_module("array_api_compat.cupy"), device, settings.kernels, 1, true_float32, settings.memory
     )
+
+
+def host_backend(backend: Backend) -> Backend:
+    """Return the CPU's backend for the same call, whose choices go into the same record."""
+    return backend if backend.on_host else replace(resolve_backend("numpy", None), record=backend.record)
+
+
+def _pickled(backend: Backend) -> tuple[Any, ...]:
+    """Describe a backend for another machine, where it will mean that machine's device."""
+    return _unpickled, (backend.name, backend.kernels, backend.threads, backend.memory, backend.record)
+
+
+def _unpickled(name: str, kernels: str, threads: int, memory: int | None, record: CallRecord) -> Backend:
+    return replace(resolve_backend(name, None), kernels=kernels, threads=threads, memory=memory, record=record)
+
+
+copyreg.pickle(Backend, _pickled)

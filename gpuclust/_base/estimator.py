@@ -39,7 +39,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             columns = self._columns_of(X, matrix)
             yield backend, matrix
         self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(columns, backend_=backend.name)
+        self.__dict__.update(columns, backend_=backend.name, kernels_=backend.record.kernels)
 
     @contextmanager
     def _applying(

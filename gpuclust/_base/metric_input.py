@@ -8,7 +8,7 @@ from gpuclust._base.capabilities import check_holdable
 from gpuclust._base.categories import Categories
 from gpuclust._base.gower_columns import MixedColumns
 from gpuclust._base.validation import Matrix, as_matrix, as_rows
-from gpuclust._primitives.metrics import Gower, Metric, Precomputed
+from gpuclust._primitives.metrics import Metric
 
 
 class MetricInput:
@@ -17,8 +17,8 @@ class MetricInput:
     def __init__(self, metric: Metric, streams: bool = False) -> None:
         """With `streams`, coordinates that are too many to hold are left where they are."""
         self.metric = metric
-        self._streams = streams and not (metric.on_categories or isinstance(metric, Precomputed))
-        self._categories = MixedColumns() if isinstance(metric, Gower) else Categories()
+        self._streams = streams and metric.input == "coordinates"
+        self._categories = MixedColumns() if metric.input == "mixed" else Categories()
 
     def first(self, X: Any, backend: Backend, name: str = "X", sample_weight: Any = None) -> Matrix:
         self._check_holdable(X, backend)
@@ -27,7 +27,7 @@ class MetricInput:
         if self.metric.on_categories:
             return self._categories.learn(X, backend, name)
         matrix = self.later(X, backend, name)
-        if isinstance(self.metric, Precomputed) and matrix.values.shape[0] != matrix.values.shape[1]:
+        if self.metric.precomputed and matrix.values.shape[0] != matrix.values.shape[1]:
             raise ValueError(f'With metric="precomputed", {name} must be square, got shape {matrix.values.shape}.')
         return matrix
 
@@ -36,7 +36,7 @@ class MetricInput:
         if self.metric.on_categories:
             return self._categories.encode(X, backend, name)
         matrix = (as_rows if self._streams else as_matrix)(X, backend, name)
-        if isinstance(self.metric, Precomputed) and backend.xp.min(matrix.values) < 0:
+        if self.metric.precomputed and backend.xp.min(matrix.values) < 0:
             row, column = (int(axis[0]) for axis in backend.xp.nonzero(matrix.values < 0))
             raise ValueError(
                 f"Negative values in data passed as distances: {name} has one at row {row}, column {column}."

@@ -8,6 +8,7 @@ from gpuclust._backend.selection import resolve_backend
 from gpuclust._backend.threads import default_threads
 from gpuclust._data.block import Block
 from gpuclust._kernels.cpu.simd import target
+from gpuclust._kernels.request import Request
 from gpuclust._primitives import gpu_status
 
 
@@ -19,7 +20,9 @@ def run(args: argparse.Namespace) -> None:
         backend = replace(resolve_backend("cupy", None), kernels="fused")
         with backend.active():
             if not gpu_status.problem(backend):
-                gpu_status.put_on_trial(Block(backend, backend.full((1, 1), 0.0), 0.0), "nearest", 1000)
+                gpu_status.run_self_test(
+                    Block(backend, backend.full((1, 1), 0.0), 0.0), Request("nearest_centers", 1000)
+                )
         problem = gpu_status.problem(backend)
         kernels = f"portable array code only. {problem}" if problem else "Triton kernels, which passed a quick check."
         print(f"cupy: works, on {gpu_name()}, with {kernels}")

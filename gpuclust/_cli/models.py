@@ -37,7 +37,9 @@ class Segmenter:
             if metric.on_directions:
                 points, centers = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (points, centers))
             with np.errstate(over="ignore"):
-                out[span] = metric.finish(np, metric.keys(np, points - centers), 1.0, matrix.shape[1])
+                out[span] = metric.from_reduced(
+                    np, metric.reduced.of_differences(np, points - centers), 1.0, matrix.shape[1]
+                )
         return out / len(rows.used) if self.metric == "gower" else out
 
     def columns(self, rows: Rows, segments: Array, distances: Array) -> dict[str, Array]:

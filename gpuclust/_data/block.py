@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
-from gpuclust._backend.selection import resolve_backend
+from gpuclust._backend.selection import host_backend
 
 Derived = TypeVar("Derived")
 
@@ -28,8 +28,6 @@ class Block:
     """The global number of the first row."""
     resolution: float = 0.0
     """Points within this squared distance may differ only by the rounding of their factors."""
-    drawn_from: int = 0
-    """How many rows the data has that these were taken from: if that is worth loading kernels for, so is this."""
     _derived: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -60,20 +58,13 @@ class Block:
     def subset(self, rows: slice | Array, start: int = 0) -> "Block":
         """These rows as a block of their own, in the stored dtype; a view for a slice."""
         weights, factors = (None if each is None else self._select(each, rows) for each in (self.weights, self.factors))
-        return replace(
-            self,
-            values=self._select(self.values, rows),
-            weights=weights,
-            factors=factors,
-            start=start,
-            drawn_from=max(self.n_rows, self.drawn_from),
-        )
+        return replace(self, values=self._select(self.values, rows), weights=weights, factors=factors, start=start)
 
     def on_host(self) -> "Block":
-        if self.backend.name == "numpy":
+        if self.backend.on_host:
             return self
         weights, factors = (None if each is None else to_host(each) for each in (self.weights, self.factors))
-        host = resolve_backend("numpy", None)
+        host = host_backend(self.backend)
         return replace(self, backend=host, values=to_host(self.values), weights=weights, factors=factors)
 
     def derived(self, build: Callable[["Block"], Derived]) -> Derived:

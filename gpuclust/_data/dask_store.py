@@ -54,6 +54,17 @@ class _Job:
         return found
 
 
+@dataclass(frozen=True)
+class _Noted:
+    """A worker's result, and whether kernels computed any of it, which the client's record cannot see by itself."""
+
+    result: Any
+    fused: bool
+
+    def __add__(self, later: "_Noted") -> "_Noted":
+        return _Noted(self.result + later.result, self.fused or later.fused)
+
+
 def _merged(job: _Job, *results: Any) -> Any:
     with job.running():
         return functools.reduce(operator.add, results)
@@ -61,7 +72,7 @@ def _merged(job: _Job, *results: Any) -> Any:
 
 def _reduced(job: _Job, *args: Any) -> Any:
     with job.running():
-        return functools.reduce(operator.add, job.results(*args))
+        return _Noted(functools.reduce(operator.add, job.results(*args)), job.backend.record.fused)
 
 
 def _joined(job: _Job, chunk: Array, *args: Any) -> list[Array]:
@@ -108,7 +119,9 @@ class DaskStore(Store):
                 parts.append(dask.delayed(_reduced, pure=False)(job, chunk, span.start, weights, own))
         while len(parts) > 1:
             parts = [dask.delayed(_merged, pure=False)(job, *parts[group]) for group in spans(len(parts), _FAN_IN)]
-        return parts[0].compute(optimize_graph=False)
+        found = parts[0].compute(optimize_graph=False)
+        self.backend.record.fused |= found.fused
+        return found.result
 
     def each(self, task: Task, examples: list[Array]) -> list[Array]:
         """Built on the array as it was given, so that they do not keep the workers' copy alive."""

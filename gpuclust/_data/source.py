@@ -43,7 +43,7 @@ class Source:
         self.stored_in_float32 = blocks[0].values.dtype == self.backend.xp.float32
         self.single = self.stored_in_float32 and blocks[0].factors is None
         """Whether the points themselves are float32."""
-        self.drawn_from = max(self.n_rows, blocks[0].drawn_from)
+        self.backend.record.n_rows = max(self.backend.record.n_rows, self.n_rows)
         self.weighted = blocks[0].weights is not None
 
     def reduce(self, step: Callable[..., Result], *args: Any) -> Result:
@@ -89,9 +89,7 @@ class Source:
 
     def block_of(self, points: Array, weights: Array | None) -> Block:
         """Some points taken from these rows, as a block of their own."""
-        return Block(
-            self.backend, points, self.magnitude, weights, resolution=self.resolution, drawn_from=self.drawn_from
-        )
+        return Block(self.backend, points, self.magnitude, weights, resolution=self.resolution)
 
     def collect(self, per_row: PerBlock[Array]) -> Array:
         """Results for each row as one array."""

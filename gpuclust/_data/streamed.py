@@ -55,7 +55,7 @@ class StreamedSource(Source):
         """`pattern` is a block whose values are a store."""
         super().__init__([pattern])
         self._store: Store = pattern.values.carrying(None if pattern.weights is None else to_host(pattern.weights))
-        self._pattern, self._blocks = replace(pattern, values=None, weights=None, drawn_from=self.drawn_from), []
+        self._pattern, self._blocks = replace(pattern, values=None, weights=None), []
         self._max_rows = self.n_rows
         self._some_row: Block | None = None  # shows what shape a result for each row will have
 

@@ -5,18 +5,18 @@ from typing import Any
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.memory import checked_matrix
 from gpuclust._data.block import Block
-from gpuclust._kernels import portable
 from gpuclust._kernels.label_groups import Groups
 from gpuclust._kernels.portable.distances import squares_by_product
+from gpuclust._kernels.request import Request
 from gpuclust._primitives.metrics import Metric
-from gpuclust._primitives.router import body_for
+from gpuclust._primitives.router import select
 
 _PRODUCT_FEATURES = 96  # from here a matrix product beats differences (benchmark "calls")
 
 
 def own_distances(block: Block, centers: Array, labels: Array) -> Array:
     """(n_rows,): from each row to `centers[label]`."""
-    return body_for(block, 1, "own").own_distances(block, centers, labels)
+    return select(block, Request("own_distances")).own_distances(block, centers, labels)
 
 
 def inertia(block: Block, centers: Array, labels: Array) -> float:
@@ -26,7 +26,7 @@ def inertia(block: Block, centers: Array, labels: Array) -> float:
 
 def capped_distances(block: Block, others: Array, caps: Array) -> Array:
     """(n_others, n_rows): to a few `others`, but at most each row's cap, so that most pairs need only a screen."""
-    return body_for(block, others.shape[0], "capped").capped_distances(block, others, caps)
+    return select(block, Request("capped_distances", others.shape[0])).capped_distances(block, others, caps)
 
 
 def all_distances(block: Block, metric: Metric, others: Array, scale: float, dtype: Any) -> Array:
@@ -35,14 +35,15 @@ def all_distances(block: Block, metric: Metric, others: Array, scale: float, dty
     alternative = "Pass fewer rows at a time, or ask only for the nearest, with predict or kneighbors."
     out = checked_matrix(backend, (block.n_rows, n_others), dtype, "distances", alternative)
     large = min(block.n_features, block.n_rows, n_others) >= _PRODUCT_FEATURES
-    by_product = large and metric.family == "Squares" and dtype == xp.float32
+    by_product = large and metric.reduced.has_product_form and dtype == xp.float32
     if by_product:
-        keys = squares_by_product(block, others, 30)
+        reduced = squares_by_product(block, others, 30)
     else:
-        keys = body_for(block, n_others, "keys", metric).reduced_distances_to(block, metric, others)
+        body = select(block, Request("cross_distances", n_others, metric.reduced))
+        reduced = body.reduced_distances_to(block, metric.reduced, others)
 
     def measure(rows: slice) -> Array:
-        return xp.astype(metric.finish(xp, keys(rows), scale, block.n_features), dtype, copy=False)
+        return xp.astype(metric.from_reduced(xp, reduced(rows), scale, block.n_features), dtype, copy=False)
 
     return backend.fill_tiles(
         out, measure, backend.tile_rows(2 * n_others + block.n_features, at_least=128 if by_product else 32)
@@ -52,7 +53,7 @@ def all_distances(block: Block, metric: Metric, others: Array, scale: float, dty
 def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> Array:
     """(n_points, groups.n_columns): each point's weighted sum of distances to the rows of each group.
 
-    The sums are in units of `metric.finish` of a key of 1. A kernel may measure float32 rows in float32.
+    The sums are in units of `metric.from_reduced` of a key of 1. A kernel may measure float32 rows in float32.
     """
-    body = body_for(block, points.shape[0], "sums", metric) if metric.family else portable
-    return body.label_sums(block, metric, points, groups)
+    body = select(block, Request("label_sums", points.shape[0], metric.reduced))
+    return body.label_sums(block, metric.reduced, metric.rooted, points, groups)

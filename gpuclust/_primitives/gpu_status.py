@@ -1,12 +1,12 @@
-"""Whether a GPU's kernels can be used. After one fails to compile or to pass its trial, none is used on that device."""
+"""Whether a GPU's kernels can be used. After one fails to compile or fails its self-test, none is used."""
 
 import warnings
-from importlib import import_module
 from typing import Any
 
 from gpuclust._backend import gpu
 from gpuclust._backend.backend import Backend
 from gpuclust._data.block import Block
+from gpuclust._kernels.request import Request
 
 _problems: dict[str, str] = {}
 _warned: set[str] = set()
@@ -24,15 +24,16 @@ def problem(backend: Backend) -> str:
     return _problems[device]
 
 
-def put_on_trial(block: Block, primitive: str, variant: Any) -> None:
-    """Once in a process, compare the kernels that `primitive` would run on this block with its portable body."""
+def run_self_test(block: Block, request: Request) -> None:
+    """Once in a process, compare the kernels that `request` would run on this block with its portable body."""
     device = str(block.backend.device)
     try:
-        trials = import_module("gpuclust._primitives.self_test")
-        case = trials.case_like(block, primitive, variant)
+        from gpuclust._primitives import self_test  # This loads Triton.
+
+        case = self_test.case_like(block, request)
         if (device, case) in _passed:
             return
-        if trials.passes(block.backend, case):
+        if self_test.passes(block.backend, case):
             _passed.add((device, case))
         else:
             _problems[device] = (

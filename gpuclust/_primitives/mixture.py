@@ -1,22 +1,18 @@
 """One pass of EM over a block, and each row's posterior. No array of rows x components is kept unless asked for."""
 
-import functools
-import operator
 from collections.abc import Callable
-from typing import Any
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.memory import checked_matrix
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
-from gpuclust._kernels import portable
 from gpuclust._kernels.gaussians import Components, Moments, diagonals
-from gpuclust._kernels.portable.mixture import Responsibilities
-from gpuclust._primitives.router import body_for, is_fused
+from gpuclust._kernels.mixture_tasks import rows_per_task, sum_moments
+from gpuclust._kernels.request import Request
+from gpuclust._primitives.protocol import Body
+from gpuclust._primitives.router import select
 
 _FLOAT32_PAYS_FROM = 2**25  # products in a pass
-_WORTH_A_THREAD, _PRODUCTS_PER_TASK = 2**22, 2**28
-_KERNEL_FEATURES = range(3, 1024)  # elsewhere BLAS sums one covariance as quickly (benchmark "pca")
 
 
 def expected_moments(block: Block, components: Components, anchors: Array) -> Moments:
@@ -25,42 +21,30 @@ def expected_moments(block: Block, components: Components, anchors: Array) -> Mo
     Where `float32_pays`, float32 `anchors` have the arithmetic within each tile of rows done in float32.
     """
     body = _body(block, anchors, components.full)
-    return _moments(body, block, body.posteriors(block, components, anchors.dtype), anchors, components.full)
+    return sum_moments(body.moments, block, body.posteriors(block, components, anchors.dtype), anchors, components.full)
 
 
 def labelled_moments(block: Block, labels: Array, full: bool, anchors: Array) -> Moments:
     """The moments of the rows that have each label."""
     body = _body(block, anchors, full)
-    return _moments(body, block, body.memberships(block, labels, anchors.shape[0], anchors.dtype), anchors, full)
+    return sum_moments(
+        body.moments, block, body.memberships(block, labels, anchors.shape[0], anchors.dtype), anchors, full
+    )
 
 
-def sums_on_kernels(block: Block) -> bool:
-    backend, d = block.backend, block.n_features
-    wanted = backend.name != "numpy" or backend.kernels == "fused" or d in _KERNEL_FEATURES
-    return wanted and block.factors is None and is_fused(backend, max(block.n_rows, block.drawn_from), d, d)
-
-
-def whole_moments(block: Block, anchor: Array) -> Moments:
-    """The full moments of all the rows, as those of one component. Tiles may be summed in the dtype of `anchor`."""
-    backend, xp, d = block.backend, block.backend.xp, block.n_features
-    if sums_on_kernels(block):
-        return labelled_moments(block, backend.full(block.n_rows, 0, xp.int32), True, anchor[None, :])
-    single = anchor.dtype == xp.float32 and backend.name == "numpy" and d >= _KERNEL_FEATURES.stop
-
-    def measure(rows: slice) -> Moments:
-        offsets = (block.values[rows, :] if single else block.points(rows)) - anchor
-        weights = xp.astype(block.subset(rows).row_weights(), offsets.dtype, copy=False)
-        weighted = offsets if block.weights is None else offsets * weights[:, None]
-        sums = xp.sum(weights, keepdims=True), (weights @ offsets)[None, :], (weighted.T @ offsets)[None, ...]
-        return Moments(*(xp.astype(each, xp.float64, copy=False) for each in (*sums, xp.zeros_like(sums[0]))))
-
-    tile_rows = backend.tile_rows(2 * d + 1, at_least=min(4 * d, 4096, -(-block.n_rows // 2)))
-    return functools.reduce(operator.add, backend.map_tiles(measure, block.n_rows, tile_rows))
+def total_moments(block: Block, anchor: Array) -> Moments:
+    """Sum the full moments of all the rows, as those of one component. Tiles may be summed in the anchor's dtype."""
+    request = Request("total_moments", block.n_features, in_float32=anchor.dtype == block.backend.xp.float32)
+    return select(block, request).total_moments(block, anchor)
 
 
 def float32_pays(block: Block, components: Components) -> bool:
     single = block.values.dtype == block.backend.xp.float32 and block.magnitude < 2**26
-    return single and block.n_rows * components.factors.size >= _FLOAT32_PAYS_FROM and uses_kernels(block, components)
+    return (
+        single
+        and block.n_rows * components.factors.size >= _FLOAT32_PAYS_FROM
+        and _body(block, components.means, components.full).FUSED
+    )
 
 
 def float32_will_do(components: Components) -> Array:
@@ -99,30 +83,9 @@ def responsibility_matrix(block: Block, components: Components) -> Array:
     return _for_each_row(block, components, out, lambda responsibilities, densities: responsibilities.T)
 
 
-def uses_kernels(block: Block, components: Components) -> bool:
-    return is_fused(
-        block.backend,
-        max(block.n_rows, block.drawn_from),
-        components.factors.size // block.n_features,
-        block.n_features,
-    )
-
-
-def _body(block: Block, anchors: Array, full: bool) -> Any:
-    if block.factors is not None:
-        return portable
+def _body(block: Block, anchors: Array, full: bool) -> Body:
     n_others = anchors.shape[0] * (block.n_features if full else 1)
-    return body_for(block, n_others, "mixture", (full, anchors.dtype == block.backend.xp.float32))
-
-
-def _part_rows(block: Block, means: Array, full: bool) -> int:
-    """Rows in one task. It fixes the order of the sums, so it depends on the shape alone."""
-    if block.backend.name != "numpy":
-        return block.n_rows
-    products_per_row = means.shape[0] * (block.n_features + 16) * (block.n_features if full else 4)
-    n_batches = min(_PRODUCTS_PER_TASK // (256 * products_per_row), block.n_rows // 4096 + 4)
-    n_batches = max(n_batches, _WORTH_A_THREAD // (256 * products_per_row))
-    return 256 * max(1, n_batches, 16 * (full and means.shape[0] == 1))  # so that merging matrices costs little
+    return select(block, Request("mixture", n_others, full=full, in_float32=anchors.dtype == block.backend.xp.float32))
 
 
 def _for_each_row(block: Block, components: Components, out: Array, pick: Callable[[Array, Array], Array]) -> Array:
@@ -135,15 +98,6 @@ def _for_each_row(block: Block, components: Components, out: Array, pick: Callab
                 pick(responsibilities[:, : span.stop - span.start], densities), out.dtype, copy=False
             )
 
-    for _ in block.backend.map_tiles(fill, block.n_rows, _part_rows(block, components.means, components.full)):
+    for _ in block.backend.map_tiles(fill, block.n_rows, rows_per_task(block, components.means, components.full)):
         pass
     return out
-
-
-def _moments(body: Any, block: Block, responsibilities: Responsibilities, anchors: Array, full: bool) -> Moments:
-    def measure(part: slice) -> Moments:
-        return Moments(*body.moments(block, responsibilities(part), anchors, full))
-
-    return functools.reduce(
-        operator.add, block.backend.map_tiles(measure, block.n_rows, _part_rows(block, anchors, full))
-    )

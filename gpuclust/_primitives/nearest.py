@@ -2,9 +2,10 @@
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
-from gpuclust._primitives.router import body_for
+from gpuclust._kernels.request import Request
+from gpuclust._primitives.router import select
 
 
 def nearest_centers(block: Block, centers: Array) -> Array:
     """(n_rows,) int32 labels, for float64 `centers`."""
-    return body_for(block, centers.shape[0], "nearest", centers.shape[0]).nearest_centers(block, centers)
+    return select(block, Request("nearest_centers", centers.shape[0])).nearest_centers(block, centers)

@@ -6,10 +6,11 @@ from typing import Any
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
-from gpuclust._kernels import portable
 from gpuclust._kernels.portable.neighbors import Matches, in_order
+from gpuclust._kernels.request import Request
 from gpuclust._primitives.metrics import Metric
-from gpuclust._primitives.router import body_for
+from gpuclust._primitives.protocol import Body
+from gpuclust._primitives.router import select
 
 
 @dataclass(frozen=True)
@@ -17,21 +18,14 @@ class Search:
     """How to search. The answer is the same for every `body` and `algorithm`."""
 
     metric: Metric
-    body: Any
+    body: Body
     algorithm: str = "auto"
     """"brute" and "tree" are honoured wherever they apply."""
-    learns: bool = False
-    """Whether a small first batch would let the kernel find out cheaply that its screen is too blunt."""
 
     @classmethod
     def plan(cls, block: Block, metric: Metric, n_queries: int, algorithm: str = "auto") -> "Search":
-        fewer, more = sorted((block.n_rows, n_queries))
-        body = body_for(block, fewer, "neighbors", metric, n_rows=more) if metric.family else portable
-        return cls(metric, body, algorithm, learns=body is not portable and block.backend.name == "numpy")
-
-    @property
-    def fused(self) -> bool:
-        return self.body is not portable
+        """Ask the router how to search the block for this many queries."""
+        return cls(metric, select(block, Request("neighbors", n_queries, metric.reduced, algorithm)), algorithm)
 
 
 @dataclass(frozen=True)
@@ -40,14 +34,14 @@ class Nearest:
 
     xp: Any
     k: int
-    keys: Array
+    reduced: Array
     rows: Array
 
     def __add__(self, later: "Nearest") -> "Nearest":
         xp = self.xp
-        keys, rows = xp.concat([self.keys, later.keys], axis=1), xp.concat([self.rows, later.rows], axis=1)
-        best = xp.argsort(keys, axis=1, stable=True)[:, : min(self.k, keys.shape[1])]
-        return Nearest(xp, self.k, xp.take_along_axis(keys, best, axis=1), xp.take_along_axis(rows, best, axis=1))
+        reduced, rows = xp.concat([self.reduced, later.reduced], axis=1), xp.concat([self.rows, later.rows], axis=1)
+        best = xp.argsort(reduced, axis=1, stable=True)[:, : min(self.k, reduced.shape[1])]
+        return Nearest(xp, self.k, xp.take_along_axis(reduced, best, axis=1), xp.take_along_axis(rows, best, axis=1))
 
 
 @dataclass(frozen=True)
@@ -63,11 +57,11 @@ class Within:
 
 def nearest_rows(block: Block, search: Search, points: Array, k: int) -> Nearest:
     """The `k` nearest rows to each of the float64 `points`, by global number."""
-    keys, rows = search.body.top_k(block, search.metric, search.algorithm, points, min(k, block.n_rows))
-    return Nearest(block.backend.xp, k, keys, rows + block.start if block.start else rows)
+    reduced, rows = search.body.top_k(block, search.metric.reduced, search.algorithm, points, min(k, block.n_rows))
+    return Nearest(block.backend.xp, k, reduced, rows + block.start if block.start else rows)
 
 
 def rows_within(block: Block, search: Search, points: Array, radius: float, reserve: Callable[[int], None]) -> Within:
     """The rows whose keys are at most `radius`. `reserve(count)` hears of pairs before they pile up, and may raise."""
-    queries, keys, rows = search.body.within(block, search.metric, search.algorithm, points, radius, reserve)
-    return Within(block.backend.xp, Matches(queries, keys, rows + block.start))
+    queries, reduced, rows = search.body.within(block, search.metric.reduced, search.algorithm, points, radius, reserve)
+    return Within(block.backend.xp, Matches(queries, reduced, rows + block.start))

@@ -11,13 +11,14 @@ from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.memory import checked_matrix
-from gpuclust._backend.selection import resolve_backend
+from gpuclust._backend.selection import host_backend
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
-from gpuclust._primitives.metrics import Gower, Metric, Precomputed
+from gpuclust._kernels.request import Request
+from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.neighbors import Search, nearest_rows
-from gpuclust._primitives.router import body_for
+from gpuclust._primitives.router import select
 
 _LAID_OUT_ROWS, _LAID_OUT_AXES = 1000, 32
 
@@ -41,16 +42,16 @@ class Pairs:
 
     @property
     def host(self) -> Backend:
-        return self.block.backend if self.block.backend.name == "numpy" else resolve_backend("numpy", None)
+        return host_backend(self.block.backend)
 
     @property
     def geometric(self) -> bool:
         """Whether `lengths` obey the triangle inequality, and so rows at no distance are interchangeable."""
-        return not isinstance(self.metric, Precomputed | Gower)
+        return self.metric.geometric
 
     @property
     def has_coordinates(self) -> bool:
-        return not (self.metric.on_categories or isinstance(self.metric, Precomputed))
+        return self.metric.input == "coordinates"
 
     def laid_out(self, draws: Draws, least_rows: int) -> Block:
         """Coordinates that best keep the distances of a sample of the rows, by classical scaling (Torgerson, 1952)."""
@@ -65,13 +66,13 @@ class Pairs:
         return Block(self.block.backend, self.block.backend.asarray(points), float(np.abs(points).max()))
 
     def subset(self, rows: Array) -> "Pairs":
-        if isinstance(self.metric, Precomputed):
+        if self.metric.precomputed:
             return replace(self, among=rows if self.among is None else self.among[rows])
         return Pairs(self.source.subset(rows).whole(), self.metric)
 
-    def distances(self, keys: Array, xp: Any = np) -> Array:
+    def distances(self, reduced: Array, xp: Any = np) -> Array:
         """In the block's units."""
-        return self.metric.finish(xp, keys, 1.0, self.block.n_features)
+        return self.metric.from_reduced(xp, reduced, 1.0, self.block.n_features)
 
     def lengths(self, distances: Array) -> Array:
         """In proportion to a true metric: the roots of squared distances, and otherwise the distances."""
@@ -98,7 +99,7 @@ class Pairs:
             out[rows] = to_host(found if 1e-15 < unit < 1e15 else xp.minimum(found / unit, 1e38))
 
         list(self.block.backend.map_tiles(fill, n, self._tile_rows))
-        if isinstance(self.metric, Precomputed):  # which was symmetric only up to rounding
+        if self.metric.precomputed:  # which was symmetric only up to rounding
             for rows in spans(n, 256):
                 out[rows, : rows.stop] = np.minimum(out[rows, : rows.stop], out[: rows.stop, rows].T)
                 out[: rows.stop, rows] = out[rows, : rows.stop].T
@@ -108,29 +109,29 @@ class Pairs:
     def nearest(self, queries: Array | None, candidates: Array | None, k: int) -> tuple[Array, Array]:
         """Keys, and positions among the `candidates`, of each query's k nearest. None is all the rows."""
         backend, n = self.block.backend, self.n_rows if queries is None else len(queries)
-        if isinstance(self.metric, Precomputed):
+        if self.metric.precomputed:
             numbers = np.arange(self.block.n_rows) if self.among is None else self.among
             columns = numbers if candidates is None else numbers[candidates]
             pool = Block(backend, backend.empty((len(columns), 1)), 1.0)
         else:
             pool = self.block if candidates is None else self.subset(candidates).block
-        search, keys, rows = Search.plan(pool, self.metric, n), np.empty((n, k)), np.empty((n, k), np.int64)
+        search, reduced, rows = Search.plan(pool, self.metric, n), np.empty((n, k)), np.empty((n, k), np.int64)
         for span in spans(n, 8 * backend.tile_rows(self.block.n_features + 2 * k)):
-            if isinstance(self.metric, Precomputed):
+            if self.metric.precomputed:
                 points = self._entries(numbers[span if queries is None else queries[span]], columns)
             else:
                 points = self.block.points(span if queries is None else backend.asarray(queries[span]))
             found = nearest_rows(pool, search, points, k)
-            keys[span], rows[span] = to_host(found.keys), to_host(found.rows) - pool.start
-        return keys, rows
+            reduced[span], rows[span] = to_host(found.reduced), to_host(found.rows) - pool.start
+        return reduced, rows
 
     @property
     def _tile_rows(self) -> int:
         return self.block.backend.tile_rows(4 * self.n_rows, at_least=16)
 
     def _on_device(self, rows: slice | Array) -> Array:
-        if not isinstance(self.metric, Precomputed):
-            return self.distances(self._keys(rows), self.block.backend.xp)
+        if not self.metric.precomputed:
+            return self.distances(self._reduced(rows), self.block.backend.xp)
         if self.among is None:
             return self.block.points(rows)
         return self._entries(self.among[rows if isinstance(rows, slice) else to_host(rows)], self.among)
@@ -143,7 +144,6 @@ class Pairs:
         return found if block.factors is None else found * block.factors[0]
 
     @cached_property
-    def _keys(self) -> Callable[[Any], Array]:
-        body = body_for(self.block, self.n_rows, "keys", self.metric)
-        keys: Callable[[Any], Array] = body.reduced_distances_to(self.block, self.metric, self.block.points())
-        return keys
+    def _reduced(self) -> Callable[[Any], Array]:
+        body = select(self.block, Request("self_distances", self.n_rows, self.metric.reduced))
+        return body.reduced_distances_to(self.block, self.metric.reduced, self.block.points())

@@ -6,7 +6,7 @@ stands for.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from gpuclust._kernels import portable
 from gpuclust._kernels.cuda import body as cuda
 from gpuclust._kernels.gaussians import Components
 from gpuclust._kernels.label_groups import Groups
-from gpuclust._primitives.metrics import SQUARED, Metric
+from gpuclust._kernels.request import Operation, Request
+from gpuclust._primitives.protocol import Body
 
 _N_ROWS = 157
 _WIDTHS = (10, 16, 32, 64, 128)  # the widest input of each class of kernels
@@ -25,90 +26,102 @@ _CENTER_COUNTS = (16, 32, 64)
 
 
 class Case(NamedTuple):
-    primitive: str
+    """One self-test, which stands for all the calls that launch the same configurations of a kernel."""
+
+    request: Request
     single: bool
     n_features: int
-    variant: Any
 
 
-def case_like(block: Block, primitive: str, variant: Any) -> Case:
+def case_like(block: Block, request: Request) -> Case:
+    """Find the case that stands for this request on this block."""
+
     def standing_for(size: int, limits: tuple[int, ...]) -> int:
         return next((limit - 1 for limit in limits if size <= limit), 137)
 
-    if primitive == "nearest":
-        variant = standing_for(variant, _CENTER_COUNTS)
+    n_centers = standing_for(request.n_others, _CENTER_COUNTS) if request.operation == "nearest_centers" else 1
     single = block.values.dtype == block.backend.xp.float32
-    return Case(primitive, single, standing_for(block.n_features, _WIDTHS), variant)
-
-
-def passes(backend: Backend, case: Case) -> bool:
-    tolerance = 1e-4 if case.primitive == "mixture" and case.variant[1] else 1e-9
-    return all(
-        np.abs(to_host(found) - to_host(expected)).max() <= tolerance * np.abs(to_host(expected)).max()
-        for found, expected in zip(outcome(backend, case, cuda), outcome(backend, case, portable), strict=True)
+    return Case(
+        request._replace(n_others=n_centers, algorithm="brute"), single, standing_for(block.n_features, _WIDTHS)
     )
 
 
-def outcome(backend: Backend, case: Case, body: Any) -> list[Array]:
+def passes(backend: Backend, case: Case) -> bool:
+    """Say whether the kernels give the portable body's answers on this case."""
+    tolerance = 1e-4 if case.request.in_float32 else 1e-9
+    return all(
+        np.abs(to_host(found) - to_host(expected)).max() <= tolerance * np.abs(to_host(expected)).max()
+        for found, expected in zip(answers(backend, case, cuda), answers(backend, case, portable), strict=True)
+    )
+
+
+def answers(backend: Backend, case: Case, body: Body) -> list[Array]:
     rng = np.random.default_rng(0)
     points = 100 + rng.normal(size=(_N_ROWS, case.n_features)).astype(np.float32)
     points[::5] = points[::5].round()
     points[11::12] = points[2]
     values = backend.asarray(points if case.single else points.astype(np.float64))
     block = Block(replace(backend, threads=1), values, 128.0, backend.asarray(rng.random(_N_ROWS)))
-    return _TRIALS[case.primitive](body, block, case.variant)
+    return CHECKS[case.request.operation](body, block, case.request)
 
 
 def _cycle(block: Block, period: int) -> Array:
     return block.backend.arange(_N_ROWS, block.backend.xp.int32) % period
 
 
-def _nearest(body: Any, block: Block, n_centers: int) -> list[Array]:
+def _nearest(body: Body, block: Block, request: Request) -> list[Array]:
+    n_centers = request.n_others
     centers = block.points(slice(0, n_centers))
     return list(body.reassigner(block, n_centers)(centers, _cycle(block, n_centers) - 1, centers))
 
 
-def _moves(body: Any, block: Block, _: None) -> list[Array]:
+def _moves(body: Body, block: Block, request: Request) -> list[Array]:
     return list(body.tally_moves(block, _cycle(block, 3) - 1, _cycle(block, 37), block.points(slice(0, 37))))
 
 
-def _own(body: Any, block: Block, _: None) -> list[Array]:
+def _own(body: Body, block: Block, request: Request) -> list[Array]:
     return [body.own_distances(block, block.points(slice(0, 7)), _cycle(block, 7))]
 
 
-def _keys(body: Any, block: Block, metric: Metric) -> list[Array]:
-    return [body.reduced_distances_to(block, metric, block.points(slice(0, 19)))(slice(3, 40))]
+def _cross(body: Body, block: Block, request: Request) -> list[Array]:
+    return [body.reduced_distances_to(block, request.distance, block.points(slice(0, 19)))(slice(3, 40))]
 
 
-def _neighbors(body: Any, block: Block, metric: Metric) -> list[Array]:
-    return list(body.top_k(block, metric, "brute", block.points(slice(0, 5)), 6))
+def _neighbors(body: Body, block: Block, request: Request) -> list[Array]:
+    return list(body.top_k(block, request.distance, "brute", block.points(slice(0, 5)), 6))
 
 
-def _sums(body: Any, block: Block, metric: Metric) -> list[Array]:
+def _sums(body: Body, block: Block, request: Request) -> list[Array]:
+    rooted = request.distance.has_product_form
     groups = Groups(block.backend, _cycle(block, 2)[None, :], 2)
-    return [body.label_sums(block, metric, block.points(slice(0, 3)) + shift, groups) for shift in (0.0, 0.25)]
+    return [
+        body.label_sums(block, request.distance, rooted, block.points(slice(0, 3)) + shift, groups)
+        for shift in (0.0, 0.25)
+    ]
 
 
-def _mixture(body: Any, block: Block, variant: tuple[bool, bool]) -> list[Array]:
-    (full, rounded), backend, xp, d = variant, block.backend, block.backend.xp, block.n_features
+def _mixture(body: Body, block: Block, request: Request) -> list[Array]:
+    full, backend, xp, d = request.full, block.backend, block.backend.xp, block.n_features
     factors = backend.full((3, d, d) if full else (3, d), 1 / d)
     factors = xp.triu(factors) if full else factors
     components = Components(xp, backend.full(3, 1 / 3), block.points(slice(0, 3)), factors, factors)
-    dtype = xp.float32 if rounded and body is cuda else xp.float64
-    shares = body.posteriors(block, components, dtype)
+    dtype = xp.float32 if request.in_float32 and body is cuda else xp.float64
+    responsibilities = body.posteriors(block, components, dtype)
     *sums, seconds, likelihood = body.moments(
-        block, shares(slice(0, _N_ROWS)), xp.astype(components.means, dtype), full
+        block, responsibilities(slice(0, _N_ROWS)), xp.astype(components.means, dtype), full
     )
     return [*sums, xp.tril(seconds) if full else seconds, likelihood]
 
 
-_TRIALS: dict[str, Callable[[Any, Block, Any], list[Array]]] = {
-    "nearest": _nearest,
-    "moves": _moves,
-    "own": _own,
-    "keys": _keys,
-    "capped": lambda body, block, _: _keys(body, block, SQUARED),
+CHECKS: dict[Operation, Callable[[Body, Block, Request], list[Array]]] = {
+    "nearest_centers": _nearest,
+    "tally_moves": _moves,
+    "own_distances": _own,
+    "capped_distances": _cross,
+    "cross_distances": _cross,
+    "self_distances": _cross,
     "neighbors": _neighbors,
-    "sums": _sums,
+    "label_sums": _sums,
     "mixture": _mixture,
+    "total_moments": _mixture,
 }

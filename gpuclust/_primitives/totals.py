@@ -10,9 +10,10 @@ from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerBlock, Source
 from gpuclust._kernels.portable.moves import Reassign
+from gpuclust._kernels.request import Request
 from gpuclust._primitives.merge_means import merge_means
 from gpuclust._primitives.nearest import nearest_centers
-from gpuclust._primitives.router import body_for
+from gpuclust._primitives.router import select
 
 # A cluster is summed afresh once this many times its present weight or scatter has passed through its sums.
 # Until then, the rounding error of its mean is of the order of 1e-12 of its radius at worst.
@@ -73,10 +74,7 @@ class Membership:
     @cached_property
     def _reassign(self) -> Reassign:
         n_clusters = self._anchors.shape[0]
-        reassign: Reassign = body_for(self._block, n_clusters, "nearest", n_clusters).reassigner(
-            self._block, n_clusters
-        )
-        return reassign
+        return select(self._block, Request("nearest_centers", n_clusters)).reassigner(self._block, n_clusters)
 
     def reassign(self, centers: Array) -> ClusterTotals:
         """Move each row to its nearest centre."""
@@ -165,14 +163,13 @@ def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) ->
     Returns each cluster's change in the sum of w (x - anchor), and a ledger of four columns: the changes in the
     sums of w and of w |x - anchor|^2, then their turnovers, in which leaving rows count positive too.
     """
-    moves: tuple[Array, Array] = body_for(block, 1, "moves").tally_moves(block, previous, labels, anchors)
-    return moves
+    return select(block, Request("tally_moves")).tally_moves(block, previous, labels, anchors)
 
 
 def label_weights(block: Block, labels: Array, n_labels: int) -> Array:
     """(n_labels,) float64: the weight of the rows that have each label."""
     backend, xp = block.backend, block.backend.xp
-    if backend.name == "numpy":
+    if backend.on_host:
         return xp.astype(xp.bincount(labels, block.weights, n_labels), xp.float64)
     ones = Block(backend, backend.full((block.n_rows, 1), 1.0), 1.0, block.weights)
     sums, _ = tally_moves(ones, xp.full_like(labels, -1), labels, backend.full((n_labels, 1), 0.0))

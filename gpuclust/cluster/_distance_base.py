@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,9 +13,8 @@ from gpuclust._base.estimator import Estimator
 from gpuclust._base.metric_input import MetricInput, check_dissimilarities, with_input_tags
 from gpuclust._base.scaled_data import for_metric, user_inertia
 from gpuclust._base.validation import Matrix
-from gpuclust._primitives.metrics import Metric, Precomputed, metric_named
+from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust._primitives.pairs import Pairs
-from gpuclust._primitives.router import is_fused
 
 
 class DistanceData(NamedTuple):
@@ -32,11 +30,11 @@ class DistanceData(NamedTuple):
         return user_inertia(scatter, self.scale, self.pairs.metric.on_directions)
 
 
-def distance_data(backend: Backend, matrix: Matrix, metric: Metric, drawn_from: int = 0) -> DistanceData:
-    if isinstance(metric, Precomputed):
+def distance_data(backend: Backend, matrix: Matrix, metric: Metric) -> DistanceData:
+    if metric.precomputed:
         check_dissimilarities(backend, matrix)
     block, scale = for_metric(backend, metric, matrix.values, matrix.magnitude, "X")
-    return DistanceData(Pairs(replace(block, drawn_from=drawn_from), metric), matrix, scale)
+    return DistanceData(Pairs(block, metric), matrix, scale)
 
 
 class DistanceClusterer(ClusterMixin, Estimator):  # type: ignore[misc]
@@ -48,14 +46,11 @@ class DistanceClusterer(ClusterMixin, Estimator):  # type: ignore[misc]
     def _fitting_distances(self, X: Any, n_clusters: int, sample_weight: Any = None) -> Iterator[DistanceData]:
         reader = MetricInput(metric_named(self.metric, self.p), self._streams(X))
         with self._fitting(X, partial(reader.first, sample_weight=sample_weight)) as (backend, matrix):
-            n_rows, n_features = matrix.values.shape
+            n_rows = matrix.values.shape[0]
             if n_rows < n_clusters:
                 raise ValueError(f"n_samples={n_rows} is fewer than n_clusters={n_clusters}.")
-            # The compiler is loaded for these methods anyway, so kernels pay on much smaller data.
-            yield distance_data(backend, matrix, reader.metric, drawn_from=8 * n_rows)
+            yield distance_data(backend, matrix, reader.metric)
             self._reader = reader
-            fused = reader.metric.family and is_fused(backend, 8 * n_rows, n_rows, n_features)
-            self.kernels_ = "fused" if fused else "portable"
 
     def _streams(self, X: Any) -> bool:
         return False

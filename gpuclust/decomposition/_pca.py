@@ -23,7 +23,6 @@ from gpuclust._base.scaled_data import in_safe_units
 from gpuclust._base.validation import Matrix, as_matrix, as_rows
 from gpuclust._data.stores import Store
 from gpuclust._data.streamed import source_of
-from gpuclust._primitives.mixture import sums_on_kernels
 from gpuclust.decomposition._principal_axes import principal_axes, scree_elbow
 from gpuclust.decomposition._projection import projected
 
@@ -185,8 +184,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         with np.errstate(over="ignore"):  # the variance of astronomical data may be past float64; its root is not
             self.explained_variance_: Array = squares[:k] / (n - 1) / scale / scale
             self.noise_variance_ = float(squares[k:].mean() / (n - 1) / scale / scale) if k < len(squares) else 0.0
-        fused = d <= n and scale == 1 and sums_on_kernels(block)
-        self.n_components_, self.n_samples_, self.kernels_ = k, n, "fused" if fused else "portable"
+        self.n_components_, self.n_samples_ = k, n
 
     def _counter(self, most: int) -> Callable[[list[float]], int]:
         wanted: Any = most if self.n_components is None else self.n_components

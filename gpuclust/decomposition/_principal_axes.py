@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.source import Source
-from gpuclust._primitives.mixture import whole_moments
+from gpuclust._primitives.mixture import total_moments
 from gpuclust.decomposition._lanczos import leading_eigenpairs
 
 _ANCHOR_ROWS = 33
@@ -73,7 +73,7 @@ def _centred_scatter(data: Source, dtype: Array) -> tuple[Array, float, Array]:
     mean = sample[sample.shape[0] // 2, :]
     for _ in range(_MAX_PASSES):
         anchor = xp.astype(mean, dtype)
-        sums = data.reduce(whole_moments, anchor)
+        sums = data.reduce(total_moments, anchor)
         weight, firsts = float(sums.masses[0]), sums.firsts[0, :]
         mean, scatter = anchor + firsts / weight, xp.tril(sums.seconds[0, ...] - firsts[:, None] * (firsts / weight))
         if xp.all(firsts * (firsts / weight) <= 4 * xp.linalg.diagonal(scatter)):

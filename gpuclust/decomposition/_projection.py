@@ -31,6 +31,6 @@ def projected(
         result = offsets * basis if n_in == 1 else xp.astype(offsets, dtype, copy=False) @ basis
         if shift is not None:
             result += shift
-        return result if backend.name == "numpy" else xp.astype(result, values.dtype, copy=False)
+        return result
 
     return backend.fill_tiles(out, project, backend.tile_rows(n_in + n_out, at_least=_MATMUL_ROWS))

@@ -109,7 +109,6 @@ class AdaBoostClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             self.feature_importances_ = np.bincount([each.stump.feature for each in rounds], alphas, d) / (
                 sum(alphas) or 1
             )
-            self.kernels_ = "fused" if stumps.fused else "portable"
         return self
 
     @blockwise

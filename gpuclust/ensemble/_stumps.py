@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
-from gpuclust._primitives.router import is_fused
+from gpuclust._kernels.request import Request
+from gpuclust._primitives.router import select
 from gpuclust._primitives.totals import label_weights
 
 _ROUNDING = 1e-12
@@ -25,7 +26,7 @@ class Stumps:
     def __init__(self, block: Block, classes: Array, n_classes: int) -> None:
         backend, xp, (n, d) = block.backend, block.backend.xp, block.values.shape
         self._block, self._classes, self._n_classes = block, classes, n_classes
-        self.fused = backend.name == "numpy" and is_fused(backend, n, n_classes, min(d, 2**16))
+        self._body = select(block, Request("best_cuts", n_classes))
         self._order = backend.empty((d, n), xp.int32 if n < 2**31 else xp.int64)
         self._cuttable = backend.full((d, n), False, xp.bool)
 
@@ -42,7 +43,8 @@ class Stumps:
     def best(self, weights: Array) -> tuple[Stump, Array]:
         """For weights that sum to 1: the stump, the first among ties; and the class that it gives each row."""
         block, xp = self._block, self._block.backend.xp
-        purities, places = self._best_cuts(weights)
+        totals = self._class_weights(weights, self._classes, self._n_classes)
+        purities, places = self._body.best_cuts(block, self._order, self._cuttable, self._classes, weights, totals)
         feature = int(xp.argmax(xp.astype(purities >= xp.max(purities) - _ROUNDING, xp.int8)))
         column, place = xp.astype(block.values[:, feature], xp.float64), int(places[feature])
         threshold = xp.inf
@@ -58,35 +60,3 @@ class Stumps:
 
     def _class_weights(self, weights: Array, labels: Array, n_labels: int) -> Array:
         return label_weights(Block(self._block.backend, self._block.values, 0.0, weights), labels, n_labels)
-
-    def _best_cuts(self, weights: Array) -> tuple[Array, Array]:
-        """For each column, the last position below its purest cut; and that purity, or -1 if the column is constant.
-
-        A side's purity is the sum of its classes' squared weights, over its weight.
-        """
-        backend, xp, (d, n) = self._block.backend, self._block.backend.xp, self._order.shape
-        totals = self._class_weights(weights, self._classes, self._n_classes)
-        if self.fused:
-            from gpuclust._kernels.cpu.reductions.stumps import best_cuts
-
-            return best_cuts(self._order, self._cuttable, self._classes, weights, totals, backend.threads)
-        # Whole ticks make the running sums exact, and so the same from run to run on a GPU.
-        ticks = xp.astype(weights * 2.0**61, xp.int64)
-
-        def scan(features: slice) -> tuple[Array, Array]:
-            rows = xp.reshape(self._order[features, :], (-1,))
-            own, classes = (xp.reshape(xp.take(array, rows), (-1, n)) for array in (ticks, self._classes))
-            sums = [0.0] * 4
-            for label in range(self._n_classes):
-                left = xp.cumulative_sum(xp.where(classes == label, own, 0), axis=1)
-                left, right = (xp.astype(side, xp.float64) * 2.0**-61 for side in (left, left[:, n - 1 :] - left))
-                sums = [
-                    total + term for total, term in zip(sums, (left * left, left, right * right, right), strict=True)
-                ]
-            purity = sums[0] / xp.maximum(sums[1], 1e-300) + sums[2] / xp.maximum(sums[3], 1e-300)
-            purity = xp.where(self._cuttable[features, :], purity, -1.0)
-            best = xp.max(purity, axis=1)
-            return best, xp.argmax(xp.astype(purity >= best[:, None] - _ROUNDING, xp.int8), axis=1)
-
-        purities, places = zip(*backend.map_tiles(scan, d, backend.tile_rows(8 * n)), strict=True)
-        return xp.concat(purities), xp.concat(places)

@@ -14,7 +14,7 @@ from gpuclust._base.scaled_data import for_metric
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
-from gpuclust._primitives.metrics import Metric, Precomputed
+from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.totals import ClusterTotals, label_totals
 from gpuclust.metrics._silhouette import Labellings
 
@@ -34,7 +34,7 @@ def labelled(X: Any, labels: Any, metric: Metric, backend: str | None) -> Iterat
     with resolved.active():
         matrix = MetricInput(metric, streams=True).first(X, resolved)
         n_rows = matrix.values.shape[0]
-        if isinstance(metric, Precomputed):
+        if metric.precomputed:
             check_dissimilarities(resolved, matrix)
         names, codes = label_codes(labels, n_rows)
         if not 1 < len(names) < n_rows:

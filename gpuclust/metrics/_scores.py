@@ -11,7 +11,7 @@ from gpuclust._base.metric_input import MetricInput
 from gpuclust._base.scaled_data import for_metric
 from gpuclust._base.validation import check_same_columns
 from gpuclust._primitives.distances import all_distances
-from gpuclust._primitives.metrics import Precomputed, metric_named
+from gpuclust._primitives.metrics import metric_named
 from gpuclust.metrics._criteria import calinski_harabasz
 from gpuclust.metrics._partition_scores import geometric_scores, silhouette_scores
 from gpuclust.metrics._partitions import labelled
@@ -67,7 +67,7 @@ def pairwise_distances(
     with resolved.active():
         for rows in (X, Y):
             check_holdable(rows, resolved, "pairwise_distances")
-        if isinstance(reader.metric, Precomputed):
+        if reader.metric.precomputed:
             given = (reader.first if Y is None else reader.later)(X, resolved).values
             if Y is not None and given.shape[1] != (n_y := Y.shape[0] if hasattr(Y, "shape") else len(Y)):
                 raise ValueError(f"X must have a column for each of the {n_y} rows of Y, got {given.shape[1]}.")

@@ -28,7 +28,6 @@ from gpuclust._primitives.mixture import (
     log_densities,
     log_likelihood,
     responsibility_matrix,
-    uses_kernels,
 )
 from gpuclust.mixture._covariances import COVARIANCE_TYPES, CovarianceType
 from gpuclust.mixture._em import MixtureFit, Model, em, start_at
@@ -159,7 +158,6 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
                     best = found
             assert best is not None
             self._store(best, kind)
-            self.kernels_ = "fused" if uses_kernels(block, best.components) else "portable"
         if not best.converged and max_iter:
             message = f"EM did not converge in {max_iter} iterations. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -233,11 +231,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
 
     def _set_fit(self, X: Any, found: MixtureFit) -> Self:
         """Become this fit to X."""
-        with self._fitting(X) as (backend, matrix):
+        with self._fitting(X):
             self._store(found, self._kind)
-            self.kernels_ = (
-                "fused" if uses_kernels(_block(backend, matrix, None, None), found.components) else "portable"
-            )
         return self
 
     def _store(self, found: MixtureFit, kind: CovarianceType) -> None:

@@ -118,4 +118,4 @@ def _noise(data: Source, axes: Axes, extents: Array | None, n_rows: int, spheric
         if data.stored_in_float32 and not spherical and 1e-20 < magnitude < 1e20
         else points
     )
-    return Source([Block(backend, values, magnitude * 1.001, resolution=data.resolution, drawn_from=data.drawn_from)])
+    return Source([Block(backend, values, magnitude * 1.001, resolution=data.resolution)])

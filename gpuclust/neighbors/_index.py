@@ -12,7 +12,7 @@ from gpuclust._base.validation import Matrix
 from gpuclust._data.block import Block
 from gpuclust._data.stores import Store
 from gpuclust._data.streamed import source_of
-from gpuclust._primitives.metrics import Metric, Precomputed
+from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.neighbors import Search
 from gpuclust.neighbors._queries import Query
 
@@ -34,7 +34,7 @@ class NeighborIndex:
         self._metric, self._magnitude, self._algorithm = metric, rows.magnitude, algorithm
         self._indexed: tuple[Block, float, float] | None = None
         self.n_rows = values.shape[0]
-        self.fused = self.query(backend, None).search.fused
+        self.query(backend, None)  # This checks the rows, and has the router record how they will be searched.
 
     def query(self, backend: Backend, points: Matrix | None) -> Query:
         """For `points`, or for each row among the others if None."""
@@ -70,6 +70,6 @@ def _may_be_callers(values: Array, X: Any) -> bool:
 def subset(backend: Backend, matrix: Matrix, metric: Metric, rows: Array, among: Array) -> Matrix:
     """Some `rows` of a matrix, to be compared with the rows `among`."""
     values = backend.xp.take(matrix.values, backend.asarray(rows), axis=0)
-    if isinstance(metric, Precomputed):
+    if metric.precomputed:
         values = backend.xp.take(values, backend.asarray(among), axis=1)
     return matrix._replace(values=values)

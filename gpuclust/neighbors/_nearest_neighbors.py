@@ -47,7 +47,6 @@ class NeighborsBase(Estimator):
             self.n_samples_fit_ = references.n_rows
             self.effective_metric_ = metric.name
             self.effective_metric_params_ = {"p": metric.p} if metric.name == "minkowski" else {}
-            self.kernels_ = "fused" if references.fused else "portable"
 
     @contextmanager
     def _querying(self, X: Any) -> Iterator[Query]:

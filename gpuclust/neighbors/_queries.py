@@ -28,7 +28,7 @@ class Query:
     def batches(self, per_query: int) -> list[slice]:
         n_queries = self.points.n_rows
         size = _TILES_PER_BATCH * self.data.backend.tile_rows(self.data.n_features + 2 * per_query)
-        head = _TRIAL_QUERIES if self.search.learns and n_queries > 8 * _TRIAL_QUERIES else 0
+        head = _TRIAL_QUERIES if self.search.body.ADAPTS_ITS_SCREEN and n_queries > 8 * _TRIAL_QUERIES else 0
         rest = spans(n_queries, size, head)
         return [slice(0, head), *rest] if head else rest
 
@@ -40,8 +40,8 @@ class Query:
             else points.take(span.start + points.backend.arange(span.stop - span.start))
         )
 
-    def distances(self, keys: Array) -> Array:
-        return self.search.metric.finish(self.data.backend.xp, keys, self.scale, self.data.n_features)
+    def distances(self, reduced: Array) -> Array:
+        return self.search.metric.from_reduced(self.data.backend.xp, reduced, self.scale, self.data.n_features)
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,13 @@ def k_nearest(query: Query, k: int) -> Iterator[Neighbors]:
     backend, xp = query.data.backend, query.data.backend.xp
     for span in query.batches(k):
         found = query.data.reduce(nearest_rows, query.search, query.batch(span), k + query.leave_self_out)
-        keys, rows = found.keys, found.rows
+        reduced, rows = found.reduced, found.rows
         if query.leave_self_out:
             # A row with more than k earlier copies is not in its own list, and then the last one goes.
             own = rows[:, :k] == backend.arange(span.stop - span.start)[:, None] + span.start
             past = xp.cumulative_sum(xp.astype(own, xp.int32), axis=1) > 0
-            keys, rows = xp.where(past, keys[:, 1:], keys[:, :k]), xp.where(past, rows[:, 1:], rows[:, :k])
-        yield Neighbors(span, query.distances(keys), rows)
+            reduced, rows = xp.where(past, reduced[:, 1:], reduced[:, :k]), xp.where(past, rows[:, 1:], rows[:, :k])
+        yield Neighbors(span, query.distances(reduced), rows)
 
 
 def in_radius(query: Query, radius: float, reserve: Callable[[int], None]) -> Neighborhoods:
@@ -80,10 +80,10 @@ def in_radius(query: Query, radius: float, reserve: Callable[[int], None]) -> Ne
     limit = query.search.metric.largest_reduced_distance(radius, query.scale, query.data.n_features)
     parts = []
     for span in query.batches(32):
-        queries, keys, rows = query.data.reduce(rows_within, query.search, query.batch(span), limit, reserve).pairs
+        queries, reduced, rows = query.data.reduce(rows_within, query.search, query.batch(span), limit, reserve).pairs
         if query.leave_self_out:
             others = rows != queries + span.start
-            queries, keys, rows = queries[others], keys[others], rows[others]
+            queries, reduced, rows = queries[others], reduced[others], rows[others]
         ends = xp.searchsorted(queries, backend.arange(span.stop - span.start + 1))
-        parts.append((ends[1:] - ends[:-1], query.distances(keys), rows))
+        parts.append((ends[1:] - ends[:-1], query.distances(reduced), rows))
     return Neighborhoods(*(xp.concat(column) for column in zip(*parts, strict=True)))

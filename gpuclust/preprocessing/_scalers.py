@@ -176,7 +176,6 @@ class MinMaxScaler(_Scaler):
             stretch = high - low if low + (high - low) <= high else math.nextafter(high - low, 0)
             self._fitted = Affine(ranges.lows, _units(self.data_range_, ranges.lows), stretch, low)
             self.scale_, self.min_ = _slope_and_intercept(self._fitted)
-            self.kernels_ = "portable"
         return self
 
 
@@ -256,5 +255,4 @@ class StandardScaler(_Scaler):
             with np.errstate(over="ignore"):
                 self.var_, self.scale_ = (deviations**2, _units(deviations, means)) if self.with_std else (None, None)
             self.n_samples_seen_ = int(spreads.weight) if spreads.weight.is_integer() else spreads.weight
-            self.kernels_ = "portable"
         return self

@@ -10,19 +10,23 @@ import numpy as np
 from gpuclust._backend.backend import Backend
 from gpuclust._kernels.cuda import body as cuda
 from gpuclust._kernels.cuda import launcher
+from gpuclust._kernels.request import Request
 from gpuclust._primitives import self_test
 from gpuclust._primitives.metrics import metric_named
 from tests.support.blocks import block_of
 from tests.support.stand_in import StandInLauncher, route_to
 
-METRICS = [metric_named(name) for name in ("euclidean", "manhattan", "chebyshev", "mismatch")]
-VARIANTS = {
-    "nearest": [1, 16, 17, 32, 33, 64, 65, 1000],
-    "keys": METRICS,
-    "neighbors": METRICS,
-    "sums": METRICS,
-    "mixture": list(product([False, True], repeat=2)),
-}
+DISTANCES = [metric_named(name).reduced for name in ("euclidean", "manhattan", "chebyshev", "mismatch")]
+REQUESTS = [
+    *(Request(operation) for operation in self_test.CHECKS),
+    *(Request("nearest_centers", k) for k in (16, 17, 32, 33, 64, 65, 1000)),
+    *(
+        Request(operation, 1, distance)
+        for operation in ("cross_distances", "neighbors", "label_sums")
+        for distance in DISTANCES
+    ),
+    *(Request("mixture", full=full, in_float32=single) for full, single in product([False, True], repeat=2)),
+]
 
 
 def every_configuration(architecture):
@@ -32,13 +36,9 @@ def every_configuration(architecture):
         for d in range(1, 200)
         for dtype in (np.float32, np.float64)
     ]
-    cases = {
-        self_test.case_like(block, primitive, variant)
-        for block, primitive in product(blocks, self_test._TRIALS)
-        for variant in VARIANTS.get(primitive, [None])
-    }
+    cases = {self_test.case_like(block, request) for block, request in product(blocks, REQUESTS)}
     for case in cases:
-        self_test.outcome(blocks[0].backend, case, cuda)
+        self_test.answers(blocks[0].backend, case, cuda)
     return StandInLauncher.launched
 
 

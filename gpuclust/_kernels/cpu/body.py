@@ -1,4 +1,4 @@
-"""The primitives on Numba kernels. Importing this module loads Numba."""
+"""The CPU's body: the primitives on Numba kernels. Importing this module loads Numba."""
 
 import math
 from collections.abc import Callable
@@ -15,19 +15,33 @@ from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
 from gpuclust._kernels.cpu.engine.screens import Engine
 from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
 from gpuclust._kernels.cpu.kdtree.search import MAX_FEATURES, search_tree
-from gpuclust._kernels.cpu.reductions import capped, mixture, moves, neighbors, sums
+from gpuclust._kernels.cpu.reductions import affine, capped, mixture, moves, neighbors, stumps, sums
 from gpuclust._kernels.cpu.reductions.cross import CrossKeys
 from gpuclust._kernels.cpu.reductions.scan import scan
 from gpuclust._kernels.cpu.reductions.tracker import Tracker
 from gpuclust._kernels.frame import frame_of
-from gpuclust._kernels.gaussians import Components
+from gpuclust._kernels.gaussians import Components, Moments
 from gpuclust._kernels.label_groups import Groups
+from gpuclust._kernels.mixture_tasks import sum_moments
+from gpuclust._kernels.portable.columns import ColumnMap
 from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
 from gpuclust._kernels.portable.moves import Reassign, in_two_reads
-from gpuclust._primitives.metrics import Gower, Metric, Minkowski
+from gpuclust._kernels.reduced_distances import ReducedDistance
+from gpuclust._kernels.request import Request
 
 # For each number of features, where the two searches tie on overlapping Gaussian clusters, for k from 1 to 100.
 _TREE_FROM_ROWS = {6: 0, 7: 5_000, 8: 20_000, 9: 40_000, 10: 80_000, 11: 200_000}
+
+
+FUSED = ADAPTS_ITS_SCREEN = True
+
+
+def has_kernel(block: Block, request: Request) -> bool:
+    """Say whether a kernel does the request. NumPy's powers are vectorised already, and a kernel's would not be."""
+    if request.operation in ("mixture", "total_moments"):
+        return block.factors is None
+    family = request.distance.family
+    return family != "Given" and (family != "Powers" or request.operation == "neighbors")
 
 
 def rows_of(block: Block) -> Rows:
@@ -38,8 +52,8 @@ def engine_of(block: Block) -> Engine:
     return Engine(rows_of(block), *block.derived(frame_of), block.backend.threads)
 
 
-def family_of(metric: Metric) -> Any:
-    return getattr(families, metric.family)(metric.p)
+def family_of(distance: ReducedDistance) -> Any:
+    return getattr(families, distance.family)(distance.p)
 
 
 def nearest_centers(block: Block, centers: Array) -> Array:
@@ -62,15 +76,11 @@ def capped_distances(block: Block, others: Array, caps: Array) -> Array:
     return capped.capped_distances(block.derived(engine_of), others, caps)
 
 
-def reduced_distances_to(block: Block, metric: Metric, others: Array) -> Callable[[Any], Array]:
-    if isinstance(metric, Minkowski):  # NumPy's powers are vectorised already, and a kernel's would not be
-        return portable.reduced_distances_to(block, metric, others)
-    return CrossKeys(family_of(metric), rows_of(block), others)
+def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array) -> Callable[[Any], Array]:
+    return CrossKeys(family_of(distance), rows_of(block), others)
 
 
-def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> Array:
-    if isinstance(metric, Minkowski):
-        return portable.label_sums(block, metric, points, groups)
+def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:
     runs = sums.runs_from(groups.runs.order, groups.runs.edges, groups.runs.columns, block.weights)
     threads = block.backend.threads
     if (
@@ -79,7 +89,7 @@ def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> A
         and (single == points).all()
     ):
         points = single
-    return sums.label_sums(family_of(metric), metric.rooted, rows_of(block), runs, points, groups.n_columns, threads)
+    return sums.label_sums(family_of(distance), rooted, rows_of(block), runs, points, groups.n_columns, threads)
 
 
 def _float32_squares_will_do(block: Block) -> bool:
@@ -108,38 +118,59 @@ def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[A
     return mixture.moments(block.values, block.weights, chunks, anchors, full)
 
 
-def top_k(block: Block, metric: Metric, algorithm: str, points: Array, k: int) -> tuple[Array, Array]:
-    if isinstance(metric, Gower):
-        return portable.top_k(block, metric, algorithm, points, k, reduced_distances_to)
-    if tree_pays(block, metric, algorithm):
-        return neighbors.top_k(_tree_search(block, metric), points, k)
+def total_moments(block: Block, anchor: Array) -> Moments:
+    labels = block.backend.full(block.n_rows, 0, block.backend.xp.int32)
+    return sum_moments(moments, block, memberships(block, labels, 1, anchor.dtype), anchor[None, :], True)
+
+
+def map_columns(block: Block, formula: ColumnMap) -> Array:
+    scalars = formula.before, formula.after, *map(float, formula.limits)
+    return affine.map_columns(block.values, formula.terms, scalars, block.backend.threads)
+
+
+def best_cuts(
+    block: Block, order: Array, cuttable: Array, classes: Array, weights: Array, totals: Array
+) -> tuple[Array, Array]:
+    return stumps.best_cuts(order, cuttable, classes, weights, totals, block.backend.threads)
+
+
+def top_k(block: Block, distance: ReducedDistance, algorithm: str, points: Array, k: int) -> tuple[Array, Array]:
+    if distance.family == "Gower":
+        return portable.top_k(block, distance, algorithm, points, k, reduced_distances_to)
+    if tree_pays(block, distance, algorithm):
+        return neighbors.top_k(_tree_search(block, distance), points, k)
     threads = block.backend.threads
     too_few_to_share = len(points) < 32 * threads and block.values.size > 2**17 * threads
-    return neighbors.top_k(_scan(block, metric), points, k, threads if too_few_to_share else 1)
+    return neighbors.top_k(_scan(block, distance), points, k, threads if too_few_to_share else 1)
 
 
 def within(
-    block: Block, metric: Metric, algorithm: str, points: Array, radius: float, reserve: Callable[[int], None]
+    block: Block,
+    distance: ReducedDistance,
+    algorithm: str,
+    points: Array,
+    radius: float,
+    reserve: Callable[[int], None],
 ) -> tuple[Array, Array, Array]:
-    if isinstance(metric, Gower):
-        return portable.within(block, metric, algorithm, points, radius, reserve, reduced_distances_to)
-    search = (_tree_search if tree_pays(block, metric, algorithm) else _scan)(block, metric)
-    counts, keys, rows = neighbors.within(search, points, radius, reserve)
-    return np.repeat(np.arange(len(points)), counts), keys, rows
+    if distance.family == "Gower":
+        return portable.within(block, distance, algorithm, points, radius, reserve, reduced_distances_to)
+    search = (_tree_search if tree_pays(block, distance, algorithm) else _scan)(block, distance)
+    counts, reduced, rows = neighbors.within(search, points, radius, reserve)
+    return np.repeat(np.arange(len(points)), counts), reduced, rows
 
 
-def tree_pays(block: Block, metric: Metric, algorithm: str) -> bool:
-    if metric.on_categories or block.n_features > MAX_FEATURES or block.n_rows >= 2**31 or algorithm == "brute":
+def tree_pays(block: Block, distance: ReducedDistance, algorithm: str) -> bool:
+    if distance.compares_codes or block.n_features > MAX_FEATURES or block.n_rows >= 2**31 or algorithm == "brute":
         return False
     return algorithm == "tree" or block.n_rows >= _TREE_FROM_ROWS.get(max(block.n_features, 6), math.inf)
 
 
-def _tree_search(block: Block, metric: Metric) -> neighbors.Search:
-    return partial(search_tree, block.derived(_tree_of), family_of(metric), threads=block.backend.threads)
+def _tree_search(block: Block, distance: ReducedDistance) -> neighbors.Search:
+    return partial(search_tree, block.derived(_tree_of), family_of(distance), threads=block.backend.threads)
 
 
-def _scan(block: Block, metric: Metric) -> neighbors.Search:
-    return partial(scan, block.derived(_code_engine_of if metric.on_categories else engine_of), family_of(metric))
+def _scan(block: Block, distance: ReducedDistance) -> neighbors.Search:
+    return partial(scan, block.derived(_code_engine_of if distance.compares_codes else engine_of), family_of(distance))
 
 
 def _tree_of(block: Block) -> Tree:

@@ -1,4 +1,4 @@
-"""The primitives on Triton kernels. Importing this module loads Triton."""
+"""The GPU's body: the primitives on Triton kernels. Importing this module loads Triton."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,15 +11,32 @@ from gpuclust._kernels import portable
 from gpuclust._kernels.cuda import engine, exact, launcher, mixture, moves, nearest, neighbors, one_read, sums
 from gpuclust._kernels.cuda.rows import Multipliers, Rows, multipliers, rows_from
 from gpuclust._kernels.frame import frame_of
-from gpuclust._kernels.gaussians import Components
+from gpuclust._kernels.gaussians import Components, Moments
 from gpuclust._kernels.label_groups import Groups
+from gpuclust._kernels.mixture_tasks import sum_moments
+from gpuclust._kernels.portable import best_cuts as best_cuts
+from gpuclust._kernels.portable import map_columns as map_columns
 from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
 from gpuclust._kernels.portable.moves import Reassign, in_two_reads
-from gpuclust._primitives.metrics import SQUARED, Metric
+from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
+from gpuclust._kernels.request import Request
 
 # An estimate of where a scan's quadratic work outweighs the GPU's speed, which `gpu_check` puts to the test.
 _TREE_FROM_ROWS = 2**19
 _RUNS_PER_LAUNCH = 2048
+
+
+FUSED, ADAPTS_ITS_SCREEN = True, False
+
+
+def has_kernel(block: Block, request: Request) -> bool:
+    """Say whether a kernel does the request. A search in few columns may go to the CPU's k-d tree."""
+    distance = request.distance
+    if request.operation in ("mixture", "total_moments"):
+        return block.factors is None
+    if request.operation == "neighbors" and distance.family == "Powers":
+        return _tree_pays(block, distance, request.algorithm)
+    return distance.family in exact.FAMILIES and request.operation not in ("map_columns", "best_cuts")
 
 
 def _gpu(block: Block) -> launcher.Launcher:
@@ -89,68 +106,69 @@ def own_distances(block: Block, centers: Array, labels: Array) -> Array:
     return exact.own_distances(_gpu(block), block.derived(_rows), centers, labels)
 
 
-def reduced_distances_to(block: Block, metric: Metric, others: Array) -> Callable[[Any], Array]:
-    if metric.family not in exact.FAMILIES:
-        return portable.reduced_distances_to(block, metric, others)
+def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array) -> Callable[[Any], Array]:
 
-    def keys(rows: slice | Array) -> Array:
+    def reduced(rows: slice | Array) -> Array:
         own, span = (block, rows) if isinstance(rows, slice) else (block.subset(rows), slice(0, rows.shape[0]))
-        return exact.cross_reduced_distances(_gpu(block), own.derived(_rows), metric.family, span, others)
+        return exact.cross_reduced_distances(_gpu(block), own.derived(_rows), distance.family, span, others)
 
-    return keys
+    return reduced
 
 
 def capped_distances(block: Block, others: Array, caps: Array) -> Array:
-    return block.backend.xp.minimum(reduced_distances_to(block, SQUARED, others)(slice(0, block.n_rows)).T, caps)
+    return block.backend.xp.minimum(reduced_distances_to(block, SQUARES, others)(slice(0, block.n_rows)).T, caps)
 
 
-def top_k(block: Block, metric: Metric, algorithm: str, points: Array, k: int) -> tuple[Array, Array]:
+def top_k(block: Block, distance: ReducedDistance, algorithm: str, points: Array, k: int) -> tuple[Array, Array]:
     backend, xp = block.backend, block.backend.xp
-    if _tree_pays(block, metric, algorithm):
+    if _tree_pays(block, distance, algorithm):
         from gpuclust._kernels.cpu import body as cpu
 
-        keys, rows = cpu.top_k(block.derived(Block.on_host), metric, "tree", to_host(points), k)
-        return backend.asarray(keys), backend.asarray(rows)
-    if metric.family != SQUARED.family or k > neighbors.MAX_K:
-        return portable.top_k(block, metric, algorithm, points, k, reduced_distances_to)
+        reduced, rows = cpu.top_k(block.derived(Block.on_host), distance, "tree", to_host(points), k)
+        return backend.asarray(reduced), backend.asarray(rows)
+    if not distance.has_product_form or k > neighbors.MAX_K:
+        return portable.top_k(block, distance, algorithm, points, k, reduced_distances_to)
     right, parts = block.derived(_packed_to_search), []
     for span in spans(points.shape[0], backend.rows_that_fit(neighbors.bytes_per_query(k, right.width))):
         some = points[span, :]
         left = _pack_points(block, engine.LEFT, some)
         parts.append(neighbors.top_k(_gpu(block), block.derived(_rows), right, some, left, k))
-    keys, rows, crowded = (xp.concat(column) for column in zip(*parts, strict=True))
+    reduced, rows, crowded = (xp.concat(column) for column in zip(*parts, strict=True))
     if xp.any(crowded):
-        keys[crowded], rows[crowded] = portable.top_k(block, metric, algorithm, points[crowded], k)
-    return keys, rows
+        reduced[crowded], rows[crowded] = portable.top_k(block, distance, algorithm, points[crowded], k)
+    return reduced, rows
 
 
 def within(
-    block: Block, metric: Metric, algorithm: str, points: Array, radius: float, reserve: Callable[[int], None]
+    block: Block,
+    distance: ReducedDistance,
+    algorithm: str,
+    points: Array,
+    radius: float,
+    reserve: Callable[[int], None],
 ) -> tuple[Array, ...]:
-    if _tree_pays(block, metric, algorithm):
+    if _tree_pays(block, distance, algorithm):
         from gpuclust._kernels.cpu import body as cpu
 
-        found = cpu.within(block.derived(Block.on_host), metric, "tree", to_host(points), radius, reserve)
+        found = cpu.within(block.derived(Block.on_host), distance, "tree", to_host(points), radius, reserve)
         return tuple(map(block.backend.asarray, found))
-    return portable.within(block, metric, algorithm, points, radius, reserve, reduced_distances_to)
+    return portable.within(block, distance, algorithm, points, radius, reserve, reduced_distances_to)
 
 
-def _tree_pays(block: Block, metric: Metric, algorithm: str) -> bool:
+def _tree_pays(block: Block, distance: ReducedDistance, algorithm: str) -> bool:
     if algorithm != "tree" and (block.n_rows < _TREE_FROM_ROWS or block.n_features > 4):
         return False
     from gpuclust._kernels.cpu import body as cpu
 
-    return cpu.tree_pays(block, metric, algorithm)
+    return cpu.tree_pays(block, distance, algorithm)
 
 
-def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> Array:
-    if metric.family not in exact.FAMILIES:
-        return portable.label_sums(block, metric, points, groups)
+def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:
     runs, total = groups.runs, block.backend.full((points.shape[0], groups.n_columns), 0.0)
     for span in spans(runs.columns.shape[1], min(_RUNS_PER_LAUNCH, block.backend.tile_rows(sum(total.shape)))):
         edges = runs.edges[span.start : span.stop + 1]
         some = sums.Runs(runs.order, edges, span.stop - span.start, block.derived(_weights))
-        found = sums.run_sums(_gpu(block), block.derived(_rows), some, metric.family, metric.rooted, points)
+        found = sums.run_sums(_gpu(block), block.derived(_rows), some, distance.family, rooted, points)
         total += found @ groups.membership(runs.columns[:, span])
     return total
 
@@ -176,6 +194,11 @@ def posteriors(block: Block, components: Components, dtype: Any) -> Responsibili
 
 def memberships(block: Block, labels: Array, n_components: int, dtype: Any) -> Responsibilities:
     return portable.memberships(block, labels, n_components, dtype, _chunks)
+
+
+def total_moments(block: Block, anchor: Array) -> Moments:
+    labels = block.backend.full(block.n_rows, 0, block.backend.xp.int32)
+    return sum_moments(moments, block, memberships(block, labels, 1, anchor.dtype), anchor[None, :], True)
 
 
 def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> list[Array]:

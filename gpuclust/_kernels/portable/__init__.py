@@ -1,14 +1,23 @@
-"""Array-API bodies of the primitives: their specification, and the path that runs anywhere."""
+"""The portable body: the primitives on the array API. It is their specification, and runs on any backend."""
 
+from gpuclust._data.block import Block
+from gpuclust._kernels.portable.columns import map_columns
 from gpuclust._kernels.portable.distances import capped_distances, label_sums, own_distances, reduced_distances_to
-from gpuclust._kernels.portable.mixture import memberships, moments, posteriors
+from gpuclust._kernels.portable.mixture import memberships, moments, posteriors, total_moments
 from gpuclust._kernels.portable.moves import reassigner, tally_moves
 from gpuclust._kernels.portable.nearest import nearest_centers
 from gpuclust._kernels.portable.neighbors import top_k, within
+from gpuclust._kernels.portable.stumps import best_cuts
+from gpuclust._kernels.request import Request
 
 __all__ = [
+    "ADAPTS_ITS_SCREEN",
+    "FUSED",
+    "best_cuts",
     "capped_distances",
+    "has_kernel",
     "label_sums",
+    "map_columns",
     "memberships",
     "moments",
     "nearest_centers",
@@ -18,5 +27,14 @@ __all__ = [
     "reduced_distances_to",
     "tally_moves",
     "top_k",
+    "total_moments",
     "within",
 ]
+
+FUSED = False
+ADAPTS_ITS_SCREEN = False
+
+
+def has_kernel(block: Block, request: Request) -> bool:
+    """The portable body serves every request."""
+    return True

@@ -1,5 +1,7 @@
 """Posteriors and moments of a Gaussian mixture, in float64, a tile at a time."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -8,7 +10,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
-from gpuclust._kernels.gaussians import Components
+from gpuclust._kernels.gaussians import Components, Moments
 
 Chunks = Iterator[tuple[slice, Array, Array]]
 """For a few rows at a time: their span, shares (k, at least that many rows) and log densities."""
@@ -16,6 +18,7 @@ Responsibilities = Callable[[slice], Chunks]
 
 _MATMUL_ROWS = 64
 _MOST_CANCELLED = 2.0**16  # so that a result from products keeps eleven digits
+_WIDE_IN_FLOAT32 = 1024  # From this many columns, float32 products pay for one covariance (benchmark "pca").
 _FARTHEST = 1e150  # whitened offsets stop here, so that a row far from everything still has finite shares
 
 
@@ -25,9 +28,7 @@ def _tiles(block: Block, n_components: int, part: slice) -> list[slice]:
 
 def _columns(block: Block, span: slice) -> Array:
     """(n_features, n_rows), stored that way so that operations run along the rows however few the features."""
-    columns = block.backend.empty((block.n_features, span.stop - span.start))
-    columns[...] = block.points(span).T
-    return columns
+    return block.backend.transposed(block.points(span))
 
 
 def posteriors(block: Block, components: Components, dtype: Any) -> Responsibilities:
@@ -49,7 +50,7 @@ def _whitened_squares(block: Block, components: Components, part: slice) -> Iter
     """(k, a few rows) squared Mahalanobis distances."""
     xp, means, factors = block.backend.xp, components.means, components.factors
     reach = xp.max(xp.abs(factors)) * (block.magnitude / _FARTHEST) * block.n_features**2
-    may_overflow = block.backend.name != "numpy" or reach > 1  # asking a GPU would cost more than the clipping
+    may_overflow = block.backend.waits_to_read or reach > 1  # A wait would cost more than the clipping.
     if not (components.full or may_overflow) and _is_worth_expanding(block, means, part):
         offsets = means - means[0, :]
         if xp.max(constants := xp.sum((offsets * factors) ** 2, axis=1)) < _MOST_CANCELLED:
@@ -69,7 +70,7 @@ def _whitened_squares(block: Block, components: Components, part: slice) -> Iter
 
 def _is_worth_expanding(block: Block, means: Array, part: slice) -> bool:
     """Whether to get sums of squared differences from matrix products, where a check shows that they cancel little."""
-    return block.backend.name == "numpy" and means.size * (part.stop - part.start) >= 2**14 and min(means.shape) > 2
+    return not block.backend.waits_to_read and min(means.shape) > 2 and means.size * (part.stop - part.start) >= 2**14
 
 
 def memberships(
@@ -121,3 +122,19 @@ def _by_products(
     firsts = sums - masses[:, None] * offsets
     seconds = squares - offsets * (sums + firsts)
     return (firsts, seconds) if xp.all(squares <= _MOST_CANCELLED * seconds) else None
+
+
+def total_moments(block: Block, anchor: Array) -> Moments:
+    """Sum the full moments of all the rows about one anchor, by one matrix product for each tile."""
+    backend, xp, d = block.backend, block.backend.xp, block.n_features
+    single = anchor.dtype == xp.float32 and backend.true_float32 and d >= _WIDE_IN_FLOAT32
+
+    def measure(rows: slice) -> Moments:
+        offsets = (block.values[rows, :] if single else block.points(rows)) - anchor
+        weights = xp.astype(block.subset(rows).row_weights(), offsets.dtype, copy=False)
+        weighted = offsets if block.weights is None else offsets * weights[:, None]
+        sums = xp.sum(weights, keepdims=True), (weights @ offsets)[None, :], (weighted.T @ offsets)[None, ...]
+        return Moments(*(xp.astype(each, xp.float64, copy=False) for each in (*sums, xp.zeros_like(sums[0]))))
+
+    tile_rows = backend.tile_rows(2 * d + 1, at_least=min(4 * d, 4096, -(-block.n_rows // 2)))
+    return functools.reduce(operator.add, backend.map_tiles(measure, block.n_rows, tile_rows))

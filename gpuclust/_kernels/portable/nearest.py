@@ -2,9 +2,9 @@
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
-from gpuclust._kernels.portable.distances import cross_reduced_distances, settle
+from gpuclust._kernels.portable.distances import settle
 from gpuclust._kernels.portable.screen import Screen
-from gpuclust._primitives.metrics import SQUARED
+from gpuclust._kernels.reduced_distances import SQUARES
 
 _TOO_SMALL_TO_SCREEN = 2**14  # rows x centres x features
 _MATMUL_ROWS = 256  # fewer leave BLAS short of its peak
@@ -14,7 +14,7 @@ _MAX_SCORES = 2**23
 def nearest_centers(block: Block, centers: Array) -> Array:
     backend, xp, n_centers = block.backend, block.backend.xp, centers.shape[0]
     if block.n_rows == 1 or block.n_rows * n_centers * block.n_features <= _TOO_SMALL_TO_SCREEN:
-        return xp.astype(xp.argmin(cross_reduced_distances(block, SQUARED, slice(None), centers), axis=1), xp.int32)
+        return xp.astype(xp.argmin(SQUARES.between(block, slice(None), centers), axis=1), xp.int32)
 
     screen = Screen(block, centers)
     # One product with this counts a row's candidates and, if there is just one, names it.

@@ -9,33 +9,33 @@ from gpuclust._backend.threads import until_cancelled
 from gpuclust._data.block import Block
 from gpuclust._kernels.portable.distances import paired_reduced_distances, reduced_distances_to
 from gpuclust._kernels.portable.screen import Screen
-from gpuclust._primitives.metrics import Metric, Precomputed, SquaredEuclidean
+from gpuclust._kernels.reduced_distances import ReducedDistance
 
 _ROWS_PER_TILE = 1024
 _TOO_SMALL_TO_SCREEN = 2**14  # queries x rows x features
 
-ReducedDistancesTo = Callable[[Block, Metric, Array], Callable[[slice], Array]]
+ReducedDistancesTo = Callable[[Block, ReducedDistance, Array], Callable[[slice], Array]]
 
 
 class Matches(NamedTuple):
     """Flat lists of (query, key, row)."""
 
     queries: Array
-    keys: Array
+    reduced: Array
     rows: Array
 
 
 def in_order(xp: Any, parts: list[Matches]) -> Matches:
     """By query and then key. Ties keep their order, so parts that come in row order break them by row."""
     pairs = Matches(*(xp.concat(column) for column in zip(*parts, strict=True)))
-    order = xp.argsort(pairs.keys, stable=True)
+    order = xp.argsort(pairs.reduced, stable=True)
     order = xp.take(order, xp.argsort(xp.take(pairs.queries, order), stable=True))
     return Matches(*(xp.take(column, order) for column in pairs))
 
 
 def top_k(
     block: Block,
-    metric: Metric,
+    distance: ReducedDistance,
     algorithm: str,
     points: Array,
     k: int,
@@ -44,26 +44,26 @@ def top_k(
     backend, xp = block.backend, block.backend.xp
 
     def search(span: slice) -> tuple[Array, Array]:
-        finder, n_queries = _Finder(block, metric, points[span, :], against), span.stop - span.start
+        finder, n_queries = _Finder(block, distance, points[span, :], against), span.stop - span.start
         best: list[Matches] = []
         limits = backend.full(n_queries, xp.inf)
         for rows in until_cancelled(spans(block.n_rows, finder.tile_rows(at_least=4 * k))):
             found = finder.pairs(rows, limits, k)
-            if found.keys.shape[0]:
+            if found.reduced.shape[0]:
                 merged = in_order(xp, [*best, found])
                 firsts = xp.searchsorted(merged.queries, backend.arange(n_queries))
                 kept = xp.reshape(firsts[:, None] + backend.arange(k), (-1,))
                 best = [Matches(*(xp.take(column, kept) for column in merged))]
-                limits = best[0].keys[k - 1 :: k]
-        return xp.reshape(best[0].keys, (-1, k)), xp.reshape(best[0].rows, (-1, k))
+                limits = best[0].reduced[k - 1 :: k]
+        return xp.reshape(best[0].reduced, (-1, k)), xp.reshape(best[0].rows, (-1, k))
 
-    keys, rows = zip(*backend.map_tiles(search, points.shape[0], _tile_queries(block, 4 * k)), strict=True)
-    return xp.concat(keys), xp.concat(rows)
+    reduced, rows = zip(*backend.map_tiles(search, points.shape[0], _tile_queries(block, 4 * k)), strict=True)
+    return xp.concat(reduced), xp.concat(rows)
 
 
 def within(
     block: Block,
-    metric: Metric,
+    distance: ReducedDistance,
     algorithm: str,
     points: Array,
     radius: float,
@@ -73,13 +73,16 @@ def within(
     backend, xp = block.backend, block.backend.xp
 
     def search(span: slice) -> Matches:
-        finder, limits = _Finder(block, metric, points[span, :], against), backend.full(span.stop - span.start, radius)
+        finder, limits = (
+            _Finder(block, distance, points[span, :], against),
+            backend.full(span.stop - span.start, radius),
+        )
         parts = []
         for rows in until_cancelled(spans(block.n_rows, finder.tile_rows(at_least=1))):
             found = finder.pairs(rows, limits, None)
-            inside = found.keys <= radius
-            parts.append(Matches(found.queries[inside] + span.start, found.keys[inside], found.rows[inside]))
-            reserve(parts[-1].keys.shape[0])
+            inside = found.reduced <= radius
+            parts.append(Matches(found.queries[inside] + span.start, found.reduced[inside], found.rows[inside]))
+            reserve(parts[-1].reduced.shape[0])
         return in_order(xp, parts)
 
     parts = backend.map_tiles(search, points.shape[0], _tile_queries(block, 1))
@@ -93,10 +96,15 @@ def _tile_queries(block: Block, least_rows: int) -> int:
 class _Finder:
     """For a few queries, a superset of the pairs that are within their limits and among their tile's k best."""
 
-    def __init__(self, block: Block, metric: Metric, points: Array, against: ReducedDistancesTo) -> None:
-        self._block, self._metric, self._points, self._keys = block, metric, points, against(block, metric, points)
+    def __init__(self, block: Block, distance: ReducedDistance, points: Array, against: ReducedDistancesTo) -> None:
+        self._block, self._distance, self._points, self._reduced = (
+            block,
+            distance,
+            points,
+            against(block, distance, points),
+        )
         large = points.shape[0] * block.n_rows * block.n_features > _TOO_SMALL_TO_SCREEN
-        self._screen = Screen(block, points) if large and isinstance(metric, SquaredEuclidean) else None
+        self._screen = Screen(block, points) if large and distance.has_product_form else None
 
     def tile_rows(self, at_least: int) -> int:
         backend = self._block.backend
@@ -105,32 +113,25 @@ class _Finder:
     def pairs(self, rows: slice, limits: Array, k: int | None) -> Matches:
         block, screen, xp = self._block, self._screen, self._block.backend.xp
         if screen is None:
-            precomputed = isinstance(self._metric, Precomputed)
-            keys = self._points[:, rows] if precomputed else self._keys(rows).T
-            wanted = keys <= limits[:, None]
-            if self._too_many(wanted, k):
-                wanted &= keys <= _kth_smallest(xp, keys, k)
+            reduced = self._reduced(rows).T
+            wanted = reduced <= limits[:, None]
+            if k and self._too_many(wanted, k):
+                wanted &= reduced <= block.backend.kth_smallest(reduced, k)
             queries, columns = xp.nonzero(wanted)
-            return Matches(queries, keys[wanted], columns + rows.start)
+            return Matches(queries, reduced[wanted], columns + rows.start)
 
         framed, norms = screen.frame_rows(rows)
         reach = xp.astype(screen.in_frame(limits), screen.dtype)[:, None]
         lowest = screen.scores(framed)
         lowest += norms - screen.slack(norms, 0.0)
         wanted = lowest <= reach + screen.slack(0.0, reach)
-        if self._too_many(wanted, k):
+        if k and self._too_many(wanted, k):
             # A score plus its slack bounds the key from above, to first order; the second slack covers the rest.
-            reach = xp.abs(_kth_smallest(xp, lowest + 2 * screen.slack(norms, 0.0), k))
+            reach = xp.abs(block.backend.kth_smallest(lowest + 2 * screen.slack(norms, 0.0), k))
             wanted &= lowest <= reach + 3 * screen.slack(0.0, reach)
         (flat,) = xp.nonzero(xp.reshape(wanted, (-1,)))
         queries, found = flat // wanted.shape[1], flat % wanted.shape[1] + rows.start
-        return Matches(queries, paired_reduced_distances(block, self._metric, found, self._points, queries), found)
+        return Matches(queries, paired_reduced_distances(block, self._distance, found, self._points, queries), found)
 
-    def _too_many(self, wanted: Array, k: int | None) -> bool:
-        return k is not None and int(self._block.backend.xp.count_nonzero(wanted)) > 2 * k * wanted.shape[0]
-
-
-def _kth_smallest(xp: Any, values: Array, k: Any) -> Array:
-    """Of each row, as a column. The standard has only a full sort."""
-    ordered = xp.partition(values, k - 1, axis=1) if hasattr(xp, "partition") else xp.sort(values, axis=1)
-    return ordered[:, k - 1 : k]
+    def _too_many(self, wanted: Array, k: int) -> bool:
+        return bool(self._block.backend.xp.count_nonzero(wanted) > 2 * k * wanted.shape[0])

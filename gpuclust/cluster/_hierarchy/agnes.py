@@ -7,7 +7,6 @@ import numpy as np
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.memory import checked_matrix, require_memory
 from gpuclust._primitives import host_routines
-from gpuclust._primitives.metrics import Minkowski
 from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._hierarchy.ward import ward_merges
 
@@ -101,10 +100,12 @@ def by_spanning_tree(pairs: Pairs, rule: str = "single") -> Merges:
     """Ties are broken by row numbers, so every path finds the same tree."""
     block, metric = pairs.block, pairs.metric
     in_tree = pairs.geometric and block.n_features <= _TREE_FEATURES and not metric.on_categories
-    in_tree = in_tree and not isinstance(metric, Minkowski) and block.backend.kernels != "portable"
+    in_tree = in_tree and metric.reduced.rounds_alike and block.backend.kernels != "portable"
     family, tree, threads, n = None, None, pairs.host.threads, pairs.n_rows
     if in_tree:
-        family, tree = host_routines.spanning.search_index(to_host(block.points()), metric.family, metric.p, threads)
+        family, tree = host_routines.spanning.search_index(
+            to_host(block.points()), metric.reduced.family, metric.p, threads
+        )
         keys, rows = host_routines.spanning.own_lists(tree, family, min(n - 1, _WITH_A_TREE), threads)
     else:
         keys, rows = pairs.nearest(None, None, min(n, _WITHOUT))

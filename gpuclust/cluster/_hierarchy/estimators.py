@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
 from gpuclust._base.estimator import progress
-from gpuclust._primitives.metrics import Euclidean, Metric, metric_named
+from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust.cluster._distance_base import DistanceClusterer, DistanceData
 from gpuclust.cluster._hierarchy import agnes
 from gpuclust.cluster._hierarchy.diana import diana
@@ -22,7 +22,7 @@ LINKAGES = {
 
 
 def check_linkage(linkage: Any, metric: Metric) -> str:
-    if LINKAGES[check_choice("linkage", linkage, LINKAGES)] is agnes.by_centres and not isinstance(metric, Euclidean):
+    if LINKAGES[check_choice("linkage", linkage, LINKAGES)] is agnes.by_centres and not metric.rooted:
         raise ValueError(
             f'linkage="{linkage}" needs Euclidean coordinates, not metric="{metric.name}". '
             'Use linkage="average", "complete", "weighted" or "single".'

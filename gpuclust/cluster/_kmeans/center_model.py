@@ -17,7 +17,6 @@ from gpuclust._data.streamed import source_of
 from gpuclust._primitives.distances import all_distances, inertia
 from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust._primitives.nearest import nearest_centers
-from gpuclust._primitives.router import is_fused
 
 
 class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Estimator):  # type: ignore[misc]
@@ -81,9 +80,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
         return scale_data(backend, matrix, weights.values, given, self._metric.on_directions), weights.unit
 
     def _store_centers(self, scaled: ScaledData, centers: Array) -> None:
-        block = scaled.block
         self.cluster_centers_ = to_host(centers / scaled.scale)
-        self.kernels_ = "fused" if is_fused(block.backend, block.n_rows, *centers.shape) else "portable"
 
     def _store_labels(self, scaled: ScaledData, centers: Array, weight_unit: float) -> None:
         data = source_of(scaled.block)

@@ -3,7 +3,7 @@
 After breathing k-means (Fritzke, 2020), but with the gains and costs worked out beforehand, so that few trials fail.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.draws import Draws
@@ -90,13 +90,11 @@ def with_one_fewer(data: Source, totals: ClusterTotals) -> tuple[Array, float]:
 def merge_costs(data: Source, weights: Array, means: Array) -> tuple[Array, Array]:
     """For each cluster, the least rise in inertia from merging it with another (Ward, 1963), and that other."""
     xp, block = data.backend.xp, data.block_of(means, None)
-    if block.n_rows <= 128:  # not worth compiling a search for
-        block = replace(block, drawn_from=0)
     search = Search.plan(block, SQUARED, block.n_rows, "brute")
     near = nearest_rows(block, search, means, _PARTNERS + 1)
     theirs = xp.reshape(xp.take(weights, xp.reshape(near.rows, (-1,))), near.rows.shape)
     together = weights[:, None] + theirs
-    costs = weights[:, None] * (theirs / xp.where(together > 0, together, 1.0)) * near.keys
+    costs = weights[:, None] * (theirs / xp.where(together > 0, together, 1.0)) * near.reduced
     costs = xp.where(near.rows == data.backend.arange(block.n_rows)[:, None], xp.inf, costs)
     return xp.min(costs, axis=1), xp.take_along_axis(near.rows, xp.argmin(costs, axis=1, keepdims=True), axis=1)[:, 0]
 

@@ -19,7 +19,6 @@ from gpuclust._base.capabilities import check_holdable
 from gpuclust._base.estimator import Transformer, fitted
 from gpuclust._base.validation import Matrix, as_weights
 from gpuclust._primitives.distances import all_distances
-from gpuclust._primitives.metrics import Precomputed
 from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._distance_base import DistanceClusterer, DistanceData
 from gpuclust.cluster._medoids.pam import Medoids, clara, faster_pam, pam, sample_size_for
@@ -143,7 +142,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, Transformer, DistanceClusterer):
         """Each row's distance to every medoid, of shape (n_samples, n_clusters)."""
         with self._querying(X) as query:
             block, metric, xp = query.points, query.search.metric, query.data.backend.xp
-            if isinstance(metric, Precomputed):
+            if metric.precomputed:
                 return to_input_type(block.values, X)
             dtype = xp.float64 if metric.on_categories else block.values.dtype
             return to_input_type(all_distances(block, metric, query.data.whole().points(), query.scale, dtype), X)

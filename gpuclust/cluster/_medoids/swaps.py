@@ -8,7 +8,6 @@ from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import spans
 from gpuclust._data.block import Block
 from gpuclust._primitives import host_routines
-from gpuclust._primitives.metrics import Precomputed
 from gpuclust._primitives.neighbors import Search, nearest_rows
 from gpuclust._primitives.pairs import Pairs
 from gpuclust._primitives.totals import label_weights
@@ -69,22 +68,22 @@ class NearestMedoid:
     def __init__(self, pairs: Pairs, medoids: list[int]) -> None:
         backend, self._metric, self._k = pairs.block.backend, pairs.metric, len(medoids)
         self._rows = backend.indices(medoids)
-        self._points = None if isinstance(self._metric, Precomputed) else pairs.source.take(self._rows)
+        self._points = None if self._metric.precomputed else pairs.source.take(self._rows)
 
     def labels_and_distances(self, block: Block) -> tuple[Array, Array]:
         backend, xp = block.backend, block.backend.xp
-        pool = Block(backend, self._points, block.magnitude, drawn_from=max(block.n_rows, block.drawn_from))
+        pool = Block(backend, self._points, block.magnitude)
         if self._points is None:
             pool = Block(backend, backend.empty((self._k, 1)), 1.0)
         search = Search.plan(pool, self._metric, block.n_rows)
-        labels, keys = backend.empty(block.n_rows, xp.int32), backend.empty(block.n_rows)
+        labels, reduced = backend.empty(block.n_rows, xp.int32), backend.empty(block.n_rows)
         for span in spans(block.n_rows, 8 * backend.tile_rows(block.n_features + 2)):
             points = block.points(span)
             found = nearest_rows(
                 pool, search, xp.take(points, self._rows, axis=1) if self._points is None else points, 1
             )
-            labels[span], keys[span] = xp.astype(found.rows[:, 0], xp.int32), found.keys[:, 0]
-        return labels, self._metric.finish(xp, keys, 1.0, block.n_features)
+            labels[span], reduced[span] = xp.astype(found.rows[:, 0], xp.int32), found.reduced[:, 0]
+        return labels, self._metric.from_reduced(xp, reduced, 1.0, block.n_features)
 
     def labels(self, block: Block) -> Array:
         return self.labels_and_distances(block)[0]

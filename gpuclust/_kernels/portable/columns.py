@@ -1,0 +1,71 @@
+"""An affine map of each column, and the tiles that make operations on columns quick."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpuclust._backend.arrays import Array, is_stored_by_columns
+from gpuclust._data.block import Block
+
+_WIDE = 512  # rows are laid side by side up to this width, because NumPy is slow along short rows
+
+
+class ColumnMap(NamedTuple):
+    """x becomes `((x * before - origin) / unit * stretch + start) * after`, held to `limits`."""
+
+    terms: Array
+    """On the host, (4, n_features): the origins, units, stretches and starts."""
+    before: float = 1.0
+    after: float = 1.0
+    limits: tuple[float, float] = (-math.inf, math.inf)
+
+
+def map_columns(block: Block, formula: ColumnMap) -> Array:
+    """In float64, stored in the block's dtype and order."""
+    backend, xp, (terms, before, after, (low, high)) = block.backend, block.backend.xp, formula
+    origins, units, stretches, starts = map(backend.asarray, terms)
+    stretched = (terms[2] != 1).any() or terms[3].any()
+
+    def apply(rows: slice) -> Array:
+        wide = widened(block, block.values[rows, :])
+        result = (wide if before == 1 else xp.astype(wide, xp.float64) * before) - repeated(block, origins, wide)
+        result /= repeated(block, units, wide)
+        if stretched:
+            result *= repeated(block, stretches, wide)
+            result += repeated(block, starts, wide)
+        result = result if after == 1 else result * after
+        result = result if low == -math.inf else xp.minimum(xp.maximum(result, float(low)), float(high))
+        return result if wide.shape[1] == block.n_features else xp.reshape(result, (-1, block.n_features))
+
+    return backend.fill_tiles(xp.empty_like(block.values), apply, rows_per_tile(block))
+
+
+def _side_by_side(block: Block) -> int:
+    return max(1, _WIDE // block.n_features)
+
+
+def rows_per_tile(block: Block) -> int:
+    return _side_by_side(block) * block.backend.tile_rows(2 * _side_by_side(block) * block.n_features, at_least=64)
+
+
+def widened(block: Block, tile: Array) -> Array:
+    count, by_columns = _side_by_side(block), is_stored_by_columns(tile)
+    return (
+        tile
+        if tile.shape[0] % count or by_columns or tile.shape[0] <= 2 * count
+        else block.backend.xp.reshape(tile, (-1, count * block.n_features))
+    )
+
+
+def repeated(block: Block, per_column: Array, wide: Array) -> Array:
+    count = wide.shape[1] // block.n_features
+    return per_column if count == 1 else block.backend.xp.tile(per_column, (count,))
+
+
+def down_columns(block: Block, fold: Callable[..., Array], wide: Array) -> Array:
+    folded = fold(wide, axis=0)
+    return (
+        folded
+        if wide.shape[1] == block.n_features
+        else fold(block.backend.xp.reshape(folded, (-1, block.n_features)), axis=0)
+    )

@@ -1,0 +1,94 @@
+"""The functions that every body implements: the portable one, the CPU's kernels and the GPU's.
+
+A body is a module. The portable body is the specification, and the others must give its answers. Arrays lie on the
+block's device, and points and centres are float64.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from gpuclust._backend.arrays import Array
+from gpuclust._data.block import Block
+from gpuclust._kernels.gaussians import Components, Moments
+from gpuclust._kernels.label_groups import Groups
+from gpuclust._kernels.portable.columns import ColumnMap
+from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
+from gpuclust._kernels.portable.moves import Reassign
+from gpuclust._kernels.reduced_distances import ReducedDistance
+from gpuclust._kernels.request import Request
+
+
+class Body(Protocol):
+    """One implementation of all the primitives. `router.select` chooses among them."""
+
+    FUSED: bool
+    """Whether this body runs compiled kernels."""
+    ADAPTS_ITS_SCREEN: bool
+    """Whether a small first batch of queries lets a search find out cheaply that its screen is too coarse."""
+
+    def has_kernel(self, block: Block, request: Request) -> bool:
+        """Say whether this body has code of its own for the request."""
+
+    def nearest_centers(self, block: Block, centers: Array) -> Array:
+        """Give each row the int32 index of its nearest centre, the lower one on a tie."""
+
+    def reassigner(self, block: Block, n_centers: int) -> Reassign:
+        """Make a function that does `nearest_centers` and `tally_moves` for centres that move a little each time."""
+
+    def tally_moves(self, block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:
+        """Take each row whose label changed out of its `previous` cluster (-1 for none) and into its new one.
+
+        The result is each cluster's change in the sum of w (x - anchor), and a ledger of four columns: the changes in
+        the sums of w and of w |x - anchor|^2, and then their turnovers, in which leaving rows count as positive too.
+        """
+
+    def own_distances(self, block: Block, centers: Array, labels: Array) -> Array:
+        """Measure the squared distance from each row to `centers[label]`."""
+
+    def capped_distances(self, block: Block, others: Array, caps: Array) -> Array:
+        """Measure the (n_others, n_rows) squared distances, each cut down to its row's cap."""
+
+    def reduced_distances_to(self, block: Block, distance: ReducedDistance, others: Array) -> Callable[[Any], Array]:
+        """Make a function from a slice or an array of rows to their (n_rows, n_others) reduced distances."""
+
+    def label_sums(self, block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:
+        """Sum each point's weighted reduced distances, or their roots if `rooted`, to the rows of each group."""
+
+    def top_k(
+        self, block: Block, distance: ReducedDistance, algorithm: str, points: Array, k: int
+    ) -> tuple[Array, Array]:
+        """Find the reduced distances and the numbers of each point's k nearest rows, ordered by both."""
+
+    def within(
+        self,
+        block: Block,
+        distance: ReducedDistance,
+        algorithm: str,
+        points: Array,
+        radius: float,
+        reserve: Callable[[int], None],
+    ) -> Sequence[Array]:
+        """List the (point, reduced distance, row) triples within `radius`, after telling `reserve` their number."""
+
+    def posteriors(self, block: Block, components: Components, dtype: Any) -> Responsibilities:
+        """Make a function that yields the responsibilities and log densities of a slice of rows, a chunk at a time."""
+
+    def memberships(self, block: Block, labels: Array, n_components: int, dtype: Any) -> Responsibilities:
+        """Do as `posteriors` does, for rows that each belong wholly to one component."""
+
+    def moments(self, block: Block, chunks: Chunks, anchors: Array, full: bool) -> Sequence[Array]:
+        """Sum the fields of `Moments` about `anchors`, over chunks of responsibilities."""
+
+    def total_moments(self, block: Block, anchor: Array) -> Moments:
+        """Sum the full moments of all the rows about one anchor. Tiles may be summed in the anchor's dtype."""
+
+    def map_columns(self, block: Block, formula: ColumnMap) -> Array:
+        """Apply an affine map to each column in float64, and store the result in the block's dtype and order."""
+
+    def best_cuts(
+        self, block: Block, order: Array, cuttable: Array, classes: Array, weights: Array, totals: Array
+    ) -> tuple[Array, Array]:
+        """Find each sorted column's purest cut: its purity (-1 if there is no cut), and the last position below it.
+
+        A side's purity is the sum of its classes' squared weights, over its weight. `totals` are the classes' weights.
+        """
