@@ -19,12 +19,16 @@ class Components:
     factors: Array
     """Upper triangular U with U U' the precision, so that (x - mean) U is standard normal."""
 
+    def __getitem__(self, span: slice) -> "Components":
+        parts = self.weights[span], self.means[span, :], self.covariances[span, ...], self.factors[span, ...]
+        return Components(self.xp, *parts)
+
     @property
     def full(self) -> bool:
         return bool(self.factors.ndim == 3)
 
     def log_constants(self) -> Array:
-        """Each component's log weight plus its log density at its mean."""
+        """Compute each component's log weight plus its log density at its mean."""
         xp = self.xp
         log_weights = xp.where(self.weights > 0, xp.log(xp.where(self.weights > 0, self.weights, 1.0)), -xp.inf)
         log_scales = xp.sum(xp.log(diagonals(xp, self.factors)), axis=1)
@@ -46,7 +50,7 @@ class Moments:
 
 
 def outer(left: Array, right: Array, full: bool) -> Array:
-    """Row by row, or only the diagonal of each."""
+    """Take the outer product of each pair of rows, or only its diagonal."""
     return left[:, :, None] * right[:, None, :] if full else left * right
 
 
@@ -55,12 +59,12 @@ def diagonals(xp: Any, matrices: Array) -> Array:
 
 
 def tentative_factors(xp: Any, covariances: Array) -> tuple[Array, Array]:
-    """`Components.factors`, and whether they hold: if all covariances are positive definite beyond rounding.
+    """Compute `Components.factors`, and whether each holds: whether its covariance is definite beyond rounding.
 
-    Nothing here waits for a GPU.
+    Nothing here waits for a GPU. If NumPy fails on one covariance, none of the factors holds.
     """
     variances = diagonals(xp, covariances)
-    scales, positive = 1 / xp.sqrt(xp.where(variances > 0, variances, 1.0)), xp.all(variances > 0)
+    scales, positive = 1 / xp.sqrt(xp.where(variances > 0, variances, 1.0)), xp.all(variances > 0, axis=1)
     if covariances.ndim == 2:
         return scales, positive
     identity = xp.eye(covariances.shape[1], dtype=xp.float64, device=covariances.device)
@@ -69,13 +73,13 @@ def tentative_factors(xp: Any, covariances: Array) -> tuple[Array, Array]:
         lower = xp.linalg.cholesky(correlations)
     except ValueError:  # NumPy's LinAlgError
         return xp.broadcast_to(identity, covariances.shape), positive & False
-    definite = positive & xp.all(diagonals(xp, lower) > 1e-7)
+    definite = positive & xp.all(diagonals(xp, lower) > 1e-7, axis=1)
     if library_of(lower) != "numpy":  # CuPy raises nothing, and leaves a failed factor unspecified
-        definite = definite & xp.all(xp.abs(lower @ lower.mT - correlations) < 1e-8)
-    return xp.triu(xp.linalg.inv(xp.where(definite, lower, identity)).mT) * scales[:, :, None], definite
+        definite = definite & xp.all(xp.abs(lower @ lower.mT - correlations) < 1e-8, axis=(1, 2))
+    return xp.triu(xp.linalg.inv(xp.where(definite[:, None, None], lower, identity)).mT) * scales[:, :, None], definite
 
 
 def precision_factors(xp: Any, covariances: Array) -> Array | None:
-    """`tentative_factors`, or None unless they hold."""
+    """Return the factors of `tentative_factors` if they all hold, and otherwise None."""
     factors, definite = tentative_factors(xp, covariances)
-    return factors if definite else None
+    return factors if xp.all(definite) else None

@@ -6,6 +6,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.memory import checked_matrix
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
+from gpuclust._data.source import Source
 from gpuclust._kernels.gaussians import Components, Moments, diagonals
 from gpuclust._kernels.mixture_tasks import rows_per_task, sum_moments
 from gpuclust._kernels.request import Request
@@ -16,16 +17,16 @@ _FLOAT32_PAYS_FROM = 2**25  # products in a pass
 
 
 def expected_moments(block: Block, components: Components, anchors: Array) -> Moments:
-    """The moments of the rows, shared among `components` by their posteriors.
+    """Sum the moments of the rows, each shared among the `components` by their responsibilities.
 
-    Where `float32_pays`, float32 `anchors` have the arithmetic within each tile of rows done in float32.
+    With float32 `anchors`, a kernel does the arithmetic within each tile of rows in float32.
     """
     body = _body(block, anchors, components.full)
     return sum_moments(body.moments, block, body.posteriors(block, components, anchors.dtype), anchors, components.full)
 
 
 def labelled_moments(block: Block, labels: Array, full: bool, anchors: Array) -> Moments:
-    """The moments of the rows that have each label."""
+    """Sum the moments of the rows that have each label."""
     body = _body(block, anchors, full)
     return sum_moments(
         body.moments, block, body.memberships(block, labels, anchors.shape[0], anchors.dtype), anchors, full
@@ -38,37 +39,33 @@ def total_moments(block: Block, anchor: Array) -> Moments:
     return select(block, request).total_moments(block, anchor)
 
 
-def float32_pays(block: Block, components: Components) -> bool:
-    single = block.values.dtype == block.backend.xp.float32 and block.magnitude < 2**26
-    return (
-        single
-        and block.n_rows * components.factors.size >= _FLOAT32_PAYS_FROM
-        and _body(block, components.means, components.full).FUSED
-    )
+def float32_pays(data: Source, components: Components) -> bool:
+    """Say whether the data is float32, and a pass so large that summing its tiles in float32 is worth the checks."""
+    return data.single and data.magnitude < 2**26 and data.n_rows * components.factors.size >= _FLOAT32_PAYS_FROM
 
 
 def float32_will_do(components: Components) -> Array:
-    """Whether float32 stays in range, and keeps about five digits of every direction's variance."""
+    """Say for each component whether float32 stays in range, and keeps about five digits of every variance."""
     xp, factors = components.xp, components.factors
     precisions = row_dots(xp, factors, factors) if components.full else factors * factors
-    collinearity = xp.max(precisions * diagonals(xp, components.covariances))
-    return (collinearity < 2**10) & (xp.max(xp.abs(components.means)) < 2**26) & (xp.max(precisions) < 2**52)
+    collinearity = precisions * diagonals(xp, components.covariances)
+    return xp.all((collinearity < 2**10) & (xp.abs(components.means) < 2**26) & (precisions < 2**52), axis=1)
 
 
 def log_densities(block: Block, components: Components) -> Array:
-    """(n_rows,)."""
+    """Compute the log density of the mixture at each row."""
     return _for_each_row(
         block, components, block.backend.empty(block.n_rows), lambda responsibilities, densities: densities
     )
 
 
 def log_likelihood(block: Block, components: Components, per: float = 1.0) -> float:
-    """The weighted sum of `log_densities`, each first divided by `per`, so that a mean cannot overflow."""
+    """Sum the weighted log densities, each first divided by `per`, so that a mean cannot overflow."""
     return float(block.backend.xp.sum(block.weigh(log_densities(block, components) / per)))
 
 
 def likeliest_components(block: Block, components: Components) -> Array:
-    """(n_rows,) int32, the lower index on a tie."""
+    """Give each row the int32 index of its likeliest component, the lower one on a tie."""
     xp = block.backend.xp
     out = block.backend.empty(block.n_rows, xp.int32)
     return _for_each_row(
@@ -77,7 +74,7 @@ def likeliest_components(block: Block, components: Components) -> Array:
 
 
 def responsibility_matrix(block: Block, components: Components) -> Array:
-    """(n_rows, k), in the block's dtype."""
+    """Compute the (n_rows, k) responsibilities, in the block's dtype."""
     shape, alternative = (block.n_rows, components.means.shape[0]), "Use predict, or fewer rows at a time."
     out = checked_matrix(block.backend, shape, block.values.dtype, "probabilities", alternative)
     return _for_each_row(block, components, out, lambda responsibilities, densities: responsibilities.T)

@@ -1,4 +1,4 @@
-"""Samples that stand in for large data."""
+"""Samples that stand in for large data. They depend on its shape, its weights and the seed, never on its blocks."""
 
 from collections.abc import Callable
 
@@ -6,66 +6,30 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
-from gpuclust._primitives.distances import own_distances
-from gpuclust._primitives.nearest import nearest_centers
-from gpuclust._primitives.totals import ClusterTotals, cluster_totals
 from gpuclust._primitives.weighted_sampling import draw_rows
-from gpuclust.cluster._kmeans.seeding import spread_out
-
-_CELLS, _ROUNDS = 128, 2
 
 
 def even_sample(data: Source, size: int, draws: Draws) -> Source:
-    """One row from each of `size` equal stretches of the weight, so that sorted data is covered as well as shuffled.
+    """Copy the rows that `even_rows` draws into memory, or all the rows if there are no more than `size`."""
+    return data.in_memory() if size >= data.n_rows else data.subset(*even_rows(data, size, draws))
 
-    Each has the mean weight.
+
+def even_rows(data: Source, size: int, draws: Draws) -> tuple[Array, Array | None]:
+    """Draw one row from each of `size` equal stretches of the weight, which covers sorted data as well as shuffled.
+
+    Return the ascending row numbers and, if the data is weighted, the mean weight for each.
     """
     backend, xp = data.backend, data.backend.xp
-    if size >= data.n_rows:
-        return data.in_memory()
     places = backend.arange(size, xp.float64) + backend.asarray(draws.uniform(size))
     if not data.weighted:
-        return data.subset(xp.minimum(xp.astype(places * (data.n_rows / size), xp.int64), data.n_rows - 1))
+        return xp.minimum(xp.astype(places * (data.n_rows / size), xp.int64), data.n_rows - 1), None
     weights = data.map(Block.row_weights)
     total = data.reduce(lambda block, own: float(xp.sum(own)), weights)
-    return data.subset(draw_rows(data, weights, total, places / size), backend.full(size, total / data.n_rows))
-
-
-def coreset(data: Source, size: int, draws: Draws) -> Source:
-    """About `size` weighted rows that keep far rows and small groups (Feldman and Langberg, 2011), for every k.
-
-    Half the chances are even. The rest go by distance from some points that cover the data, and equally to each one's
-    cell. The second round's points include the far rows that would otherwise take all of those chances.
-    """
-    if 2 * size > data.n_rows:
-        return data.in_memory()
-    sample = even_sample(data, min(size, 32 * _CELLS), draws)
-    for _ in range(_ROUNDS):
-        points = spread_out(sample, min(_CELLS, sample.n_rows), draws)
-        sample = data.subset(*rows_by_chance(data, _chances(data, size, points), draws))
-    return sample
-
-
-def _chances(data: Source, size: int, points: Array) -> Callable[[Block], Array]:
-    xp = data.backend.xp
-    cells: ClusterTotals = data.reduce(cluster_totals, points)
-    weight = xp.sum(cells.weights)
-    potential = float(cells.inertia_about(points)) or 1.0
-    per_cell = 1 / (int(xp.count_nonzero(cells.weights)) * xp.where(cells.weights > 0, cells.weights, 1.0))
-
-    def chances(block: Block) -> Array:
-        labels = nearest_centers(block, points)
-        return (
-            size
-            / 4
-            * block.weigh(2 / weight + own_distances(block, points, labels) / potential + xp.take(per_cell, labels))
-        )
-
-    return chances
+    return draw_rows(data, weights, total, places / size), backend.full(size, total / data.n_rows)
 
 
 def rows_by_chance(data: Source, chances: Callable[[Block], Array], draws: Draws) -> tuple[Array, Array]:
-    """The ascending rows that win at these chances, and weights that make them stand for all."""
+    """Draw each row with its own probability. Return the ascending rows, and weights that make them stand for all."""
     xp, uniforms = data.backend.xp, draws.for_rows()
 
     def choose(block: Block) -> list[tuple[Array, Array]]:

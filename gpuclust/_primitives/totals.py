@@ -1,16 +1,15 @@
 """The weight, mean and scatter of each cluster, kept up to date as rows change cluster."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
-from gpuclust._data.source import PerBlock, Source
 from gpuclust._kernels.portable.moves import Reassign
 from gpuclust._kernels.request import Request
+from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.merge_means import merge_means
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.router import select
@@ -30,73 +29,90 @@ class ClusterTotals:
     weights: Array
     means: Array
     scatters: Array
-    """Weighted sums of squared distances to the means."""
+    """Each cluster's weighted sum of squared distances to its mean."""
     stale: Array
-    """Whether rounding may have blurred some of these, so that they should be refreshed before use."""
+    """For each cluster, whether rounding may have blurred its sums, so that they should be refreshed before use."""
 
     def __add__(self, other: "ClusterTotals") -> "ClusterTotals":
         means, gap, gap_weights = merge_means(self.xp, self.weights, self.means, other.weights, other.means)
         scatters = self.scatters + other.scatters + gap_weights * row_dots(self.xp, gap, gap)
         return ClusterTotals(self.xp, self.weights + other.weights, means, scatters, self.stale | other.stale)
 
+    def __getitem__(self, clusters: slice) -> "ClusterTotals":
+        parts = self.weights[clusters], self.means[clusters, :], self.scatters[clusters], self.stale[clusters]
+        return ClusterTotals(self.xp, *parts)
+
     def inertia_about(self, centers: Array) -> Array:
-        """The weighted sum of squared distances to one centre for each cluster."""
+        """Compute the weighted sum of the squared distances from the rows to their clusters' `centers`."""
         offsets = self.means - centers
         return self.xp.sum(self.scatters + self.weights * row_dots(self.xp, offsets, offsets))
 
     def between(self) -> float:
-        """The weighted sum of squares of the means about the mean of all the rows."""
+        """Compute the weighted sum of squares of the clusters' means about the mean of all the rows."""
         xp = self.xp
         offsets = self.means - xp.take(self.means, xp.argmax(self.weights, keepdims=True), axis=0)
         offsets -= (self.weights / xp.sum(self.weights)) @ offsets
         return float(xp.sum(self.weights * row_dots(xp, offsets, offsets)))
 
     def variance(self) -> float:
-        """The weighted variance of all the rows, averaged over the columns."""
+        """Compute the weighted variance of all the rows, averaged over the columns."""
         scatter = float(self.xp.sum(self.scatters)) + self.between()
         return scatter / float(self.xp.sum(self.weights)) / int(self.means.shape[1])
 
 
 class Membership:
-    """One block's labels and totals, updated from only the rows whose label changed. It never waits for the device.
+    """One block's labels in each fit of a layout, and the stacked totals of their clusters.
 
-    Rows are summed as offsets from an anchor near their cluster, so a large common offset costs no digits.
-    The first anchors are the starting centres, usually rows themselves, which keeps sums of integers exact.
+    The totals are updated from only the rows whose label changed, and nothing here waits for the device. Rows are
+    summed as offsets from an anchor near their cluster, so a large common offset costs no digits. The first anchors
+    are the starting centres, usually rows themselves, which keeps sums of integers exact.
     """
 
-    def __init__(self, block: Block, anchors: Array) -> None:
+    def __init__(self, block: Block, anchors: Array, layout: FitLayout | None = None) -> None:
         backend, n_clusters = block.backend, anchors.shape[0]
-        self._block, self._anchors = block, anchors
-        self.labels = backend.full(block.n_rows, -1, backend.xp.int32)
+        self._layout = FitLayout(backend, (n_clusters,)) if layout is None else layout
+        self._xp, self._blocks, self._anchors = backend.xp, self._layout.blocks(block), anchors
+        self.labels = [backend.full(self._blocks[0].n_rows, -1, backend.xp.int32)] * len(self._blocks)
         self._sums, self._ledger = backend.full(anchors.shape, 0.0), backend.full((n_clusters, 4), 0.0)
         self._means, self._stale = anchors, backend.full(n_clusters, True, backend.xp.bool)
+        self._reassigners: dict[int, Reassign] = {}
 
-    @cached_property
-    def _reassign(self) -> Reassign:
-        n_clusters = self._anchors.shape[0]
-        return select(self._block, Request("nearest_centers", n_clusters)).reassigner(self._block, n_clusters)
+    def reassign(self, centers: Array, fits: Sequence[int] = (0,)) -> ClusterTotals:
+        """Move each row to its nearest centre in each of `fits`. A kernel may keep bounds for the next call."""
+        changes = {}
+        for fit in fits:
+            block, span, k = self._blocks[fit], self._layout.spans[fit], self._layout.sizes[fit]
+            if fit not in self._reassigners:
+                self._reassigners[fit] = select(block, Request("nearest_centers", k)).reassigner(block, k)
+            found = self._reassigners[fit](centers[span, :], self.labels[fit], self._anchors[span, :])
+            self.labels[fit], changes[fit] = found[0], found[1:]
+        return self._add(changes)
 
-    def reassign(self, centers: Array) -> ClusterTotals:
-        """Move each row to its nearest centre."""
-        self.labels, sums, ledger = self._reassign(centers, self.labels, self._anchors)
-        return self._add(sums, ledger)
+    def relabel(self, labels: dict[int, Array]) -> ClusterTotals:
+        """Give the rows these int32 labels, in each of the fits that are named."""
+        changes = {}
+        for fit, own in labels.items():
+            anchors = self._anchors[self._layout.spans[fit], :]
+            self.labels[fit], changes[fit] = own, tally_moves(self._blocks[fit], self.labels[fit], own, anchors)
+        return self._add(changes)
 
-    def relabel(self, labels: Array) -> ClusterTotals:
-        previous, self.labels = self.labels, labels
-        return self._add(*tally_moves(self._block, previous, labels, self._anchors))
-
-    def refresh(self) -> ClusterTotals:
-        """Sum the stale clusters afresh, about their means."""
-        xp, stale = self._block.backend.xp, self._stale[:, None]
+    def refresh(self, fits: Sequence[int] = (0,)) -> ClusterTotals:
+        """Sum the stale clusters afresh, about their means. `fits` must include every fit that has one."""
+        xp, stale, labels = self._xp, self._stale[:, None], {fit: self.labels[fit] for fit in fits}
         self._anchors = xp.where(stale, self._means, self._anchors)
         self._sums, self._ledger = xp.where(stale, 0.0, self._sums), xp.where(stale, 0.0, self._ledger)
-        labels, self.labels = self.labels, xp.where(xp.take(self._stale, self.labels), -1, self.labels)
+        for fit, own in labels.items():
+            self.labels[fit] = xp.where(xp.take(self._stale[self._layout.spans[fit]], own), -1, own)
         return self.relabel(labels)
 
-    def _add(self, sums: Array, ledger: Array) -> ClusterTotals:
-        xp = self._block.backend.xp
-        self._sums += sums
-        self._ledger = self._ledger + ledger
+    def _add(self, changes: dict[int, tuple[Array, Array]]) -> ClusterTotals:
+        """Add what `tally_moves` gave for some fits, and derive the totals of all."""
+        xp, layout = self._xp, self._layout
+        if len(changes) < len(layout.sizes):
+            zeros = xp.zeros_like(self._sums), xp.zeros_like(self._ledger)
+            changes = {fit: (zeros[0][span, :], zeros[1][span, :]) for fit, span in enumerate(layout.spans)} | changes
+        self._sums += layout.stack([changes[fit][0] for fit in layout.fits])
+        self._ledger = self._ledger + layout.stack([changes[fit][1] for fit in layout.fits])
         weights, squares, weight_turnover, square_turnover = (self._ledger[:, column] for column in range(4))
         unreliable = weight_turnover >= _MAX_TURNOVER * weights
         means = self._sums / xp.where(unreliable, xp.inf, weights)[:, None]
@@ -106,70 +122,49 @@ class Membership:
         improvable = (square_turnover != squares) | xp.any(means != self._anchors, axis=1)
         blurred = (square_turnover > _MAX_TURNOVER * scatters) & improvable
         self._means, self._stale = means, xp.where(unreliable, weight_turnover > 0, blurred)
-        return ClusterTotals(xp, weights, means, xp.maximum(scatters, 0.0), xp.any(self._stale))
+        return ClusterTotals(xp, weights, means, xp.maximum(scatters, 0.0), self._stale)
 
 
-class Memberships:
-    """Every block's clusters for a series of centres. Resident blocks remember them, which makes small moves cheap."""
+def cluster_totals(
+    block: Block,
+    centers: Array,
+    layout: FitLayout | None = None,
+    fits: Sequence[int] = (0,),
+    refresh: bool = False,
+) -> ClusterTotals:
+    """Total the rows nearest to each centre in each of `fits`, and remember nothing.
 
-    def __init__(self, data: Source, centers: Array) -> None:
-        self._data, self._centers = data, centers
-        self._members = data.map(Membership, centers) if data.resident else None
-
-    def reassign(self, centers: Array) -> ClusterTotals:
-        self._centers = centers
-        if self._members is None:
-            return self._data.reduce(cluster_totals, centers, True)
-        return self._each(lambda own: own.reassign(centers))
-
-    def refresh(self) -> ClusterTotals:
-        if self._members is None:
-            return self.reassign(self._centers)
-        return self._each(Membership.refresh)
-
-    def labels(self) -> PerBlock[Array]:
-        if self._members is None:
-            return self._data.map(nearest_centers, self._centers)
-        return self._data.map(lambda block, own: own.labels, self._members)
-
-    def _each(self, update: Callable[[Membership], ClusterTotals]) -> ClusterTotals:
-        return self._data.reduce(lambda block, own: update(own), self._members)
-
-
-def cluster_totals(block: Block, centers: Array, fresh: bool = False) -> ClusterTotals:
-    """Of the rows nearest to each centre, remembering nothing. If `fresh`, it waits to see that none is stale."""
-    members = Membership(block, centers)
-    totals = members.relabel(nearest_centers(block, centers))
-    return _refreshed(members, totals) if fresh else totals
+    With `refresh`, wait for the device to see whether any sums are stale, and redo those.
+    """
+    layout = layout or FitLayout(block.backend, (centers.shape[0],))
+    members, blocks = Membership(block, centers, layout), layout.blocks(block)
+    totals = members.relabel({fit: nearest_centers(blocks[fit], centers[layout.spans[fit], :]) for fit in fits})
+    return _refreshed(members, totals, fits) if refresh else totals
 
 
 def label_totals(block: Block, labels: Array, n_labels: int) -> ClusterTotals:
-    """Of the rows that have each int32 label, with no centres to go by."""
+    """Total the rows that have each int32 label, where there are no centres to use as anchors."""
     members = Membership(block, block.backend.xp.tile(block.points(slice(0, 1)), (n_labels, 1)))
-    return _refreshed(members, members.relabel(labels))
+    return _refreshed(members, members.relabel({0: labels}), [0])
 
 
-def _refreshed(members: Membership, totals: ClusterTotals) -> ClusterTotals:
+def _refreshed(members: Membership, totals: ClusterTotals, fits: Sequence[int]) -> ClusterTotals:
     for _ in range(MAX_REFRESHES):
-        if not totals.stale:
+        if not totals.xp.any(totals.stale):
             break
-        totals = members.refresh()
+        totals = members.refresh(fits)
     return totals
 
 
 def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:
-    """Take each row whose label changed out of its `previous` cluster (-1 for none) and into its new one.
-
-    Returns each cluster's change in the sum of w (x - anchor), and a ledger of four columns: the changes in the
-    sums of w and of w |x - anchor|^2, then their turnovers, in which leaving rows count positive too.
-    """
+    """Sum what the rows that changed label add to each cluster, as `Body.tally_moves` describes."""
     return select(block, Request("tally_moves")).tally_moves(block, previous, labels, anchors)
 
 
 def label_weights(block: Block, labels: Array, n_labels: int) -> Array:
-    """(n_labels,) float64: the weight of the rows that have each label."""
+    """Sum the weight of the rows that have each label, in float64."""
     backend, xp = block.backend, block.backend.xp
-    if backend.on_host:
+    if backend.on_host:  # A GPU's `bincount` uses float atomics, whose results vary from run to run.
         return xp.astype(xp.bincount(labels, block.weights, n_labels), xp.float64)
     ones = Block(backend, backend.full((block.n_rows, 1), 1.0), 1.0, block.weights)
     sums, _ = tally_moves(ones, xp.full_like(labels, -1), labels, backend.full((n_labels, 1), 0.0))

@@ -7,14 +7,17 @@ to and from scikit-learn's compact shape.
 from typing import Any, ClassVar
 
 from gpuclust._backend.arrays import Array
+from gpuclust._primitives.fit_layout import FitLayout
 
 
 class CovarianceType:
     full: ClassVar[bool]
     """Whether each component has a matrix rather than a diagonal."""
+    isotropic: ClassVar[bool] = False
+    """Whether all the columns share one variance, so that their units matter."""
 
-    def constrain(self, xp: Any, covariances: Array, weights: Array) -> Array:
-        """The likeliest covariances of this type, given each component's own."""
+    def constrain(self, layout: FitLayout, covariances: Array, weights: Array) -> Array:
+        """Find the likeliest covariances of this type, given each stacked component's own."""
         return covariances
 
     def compact(self, matrices: Array) -> Array:
@@ -24,14 +27,14 @@ class CovarianceType:
         return compact
 
     def shape(self, k: int, d: int) -> tuple[int, ...]:
-        """Of the compact form."""
+        """Give the shape of the compact form."""
         raise NotImplementedError
 
     def n_parameters(self, k: int, d: int) -> int:
         raise NotImplementedError
 
     def n_mixture_parameters(self, k: int, d: int) -> int:
-        """With the weights and means."""
+        """Count the free parameters of a whole mixture, with its weights and means."""
         return k - 1 + k * d + self.n_parameters(k, d)
 
 
@@ -48,8 +51,10 @@ class Full(CovarianceType):
 class Tied(CovarianceType):
     full = True
 
-    def constrain(self, xp: Any, covariances: Array, weights: Array) -> Array:
-        return xp.broadcast_to(xp.sum(covariances * weights[:, None, None], axis=0), covariances.shape)
+    def constrain(self, layout: FitLayout, covariances: Array, weights: Array) -> Array:
+        return layout.backend.xp.broadcast_to(
+            layout.repeat(layout.sums(covariances * weights[:, None, None])), covariances.shape
+        )
 
     def compact(self, matrices: Array) -> Array:
         return matrices[0, ...]
@@ -76,8 +81,10 @@ class Diagonal(CovarianceType):
 
 class Spherical(CovarianceType):
     full = False
+    isotropic = True
 
-    def constrain(self, xp: Any, covariances: Array, weights: Array) -> Array:
+    def constrain(self, layout: FitLayout, covariances: Array, weights: Array) -> Array:
+        xp = layout.backend.xp
         return xp.broadcast_to(xp.mean(covariances, axis=1, keepdims=True), covariances.shape)
 
     def compact(self, matrices: Array) -> Array:

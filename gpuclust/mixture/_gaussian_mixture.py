@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -30,8 +31,10 @@ from gpuclust._primitives.mixture import (
     responsibility_matrix,
 )
 from gpuclust.mixture._covariances import COVARIANCE_TYPES, CovarianceType
-from gpuclust.mixture._em import MixtureFit, Model, em, start_at
-from gpuclust.mixture._start import SEEDINGS, GivenStart
+from gpuclust.mixture._em import MixtureFit, em, likeliest
+from gpuclust.mixture._given_start import GivenStart
+from gpuclust.mixture._m_step import MixtureModel
+from gpuclust.mixture._starts import SEEDINGS, fit_from_seeds, start_at
 
 _LARGEST = 1e130  # covariances are squares, and precisions their inverses
 
@@ -59,7 +62,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     n_init : int, default=1
         Runs from different starts; the highest likelihood wins.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
-        How centres are chosen; both random forms draw rows. A component starts as the rows nearest its centre.
+        How centres are chosen, on standardised columns; both random forms draw rows. A component starts as the rows
+        nearest its centre. For "full" and "tied", "kmeans" also starts from whitened data, and keeps the likelier fit.
+        On large data the starts first converge on a sample, which `n_iter_` does not count.
     weights_init, means_init, precisions_init : array, optional
         Shaped like `weights_`, `means_` and `precisions_`. Given means are also the centres.
     random_state : int, RandomState, Generator or None, default=None
@@ -147,16 +152,14 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             block = _block(
                 backend, matrix, given.means, as_weights(sample_weight, matrix.values.shape[0], backend).values
             )
-            data, best = source_of(block), None
-            model = Model(data, kind, ridge)
-            for _ in range(n_init if given.means is None else 1):
-                centers = seeding(data, k, draws) if given.means is None else backend.asarray(given.means)
-                start = given.components(backend) or given.applied_to(start_at(data, model, centers), backend)
-                found = em(data, model, start, max_iter, tol, advance, previous)
-                # Runs that find the same mixture differ by rounding alone, which must not choose between them.
-                if best is None or _last(found) > _last(best) + 1e-9:
-                    best = found
-            assert best is not None
+            data = source_of(block)
+            model, adjust = MixtureModel(data, kind, ridge), partial(given.applied_to, backend=backend)
+            if given.means is None:
+                fits = fit_from_seeds(data, model, k, n_init, seeding, adjust, draws, max_iter, tol, advance)
+            else:
+                start = given.components(backend) or adjust(start_at(data, model, backend.asarray(given.means)))
+                fits = em(data, model, [[start]], max_iter, tol, advance, previous)
+            best = likeliest(fits)
             self._store(best, kind)
         if not best.converged and max_iter:
             message = f"EM did not converge in {max_iter} iterations. Raise max_iter or tol."
@@ -245,7 +248,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         self.precisions_: Array = kind.compact(factors @ factors.mT if kind.full else factors * factors).copy()
         self.converged_, self.n_iter_ = found.converged, len(found.log_likelihoods)
         self.lower_bounds_ = list(found.log_likelihoods)
-        self.lower_bound_: float = _last(found)
+        self.lower_bound_: float = found.log_likelihood
 
     @property
     def _kind(self) -> CovarianceType:
@@ -296,7 +299,3 @@ def _block(backend: Backend, X: Matrix, means: Array | None, weights: Array | No
     if magnitude > _LARGEST:
         raise ValueError(f"X or the means reach {magnitude:.3g}, too large for their covariances. Rescale X.")
     return Block(backend, X.values, max(magnitude, 1 / _LARGEST) if magnitude else 0.0, weights)
-
-
-def _last(found: MixtureFit) -> float:
-    return found.log_likelihoods[-1] if found.log_likelihoods else -math.inf

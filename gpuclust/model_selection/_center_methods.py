@@ -15,12 +15,14 @@ from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.totals import ClusterTotals, label_totals
 from gpuclust.cluster._distance_base import DistanceData
 from gpuclust.cluster._kmeans.kmeans import KMeans
-from gpuclust.cluster._kmeans.kmeans_path import advance_together, enforce_monotone
+from gpuclust.cluster._kmeans.kmeans_path import enforce_monotone, refine
+from gpuclust.cluster._kmeans.lloyd import KMeansFit
 from gpuclust.metrics._criteria import spherical_bic
 from gpuclust.metrics._silhouette import Labellings
-from gpuclust.mixture._covariances import COVARIANCE_TYPES
-from gpuclust.mixture._em import MixtureFit, Model
+from gpuclust.mixture._em import MixtureFit
 from gpuclust.mixture._gaussian_mixture import GaussianMixture
+from gpuclust.mixture._m_step import MixtureModel
+from gpuclust.mixture._starts import standardised
 from gpuclust.model_selection._elbow import is_outlier_cluster
 from gpuclust.model_selection._mixture_path import box_bic, fit_mixtures
 from gpuclust.model_selection._recommendation import Choice, by_elbow
@@ -29,23 +31,26 @@ from gpuclust.model_selection._select_k import Finding, SampleFits
 
 @dataclass(frozen=True)
 class Job:
-    """One sweep's input, checked. `ks` starts with 1."""
+    """One sweep's checked input, and what was found on its sample. `ks` starts with 1."""
 
     X: Any
     data: Source
     rows: DistanceData
     ks: list[int]
+    sample: Source
     sample_fits: SampleFits
+    """For mixtures, these are fits to a standardised copy of the sample."""
+    mixture: MixtureModel | None
     finding: Finding
     draws: Draws
     advance: Callable[[], object]
     parameters: dict[str, Any]
-    """For the estimators that the sweep gives out."""
+    """These go to the estimators that the sweep gives out."""
 
 
 @dataclass(frozen=True)
 class Fits:
-    """For each k of a job."""
+    """A method's results, with an entry for each k of a job."""
 
     labellings: Labellings
     totals: list[ClusterTotals] | None
@@ -56,22 +61,25 @@ class Fits:
 
 
 def kmeans_fits(job: Job) -> Fits:
-    data, spherical, path = job.data, job.rows.pairs.metric.on_directions, [job.sample_fits.path[k] for k in job.ks]
-    if job.sample_fits.sample.n_rows < data.n_rows:
-        path = advance_together(data, path, spherical, job.advance)
-    path = enforce_monotone(data, path, spherical, job.draws)
-    totals = [fit_.totals for fit_ in path]
-    scores = {"inertia": [job.rows.inertia(fit_.inertia) for fit_ in path]}
+    """Carry the sample's k-means fits over to all the rows."""
+    data, path = job.data, [job.sample_fits.path[k] for k in job.ks]
+    path = _on_all_rows(job, path if job.sample.n_rows == data.n_rows else None, [fit.centers for fit in path])
+    totals = [fit.totals for fit in path]
+    scores = {"inertia": [job.rows.inertia(fit.inertia) for fit in path]}
     scores["bic"] = [spherical_bic(data, own, job.rows.scale) for own in totals]
-    labellers = [partial(nearest_centers, centers=fit_.centers) for fit_ in path]
+    labellers = [partial(nearest_centers, centers=fit.centers) for fit in path]
     fits = {
-        fit_.k: (to_host(fit_.centers / job.rows.scale), fit_.n_iter, cost)
-        for fit_, cost in zip(path, scores["inertia"], strict=True)
+        fit.k: (to_host(fit.centers / job.rows.scale), fit.n_iter, cost)
+        for fit, cost in zip(path, scores["inertia"], strict=True)
     }
-    model = partial(_kmeans_model, job.X, job.parameters, fits)
-    return Fits(
-        labellings_by(data, labellers, [own.weights for own in totals]), totals, scores, by_elbow(job.finding), model
-    )
+    labellings = labellings_by(data, labellers, [own.weights for own in totals])
+    return Fits(labellings, totals, scores, by_elbow(job.finding), partial(_kmeans_model, job.X, job.parameters, fits))
+
+
+def _on_all_rows(job: Job, path: list[KMeansFit] | None, starts: list[Array]) -> list[KMeansFit]:
+    """Refine the starts on all the rows, unless `path` already holds fits to those, and keep the inertia falling."""
+    spherical = job.rows.pairs.metric.on_directions
+    return enforce_monotone(job.data, path or refine(job.data, starts, spherical, job.advance), spherical, job.draws)
 
 
 def _kmeans_model(X: Any, parameters: dict[str, Any], fits: dict[int, tuple[Array, int, float]], k: int) -> KMeans:
@@ -83,17 +91,18 @@ def _kmeans_model(X: Any, parameters: dict[str, Any], fits: dict[int, tuple[Arra
 
 
 def changed_since_sweep() -> ValueError:
+    """Make the error for a model that is asked for after X has changed."""
     return ValueError("X has been changed since the sweep, so its rows can no longer be labelled. Sweep again.")
 
 
 def mixture_fits(job: Job) -> Fits:
-    if job.rows.scale != 1:
-        raise ValueError(f"X reaches {job.rows.matrix.magnitude:.3g}, too extreme for a sweep of mixtures. Rescale X.")
-    data, ks, kind = job.data, job.ks, COVARIANCE_TYPES[job.parameters["covariance_type"]]
-    model = Model(data, kind, None)
+    """Fit a mixture for each k, from k-means fits to the standardised sample, and choose among them by BIC."""
+    assert job.mixture is not None
+    data, ks, model, kind, standard = job.data, job.ks, job.mixture, job.mixture.kind, standardised(job.mixture)
     # No narrower than this, a component on one rounded value has no more than that value's share as its density.
-    model.ridge = data.backend.xp.maximum(model.ridge, job.sample_fits.grid**2 / (2 * math.pi))
-    fits = fit_mixtures(data, job.sample_fits, model, job.ks, job.advance)
+    model.ridge = data.backend.xp.maximum(model.ridge, (job.sample_fits.grid * standard.units) ** 2 / (2 * math.pi))
+    centers = [job.sample_fits.path[k].centers for k in ks]
+    fits = fit_mixtures(data, job.sample, model, centers, job.draws, job.advance)
     labellers = [partial(likeliest_components, components=fit.components) for fit in fits]
 
     def measure(block: Block) -> PerFit:
@@ -104,29 +113,29 @@ def mixture_fits(job: Job) -> Fits:
     likelihoods, totals = data.reduce(measure)
     penalties = [kind.n_mixture_parameters(k, data.n_features) * math.log(data.n_rows) for k in job.ks]
     bic = [penalty - 2 * likelihood for penalty, likelihood in zip(penalties, likelihoods, strict=True)]
-    # A mixture's own hard labels can do worse as k grows, so the inertia is that of the k-means it started from.
-    starts = kmeans_fits(job).scores["inertia"]
+    # A mixture's own hard labels can do worse as k grows, so the inertia is that of k-means from the same starts.
+    path = _on_all_rows(job, None, [own * standard.units + standard.origin for own in centers])
     choice = _by_bic(job, bic, totals, box_bic(job.sample_fits, model))
     on_host = {k: fit.on_host() for k, fit in zip(job.ks, fits, strict=True)}
-    adopt = partial(_mixture_model, job.X, job.parameters, on_host)
+    make_model = partial(_mixture_model, job.X, job.parameters, on_host)
     return Fits(
         labellings_by(data, labellers, [own.weights for own in totals]),
         list(totals),
-        {"inertia": starts, "bic": bic},
+        {"inertia": [fit.inertia for fit in path], "bic": bic},
         choice,
-        adopt,
+        make_model,
     )
 
 
 def _by_bic(job: Job, bic: list[float], totals: list[ClusterTotals], of_noise: float) -> Choice:
-    """A component on a stray row has a huge likelihood, so a fit stands for the least k with as many real ones."""
+    """Choose k by BIC. A component on an outlier has a huge likelihood, so only the other components count."""
     n_rows, d = job.data.n_rows, job.data.n_features
     real = [
         [size for size in to_host(own.weights).tolist() if not is_outlier_cluster(size, n_rows, k)]
         for k, own in zip(job.ks, totals, strict=True)
     ]
     n_real = [max(1, len(sizes)) for sizes in real]
-    # So has one with too few rows for a covariance of its own.
+    # The likelihood is also huge for a component with too few rows for a covariance of its own.
     least = {"full": 2 * d + 1, "tied": 0}.get(job.parameters["covariance_type"], 3)
     sound = [at for at, sizes in enumerate(real) if not at or min(sizes, default=0) > least]
     ranked = list(dict.fromkeys(n_real.index(n_real[at]) for at in sorted(sound, key=bic.__getitem__)))
@@ -144,6 +153,8 @@ def _mixture_model(X: Any, parameters: dict[str, Any], fits: dict[int, MixtureFi
 
 
 def labellings_by(data: Source, labellers: list[Any], sizes: list[Array]) -> Labellings:
+    """Describe labellings that are worked out for each block by these functions, instead of being stored."""
+
     def of_block(block: Block) -> Array:
         return data.backend.xp.stack([label(block) for label in labellers])
 

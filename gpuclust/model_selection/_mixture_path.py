@@ -1,45 +1,62 @@
-"""Gaussian mixtures for many k, and the BIC (Schwarz, 1978) that chooses among them."""
+"""Gaussian mixtures for many k, and the uniform noise that their BIC (Schwarz, 1978) must beat."""
 
 import math
 from collections.abc import Callable
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
-from gpuclust.cluster._kmeans.lloyd import no_progress
-from gpuclust.mixture._em import MixtureFit, Model, em, em_together, start_at
+from gpuclust.cluster._kmeans.kmeans_auto import rough_kmeans
+from gpuclust.mixture._em import MixtureFit, em
+from gpuclust.mixture._m_step import MixtureModel
+from gpuclust.mixture._starts import SAMPLE_MAX_ITER, SAMPLE_TOL, standardised, starts_at, whitened
 from gpuclust.model_selection._gap_statistic import extents_along
 from gpuclust.model_selection._select_k import SampleFits
 
-_MAX_ITER, _TOL = 100, 1e-3
-
 
 def fit_mixtures(
-    data: Source, sample_fits: SampleFits, model: Model, ks: list[int], on_fit: Callable[[], object]
+    data: Source,
+    sample: Source,
+    model: MixtureModel,
+    centers: list[Array],
+    draws: Draws,
+    on_iteration: Callable[[], object],
 ) -> list[MixtureFit]:
-    """Each starts from the survey's k-means, converges on its sample, and is finished on all the rows."""
-    fits = []
-    for k in ks:
-        start = start_at(sample_fits.sample, model, sample_fits.path[k].centers)
-        fits.append(em(sample_fits.sample, model, start, _MAX_ITER, _TOL, no_progress))
-        on_fit()
-    return fits if sample_fits.sample.n_rows == data.n_rows else em_together(data, model, fits, _MAX_ITER, _TOL)
+    """Fit a mixture for each set of k-means `centers`, which are in standardised coordinates.
 
-
-def box_bic(sample_fits: SampleFits, model: Model) -> float:
-    """Of uniform noise in the box round the rows, along their columns or their principal axes; strays count as inside.
-
-    A mixture needs many components to imitate a flat density, and they would pass for clusters.
+    As in `GaussianMixture`, k-means on whitened rows gives each a rival start. They all converge together on the
+    sample, and the winners are finished together on all the rows.
     """
-    bulk, xp = sample_fits.bulk, sample_fits.bulk.backend.xp
+    standard = standardised(model)
+    runs = [starts_at(sample, model, [(standard, own)]) for own in centers]
+    if model.kind.full and data.n_features > 1:
+        white = whitened(model, sample)
+        mapped = white.of_sample(sample)
+        for rivals, own in zip(runs[1:], centers[1:], strict=True):
+            rivals += starts_at(sample, model, [(white, rough_kmeans(mapped, own.shape[0], draws))])
+    fits = em(sample, model, runs, SAMPLE_MAX_ITER, SAMPLE_TOL, on_iteration)
+    if sample.n_rows == data.n_rows:
+        return fits
+    return em(data, model, [[fit.components] for fit in fits], SAMPLE_MAX_ITER, SAMPLE_TOL, on_iteration)
+
+
+def box_bic(sample_fits: SampleFits, model: MixtureModel) -> float:
+    """Compute the BIC of uniform noise in a box round the rows, along their columns or along their principal axes.
+
+    A mixture needs many components to imitate a flat density, and they would pass for clusters. The sample is in
+    standardised coordinates, and the rows of its outlier clusters count as lying inside the box.
+    """
+    bulk, axes, grid, units = sample_fits.bulk, sample_fits.axes, sample_fits.grid, standardised(model).units
+    xp, ridge = bulk.backend.xp, model.ridge / units / units
 
     def log_volume(directions: Array | None) -> float:
-        widths = extents_along(bulk, sample_fits.axes.mean, directions) + (
-            sample_fits.grid if directions is None else abs(directions) @ sample_fits.grid
-        )
-        ridge = model.ridge if directions is None else (directions * directions) @ model.ridge
+        widths = extents_along(bulk, axes.mean, directions) + (grid if directions is None else abs(directions) @ grid)
         # A direction with no spread is given the density that the ridge gives it in a mixture.
-        return float(xp.sum(xp.log(xp.maximum(widths, xp.sqrt(2 * math.pi * ridge)))))
+        least = xp.sqrt(2 * math.pi * (ridge if directions is None else (directions * directions) @ ridge))
+        return float(xp.sum(xp.log(xp.maximum(widths, least)) + xp.log(units)))
 
-    n, d, axes = sample_fits.n_rows, bulk.n_features, sample_fits.axes.directions
-    boxes = [(log_volume(None), 2 * d), *([(log_volume(axes), d * (d + 3) // 2)] if axes.shape[0] == d else [])]
-    return min(2 * n * volume + count * math.log(n) for volume, count in boxes)
+    n, d = sample_fits.n_rows, bulk.n_features
+    boxes = [(log_volume(None), 2 * d)]
+    if axes.directions.shape[0] == d:
+        boxes.append((log_volume(axes.directions), d * (d + 3) // 2))
+    return min(2 * n * volume + n_parameters * math.log(n) for volume, n_parameters in boxes)

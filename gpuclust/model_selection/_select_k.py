@@ -10,8 +10,8 @@ from gpuclust._backend.draws import Draws
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._primitives.nearest import nearest_centers
-from gpuclust._primitives.sampling import coreset
-from gpuclust.cluster._kmeans.kmeans_path import KMeansFit, descended, grow
+from gpuclust.cluster._kmeans.kmeans_path import grow, improve_by_merging
+from gpuclust.cluster._kmeans.lloyd import KMeansFit
 from gpuclust.decomposition._principal_axes import principal_axes
 from gpuclust.model_selection._elbow import (
     STRONG,
@@ -26,7 +26,7 @@ from gpuclust.model_selection._elbow import (
 from gpuclust.model_selection._gap_statistic import SIGNIFICANT, GapStatistic, extents_along
 
 _LEAST_SAMPLE = 16_384
-_SAMPLE_PRODUCTS = 2**27  # up to here a larger sample is cheap, and spares reads of all the rows
+_SAMPLE_PRODUCTS = 2**27  # Up to here a larger sample is cheap, and spares reads of all the rows.
 _EVERY_K_UP_TO = 32
 _BEYOND = 3
 _GRID_ROWS, _GRID_VALUES = 2048, 5
@@ -39,43 +39,47 @@ class Finding:
     step: Step | None
     elbow: Elbow | None
     runner_up: int | None
-    """Another k with a strong bend."""
+    """Another k at which the curve has a strong bend."""
     beyond: int | None = None
     """A k outside the range that has a sharper real bend."""
 
 
+def sample_size_for(n_features: int, largest_k: int) -> int:
+    """Choose how many rows a sweep fits first."""
+    affordable = _SAMPLE_PRODUCTS // (n_features * largest_k)
+    return max(_LEAST_SAMPLE, 64 * largest_k, min(affordable, 2**15, 512 * largest_k))
+
+
 class SampleFits:
+    """k-means for each of `ks`, as `with_margins` gives them, on a sample of `n_rows` rows; and what that shows."""
+
     def __init__(
-        self, data: Source, ks: list[int], spherical: bool, draws: Draws, on_fit: Callable[[], object]
+        self, sample: Source, n_rows: int, ks: list[int], spherical: bool, draws: Draws, on_fit: Callable[[], object]
     ) -> None:
-        """`ks` are from `with_margins`."""
-        affordable = _SAMPLE_PRODUCTS // (data.n_features * ks[-1])
-        size = max(_LEAST_SAMPLE, 64 * ks[-1], min(affordable, 2**15, 512 * ks[-1]))
-        self.sample, self.n_rows = coreset(data, size, draws), data.n_rows
-        path = []
-        for fit_ in grow(self.sample, ks, spherical, draws):
-            path.append(fit_)
+        self.sample, self.n_rows, path = sample, n_rows, []
+        for (fit,) in grow(sample, ks, spherical, draws):
+            path.append(fit)
             on_fit()
-        self.path = {fit_.k: fit_ for fit_ in descended(self.sample, path, spherical)}
-        sizes = [to_host(fit_.totals.weights).tolist() for fit_ in self.path.values()]
+        self.path = {fit.k: fit for fit in improve_by_merging(sample, path, spherical)}
+        sizes = [to_host(fit.totals.weights).tolist() for fit in self.path.values()]
         self.grid = _grid_steps(self.sample)
         # What rounding took out is put back (Sheppard, 1898), or each point of the grid would pass for a cluster.
-        blur = data.n_rows * float(data.backend.xp.sum(self.grid * self.grid)) / 12
-        self.steps = steps_of([fit_.inertia + blur for fit_ in self.path.values()], sizes)
-        bends = elbows(self.steps, data.n_rows)
+        blur = n_rows * float(sample.backend.xp.sum(self.grid * self.grid)) / 12
+        self.steps = steps_of([fit.inertia + blur for fit in self.path.values()], sizes)
+        bends = elbows(self.steps, n_rows)
         self.bulk = self._without_outlier_clusters(self.path[bends[0].step.k if bends else ks[-1]])
         self.axes = principal_axes(self.bulk, len)
-        self._new_gap = partial(GapStatistic, data, self.axes, ks, spherical, draws)
+        self._new_gap = partial(GapStatistic, sample, self.axes, ks, spherical, draws)
         self._gap = self._new_gap()
         self._evidence: dict[Step, float] = {}
 
     def gap(self, k: int) -> tuple[float, float]:
-        """With its standard error. Splitting off strays counts for nothing."""
+        """Return the gap statistic of k and its standard error. Splitting off outliers counts for nothing."""
         step = [step for step in self.steps if step.k <= k][-1]
         return self._gap.gap(step.n_real, step.fall)
 
     def evidence(self, step: Step) -> float:
-        """In standard errors, that a fit's clusters are tighter than those of noise in either kind of box."""
+        """Say by how many standard errors a fit's clusters are tighter than those of noise, in either kind of box."""
         if step not in self._evidence:
             z = self._gap.z(step.n_real, step.fall)
             if -1 < z <= SIGNIFICANT:
@@ -84,6 +88,7 @@ class SampleFits:
         return self._evidence[step]
 
     def find(self, ks: Collection[int]) -> Finding:
+        """Choose among `ks`."""
         bends = elbows(self.steps, self.n_rows)
         inside = [bend for bend in bends if bend.step.k in ks]
         # A bend that strong stands on its own: as the answer if it lies outside the range, else as the runner-up.
@@ -108,7 +113,7 @@ class SampleFits:
         return self._new_gap(extents_along(self.bulk, self.axes.mean, self.axes.directions))
 
     def _tightest(self, ks: Collection[int]) -> Step | None:
-        """For a curve with no elbow: the step with the largest gap, if beyond doubt even as the best of many.
+        """For a curve with no elbow, find the step with the largest gap, if it is beyond doubt as the best of many.
 
         Along a continuum the gap never stops rising, so there it is the coarsest step that is beyond doubt.
         """
@@ -121,21 +126,21 @@ class SampleFits:
             return best
         return next(step for step in steps if step is best or self.evidence(step) > 2 * SIGNIFICANT)
 
-    def _without_outlier_clusters(self, fit_: KMeansFit) -> Source:
-        xp, sizes = self.sample.backend.xp, to_host(fit_.totals.weights).tolist()
-        real = [not is_outlier_cluster(size, sum(sizes), fit_.k) for size in sizes]
+    def _without_outlier_clusters(self, fit: KMeansFit) -> Source:
+        xp, sizes = self.sample.backend.xp, to_host(fit.totals.weights).tolist()
+        real = [not is_outlier_cluster(size, sum(sizes), fit.k) for size in sizes]
         if all(real):
             return self.sample
         is_real = xp.asarray(real, device=self.sample.backend.device)
 
         def kept(block: Block) -> Array:
-            return xp.take(is_real, nearest_centers(block, fit_.centers))
+            return xp.take(is_real, nearest_centers(block, fit.centers))
 
         return self.sample.subset(xp.nonzero(self.sample.collect(self.sample.map(kept)))[0])
 
 
 def _grid_steps(sample: Source) -> Array:
-    """For each column, the step that its values are rounded to; zero if it has too few to be a measurement."""
+    """Find the step that each column is rounded to, or zero if it has too few values to be a measurement."""
     xp, block = sample.backend.xp, sample.whole()
     ascending = xp.sort(block.points(slice(None, None, -(-block.n_rows // _GRID_ROWS))), axis=0)
     gaps = ascending[1:, :] - ascending[:-1, :]
@@ -145,7 +150,7 @@ def _grid_steps(sample: Source) -> Array:
 
 
 def with_margins(ks: list[int], n_rows: int) -> list[int]:
-    """`ks` with the neighbours that tell whether each is an elbow, and smaller k in case the elbow lies there."""
+    """Add to `ks` the neighbours that tell whether each is an elbow, and smaller k in case the elbow lies there."""
     doublings = [_EVERY_K_UP_TO << times for times in range(32) if _EVERY_K_UP_TO << times < 0.7 * ks[0]]
     below = [*doublings, max(1, ks[0] - (1 if ks[0] <= 2 * _EVERY_K_UP_TO else ks[0] // 10))]
     coarse = ks[-1] > _EVERY_K_UP_TO and (len(ks) == 1 or ks[-2] < ks[-1] - 1)
@@ -155,5 +160,5 @@ def with_margins(ks: list[int], n_rows: int) -> list[int]:
 
 
 def plausible_ks(n_rows: int) -> list[int]:
-    """What is searched when no range is given."""
+    """List the k that are searched when no range is given."""
     return list(range(2, max(2, min(128, 2 * math.isqrt(n_rows), max(n_rows // 3, min(n_rows // 2, 5)))) + 1))

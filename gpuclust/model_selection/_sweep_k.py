@@ -1,6 +1,7 @@
 """Clustering for many k at once, and saying which is best."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,18 +13,22 @@ from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.capabilities import check_holdable
 from gpuclust._base.estimator import progress
 from gpuclust._base.metric_input import MetricInput
+from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.metrics import Metric, metric_named
-from gpuclust.cluster._distance_base import distance_data
+from gpuclust.cluster._distance_base import DistanceData, distance_data
 from gpuclust.cluster._hierarchy.estimators import check_linkage
+from gpuclust.cluster._kmeans.coreset import coreset
 from gpuclust.metrics._partition_scores import geometric_scores, silhouette_scores
-from gpuclust.mixture._covariances import COVARIANCE_TYPES
+from gpuclust.mixture._covariances import COVARIANCE_TYPES, CovarianceType
 from gpuclust.mixture._gaussian_mixture import check_mixture_fits
+from gpuclust.mixture._m_step import MixtureModel
+from gpuclust.mixture._starts import sample_for, standardised
 from gpuclust.model_selection._center_methods import Fits, Job, kmeans_fits, mixture_fits
 from gpuclust.model_selection._distance_methods import medoid_fits, tree_fits
 from gpuclust.model_selection._k_sweep import KSweep
 from gpuclust.model_selection._recommendation import is_at_edge, picks_of, reason_for, with_runner_up
-from gpuclust.model_selection._select_k import Finding, SampleFits, plausible_ks, with_margins
+from gpuclust.model_selection._select_k import Finding, SampleFits, plausible_ks, sample_size_for, with_margins
 
 _METHODS = {
     "kmeans": ("metric", "random_state"),
@@ -117,14 +122,17 @@ def sweep_k(
         if method == "gmm":
             check_mixture_fits(resolved, matrix, asked[-1] if ks is not None else 2, kind)
         rows, surveyed = distance_data(resolved, matrix, measure), with_margins(asked, n_rows)
-        block = rows.pairs.block
+        whole = source_of(rows.pairs.block)
         with progress(verbose, f"{method} sweep", " fits") as advance:
-            placed = block if rows.pairs.has_coordinates else rows.pairs.laid_out(draws, 4 * surveyed[-1])
-            sample_fits = SampleFits(source_of(placed), surveyed, measure.on_directions, draws, advance)
+            mixture = _mixture_model(rows, whole, kind) if method == "gmm" else None
+            sample, coordinates, n_sampled_from = _sample(rows, whole, mixture, surveyed[-1], draws)
+            sample_fits = SampleFits(coordinates, n_sampled_from, surveyed, measure.on_directions, draws, advance)
             finding = sample_fits.find(asked)
             shown = asked if ks is not None else _worth_showing(asked, finding)
-            data = source_of(block).in_small_blocks(len(shown))
-            job = Job(X, data, rows, sorted({1, *shown}), sample_fits, finding, draws, advance, parameters)
+            data = whole.in_small_blocks(len(shown))
+            job = Job(
+                X, data, rows, sorted({1, *shown}), sample, sample_fits, mixture, finding, draws, advance, parameters
+            )
             fits = fit(job)
             scores: dict[str, Any] = fits.scores | silhouette_scores(data, measure, fits.labellings, silhouette, draws)
             scores |= geometric_scores(data, fits.labellings, fits.totals) if fits.totals else {}
@@ -140,8 +148,42 @@ def sweep_k(
         finding.elbow.step.k if finding.elbow else None,
     )
     return KSweep(
-        shown_ks, table, choice.k, choice.runner_up, reason, elbow, picks, at_edge, method, resolved.name, fits.model
+        shown_ks,
+        table,
+        choice.k,
+        choice.runner_up,
+        reason,
+        elbow,
+        picks,
+        at_edge,
+        method,
+        resolved.name,
+        partial(_recorded, fits.model, resolved.name, resolved.record.kernels),
     )
+
+
+def _mixture_model(rows: DistanceData, data: Source, kind: CovarianceType) -> MixtureModel:
+    if rows.scale != 1:
+        raise ValueError(f"X reaches {rows.matrix.magnitude:.3g}, too extreme for a sweep of mixtures. Rescale X.")
+    return MixtureModel(data, kind, None)
+
+
+def _sample(
+    rows: DistanceData, data: Source, mixture: MixtureModel | None, largest_k: int, draws: Draws
+) -> tuple[Source, Source, int]:
+    """Draw the sweep's sample. Also return the coordinates that k-means sees, and how many rows they stand for."""
+    if not rows.pairs.has_coordinates:
+        data = source_of(rows.pairs.laid_out(draws, 4 * largest_k))
+    size = sample_size_for(data.n_features, largest_k)
+    sample = sample_for(data, mixture, size, draws) if mixture else coreset(data, size, draws)
+    return sample, standardised(mixture).of_sample(sample) if mixture else sample, data.n_rows
+
+
+def _recorded(model: Callable[[int], Any], backend: str, kernels: str, k: int) -> Any:
+    """Make the estimator for k, with the record of what ran the sweep."""
+    estimator = model(k)
+    estimator.backend_, estimator.kernels_ = backend, kernels
+    return estimator
 
 
 def _fitter(method: str) -> Callable[[Job], Fits]:
@@ -151,6 +193,7 @@ def _fitter(method: str) -> Callable[[Job], Fits]:
 
 
 def default_linkage(metric: Metric) -> str:
+    """Name the linkage that a sweep uses for this metric unless told otherwise."""
     return "ward" if metric.rooted else "average"
 
 

@@ -82,10 +82,10 @@ def test_killing_a_worker_changes_nothing(client, monkeypatch, rng):
     model, victim = KMeans(9, init=rows[:9].compute(), max_iter=8, tol=0), min(client.run(os.getpid).values())
     expected, move_to, killed = model.fit(rows).cluster_centers_, Lloyd.move_to, []
 
-    def move_and_kill(descent, centers):
-        if descent.n_iter == 3:
+    def move_and_kill(lloyd, *args):
+        if lloyd.n_iter == [3]:
             killed.append(os.kill(victim, getattr(signal, "SIGKILL", signal.SIGTERM)))
-        move_to(descent, centers)
+        move_to(lloyd, *args)
 
     monkeypatch.setattr(Lloyd, "move_to", move_and_kill)
     assert_array_equal(model.fit(rows).cluster_centers_, expected)

@@ -13,7 +13,9 @@ from sklearn.mixture import GaussianMixture as ScikitMixture
 
 from gpuclust import GaussianMixture, use_backend
 from gpuclust.mixture._covariances import COVARIANCE_TYPES
-from gpuclust.mixture._em import Model, em, start_at
+from gpuclust.mixture._em import em
+from gpuclust.mixture._m_step import MixtureModel
+from gpuclust.mixture._starts import start_at
 from tests.support import oracles
 from tests.support.blocks import source_of
 
@@ -282,8 +284,8 @@ def test_blocks_merge_to_the_whole(backend, rng, kind):
     X, fits = oracles.mixture(rng, 300, 3, np.float64) + 1000, []
     for cuts in ((), (1, 7, 200)):
         data = source_of(X, backend.put, cuts)
-        model = Model(data, COVARIANCE_TYPES[kind], None)
-        fits.append(em(data, model, start_at(data, model, backend.put(X[:4])), 5, 0, lambda: None))
+        model = MixtureModel(data, COVARIANCE_TYPES[kind], None)
+        fits.extend(em(data, model, [[start_at(data, model, backend.put(X[:4]))]], 5, 0, lambda: None))
     assert_allclose(*(backend.get(fit.components.covariances) for fit in fits), rtol=1e-9)
     assert_allclose(*(fit.log_likelihoods for fit in fits), rtol=1e-12)
 

@@ -10,7 +10,7 @@ from benchmarks import choosing_k, datasets
 from gpuclust import KMeans, metrics, sweep_k
 from gpuclust._backend.draws import Draws
 from gpuclust.cluster._kmeans import kmeans_path
-from gpuclust.model_selection import _select_k
+from gpuclust.model_selection import _sweep_k
 from tests.support import oracles
 from tests.support.blocks import source_of
 
@@ -21,9 +21,7 @@ THREE = [[0, 0], [9, 0], [0, 9]]
 @pytest.mark.parametrize("options", [{}, {"metric": "cosine"}, {"method": "gmm"}], ids=str)
 def test_every_score_is_that_of_the_model(backend, rng, monkeypatch, options, sampled):
     if sampled:
-        monkeypatch.setattr(
-            _select_k, "coreset", lambda data, size, draws, draw=_select_k.coreset: draw(data, 150, draws)
-        )
+        monkeypatch.setattr(_sweep_k, "sample_size_for", lambda *shape: 150)
     X = oracles.blobs(rng, 9 * np.eye(3), 150)[0]
     result = sweep_k(backend.put(X), [4, 2, 3], random_state=0, **options)
     assert (result.ks.tolist(), result.best_k, result.elbow) == ([2, 3, 4], 3, 3)
@@ -119,7 +117,7 @@ def test_large_data_in_coarse_steps(rng):
 def test_a_fit_that_is_worse_than_the_one_below_is_mended(backend, rng):
     X = oracles.blobs(rng, THREE, 20)[0]
     data = source_of(X, backend.put, (25,))
-    path = [kmeans_path.KMeansFit.at(kmeans_path.Lloyd(data, backend.put(start), False)) for start in (X[::20], X[:7])]
+    path = [kmeans_path.Lloyd(data, [backend.put(start)], False).result() for start in (X[::20], X[:7])]
     mended = kmeans_path.enforce_monotone(data, path, False, Draws(0))
     assert mended[1].inertia < path[0].inertia < path[1].inertia
     assert mended[1].k == 7

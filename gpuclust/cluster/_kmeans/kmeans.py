@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, Self
 
 from sklearn.exceptions import ConvergenceWarning
@@ -15,9 +16,10 @@ from gpuclust._base.scaled_data import scale_data
 from gpuclust._base.validation import as_matrix
 from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
+from gpuclust.cluster._kmeans.assignment import fits_with_kept_labels
 from gpuclust.cluster._kmeans.center_model import CenterModel
 from gpuclust.cluster._kmeans.kmeans_auto import kmeans_auto
-from gpuclust.cluster._kmeans.lloyd import Lloyd, Partition, Stopping
+from gpuclust.cluster._kmeans.lloyd import Lloyd, Partition, Stopping, first_lowest
 from gpuclust.cluster._kmeans.seeding import kmeans_plus_plus, random_rows, spread_out
 
 
@@ -121,14 +123,12 @@ class KMeans(CenterModel):
 
         with self._fitting(X) as (backend, matrix), progress(self.verbose, "k-means") as advance:
             scaled, weight_unit = self._scale_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
-            data, found = source_of(scaled.block), None
-            for span in spans(n_runs * n_clusters, n_clusters):
-                run = self._run(data, None if scaled.others is None else scaled.others[span, :], stop, draws, advance)
-                # Runs that find the same clusters differ by rounding alone, which must not choose between them.
-                if found is None or run.inertia < found.inertia * (1 - 1e-12):
-                    found = run
-            assert found is not None
-
+            data = source_of(scaled.block)
+            # Runs advance together, in groups small enough for each run to keep its labels between iterations.
+            groups = spans(n_runs, fits_with_kept_labels(data.n_rows))
+            found = reduce(
+                _better, (self._best_run(data, scaled.others, runs, stop, draws, advance) for runs in groups)
+            )
             self._store_centers(scaled, found.centers)
             self.labels_ = fitted(data.collect(found.labels))
             self.inertia_ = self._in_user_units(found.inertia, scaled, weight_unit)
@@ -148,13 +148,28 @@ class KMeans(CenterModel):
             self.n_iter_ = n_iter
         return self
 
-    def _run(
-        self, data: Source, start: Array | None, stop: Stopping, draws: Draws, advance: Callable[[], object]
+    def _best_run(
+        self,
+        data: Source,
+        given: Array | None,
+        runs: slice,
+        stop: Stopping,
+        draws: Draws,
+        advance: Callable[[], object],
     ) -> Partition:
-        k, cosine = int(self.n_clusters), self._metric.on_directions
-        if start is None and self.algorithm == "auto":
+        """Advance these runs together, from their part of the `given` centres or else from seeds, and keep the best."""
+        k, n_runs, cosine = int(self.n_clusters), runs.stop - runs.start, self._metric.on_directions
+        if given is not None:
+            starts = [given[span, :] for span in spans(runs.stop * k, k, runs.start * k)]
+            lloyd = Lloyd(data, starts, cosine, advance).run(stop)
+        elif self.algorithm == "auto":
             seeding = random_rows if self.init == "random" else spread_out
-            return kmeans_auto(data, k, seeding, stop, cosine, draws, advance).partition()
-        if start is None:
-            start = (random_rows if self.init == "random" else kmeans_plus_plus)(data, k, draws)
-        return Lloyd(data, start, cosine, advance).run(stop).partition()
+            lloyd = kmeans_auto(data, k, n_runs, seeding, stop, cosine, draws, advance)
+        else:
+            seeding = random_rows if self.init == "random" else kmeans_plus_plus
+            lloyd = Lloyd(data, [seeding(data, k, draws) for _ in range(n_runs)], cosine, advance).run(stop)
+        return lloyd.partition(lloyd.best())
+
+
+def _better(earlier: Partition, later: Partition) -> Partition:
+    return (earlier, later)[first_lowest([earlier.inertia, later.inertia])]

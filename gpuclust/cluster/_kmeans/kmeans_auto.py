@@ -1,6 +1,7 @@
-"""The default k-means: seed and relocate on samples, average over mini-batches, then finish on all the rows.
+"""The default k-means: seed and relocate on samples, average over mini-batches, and finish on all the rows.
 
-The sizes and budgets are from the "default" and "franti" benchmarks.
+docs/architecture.md sets out the schedule. `python -m benchmarks.ablation` shows what each stage is worth, and the
+sizes here come from it. Every size depends on the shape of the data alone.
 """
 
 import math
@@ -12,9 +13,9 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
 from gpuclust._primitives.sampling import even_sample
-from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping
+from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, first_lowest, no_progress
 from gpuclust.cluster._kmeans.minibatch import RunningMeans, batches
-from gpuclust.cluster._kmeans.relocation import merge_costs, relocate
+from gpuclust.cluster._kmeans.relocation import WORTHWHILE, merge_costs, relocate
 from gpuclust.cluster._kmeans.seeding import spread_out
 
 Seeding = Callable[[Source, int, Draws], Array]
@@ -30,42 +31,51 @@ CHEAP_PASS = 2**26  # products
 _MAX_ROUNDS = 32
 _FEW_CENTERS, _RESTARTS = 4, 4
 _SURPRISE = 1.5
+_TRIALS = 2
 
 
 def kmeans_auto(
     data: Source,
     k: int,
+    n_fits: int,
     seeding: Seeding,
     stop: Stopping,
     spherical: bool,
     draws: Draws,
-    on_iteration: Callable[[], object],
+    on_iteration: Callable[[], object] = no_progress,
 ) -> Lloyd:
-    """`stop.max_iter` bounds each descent."""
-
-    def begin(rows: Source, start: Array | None) -> Lloyd:
-        return Lloyd(rows, seeding(rows, k, draws) if start is None else start, spherical, on_iteration)
-
+    """Search from `n_fits` starts together. `stop.max_iter` bounds each run of Lloyd's iteration."""
     # A sample can cost a read of the file or a round trip, so where memory allows, all are drawn from one.
     n_averaged = min(data.n_rows * 3 // 4, _BATCH_ROWS_PER_CENTER * k)
     pooled = 4 * n_averaged <= data.n_rows and n_averaged * data.n_features <= _POOL_ELEMENTS
     pool = even_sample(data, max(n_averaged, 16 * _LEAST_SAMPLE), draws) if pooled else data
     lloyd: Lloyd | None = None
     for stage, rows_per_center in enumerate(_ROWS_PER_CENTER, 1):
-        size = rows_per_center * max(k, _LEAST_SAMPLE // _ROWS_PER_CENTER[0])
+        size = rows_per_center * max(k, _LEAST_SAMPLE // 16)
         if lloyd is None or 2 * size <= data.n_rows:
-            start, lloyd = None if lloyd is None else lloyd.at.means, None  # frees the last sample
-            lloyd = begin(data.in_memory() if 2 * size > data.n_rows else even_sample(pool, size, draws), start)
+            starts, lloyd = lloyd and lloyd.unstack(lloyd.state.means), None  # frees the last sample
+            sample = data.in_memory() if 2 * size > data.n_rows else even_sample(pool, size, draws)
+            lloyd = Lloyd(sample, starts or [seeding(sample, k, draws) for _ in range(n_fits)], spherical, on_iteration)
         elif pass_cost(lloyd) <= CHEAP_PASS and stage < len(_ROWS_PER_CENTER):
             continue
         improve(lloyd, stop.max_iter, draws, thorough=stage == len(_ROWS_PER_CENTER))
     assert lloyd is not None
-    lloyd = with_restarts(lloyd, draws)
-    if lloyd.data is not data:
+    restart(lloyd, draws)
+    if lloyd.data.n_rows < data.n_rows:
         pilot, lloyd = lloyd, Lloyd(data, _averaged(pool, n_averaged, lloyd, draws), spherical, on_iteration)
-        if _surprised(pilot, lloyd):
+        if _missed_far_rows(pilot, lloyd):
             relocate(lloyd, quick(stop.max_iter, 3), _MAX_ROUNDS, 0, draws)
+    elif lloyd.data is not data:
+        lloyd = Lloyd(data, lloyd.unstack(lloyd.state.centers), spherical, on_iteration)
     return finish(lloyd, stop)
+
+
+def rough_kmeans(sample: Source, k: int, draws: Draws) -> Array:
+    """Find centres that lie in the right groups of a small sample, as a start for another method."""
+    lloyd = Lloyd(sample, [spread_out(sample, k, draws)], spherical=False)
+    improve(lloyd, 300, draws, thorough=False)
+    restart(lloyd, draws)
+    return lloyd.state.means
 
 
 def quick(max_iter: int, n_iter: int) -> Stopping:
@@ -77,59 +87,61 @@ def improve(lloyd: Lloyd, max_iter: int, draws: Draws, thorough: bool) -> None:
     """Descend and relocate, for longer where passes are cheap."""
     cheap = pass_cost(lloyd) <= CHEAP_PASS
     stop = quick(max_iter, (12 if thorough else 4) if cheap else 2)
-    relocate(lloyd.run(stop), stop, _MAX_ROUNDS if cheap else 1, 2 if cheap and thorough else 0, draws)
+    relocate(lloyd.run(stop), stop, _MAX_ROUNDS if cheap else 1, _TRIALS if cheap and thorough else 0, draws)
 
 
-def with_restarts(lloyd: Lloyd, draws: Draws) -> Lloyd:
-    """With only a few centres, a better optimum is seldom one move away, and fresh starts are cheap."""
-    k = lloyd.at.centers.shape[0]
-    if 1 < k <= _FEW_CENTERS and pass_cost(lloyd) <= CHEAP_PASS:
-        for _ in range(_RESTARTS):
-            rival = Lloyd(lloyd.data, spread_out(lloyd.data, k, draws), lloyd.spherical)
-            if rival.run(Stopping(20, 0.0, 1e-3, STRETCH)).at.inertia < lloyd.at.inertia * (1 - 1e-4):
-                lloyd = rival
-    return lloyd
+def restart(lloyd: Lloyd, draws: Draws) -> bool:
+    """Replace each fit by the best of a few fresh starts, if that is better, and say whether any was.
+
+    This is for very few centres, where a better optimum is seldom one move away and fresh starts are cheap.
+    """
+    data, k, fits = lloyd.data, lloyd.layout.sizes[0], lloyd.layout.fits
+    if not (_RESTARTS and 1 < k <= _FEW_CENTERS and pass_cost(lloyd) <= CHEAP_PASS):
+        return False
+    rivals = Lloyd(data, [spread_out(data, k, draws) for _ in range(_RESTARTS * len(fits))], lloyd.spherical)
+    inertias = rivals.run(Stopping(20, 0.0, 1e-3, STRETCH)).state.inertias
+    best = [rivals.result(fit + len(fits) * first_lowest(inertias[fit :: len(fits)])) for fit in fits]
+    better = [fit for fit in fits if best[fit].inertia < lloyd.state.inertias[fit] * (1 - WORTHWHILE)]
+    lloyd.move_to(lloyd.layout.stack([rival.centers for rival in best]), better)
+    return bool(better)
 
 
 def finish(lloyd: Lloyd, stop: Stopping) -> Lloyd:
     """Small data descends until `stop.tol` is met. Large data also stops once little more is to be gained."""
-    lloyd.n_iter = 0
-    if lloyd.data.n_rows > 2 * _LEAST_SAMPLE and stop.max_iter > 2:
-        # In few dimensions the gains dwindle more slowly, and passes are cheaper.
-        least_gain = stop.tol * min(20, 2.5 * math.sqrt(lloyd.data.n_features))
-        costly, before = pass_cost(lloyd) > CHEAP_PASS and stop.tol > 0, lloyd.at.inertia
-        lloyd.run(replace(stop, max_iter=1))
-        if costly and not lloyd.at.n_empty and before - lloyd.at.inertia < least_gain * before:
-            lloyd.converged = True
-            return lloyd
-        if costly and lloyd.data.n_features >= _STRETCH_FADES:
-            return lloyd.run(replace(stop, max_iter=stop.max_iter - 1, least_gain=1.5 * least_gain))
-        lloyd.run(replace(stop, max_iter=stop.max_iter - 2, least_gain=least_gain, stretch=STRETCH))
-        stop = replace(stop, least_gain=1.0) if costly else stop
-    return lloyd.run(replace(stop, max_iter=stop.max_iter - lloyd.n_iter))
+    if lloyd.data.n_rows <= 2 * _LEAST_SAMPLE or stop.max_iter <= 2:
+        return lloyd.run(stop)
+    # In few dimensions the gains dwindle more slowly, and passes are cheaper.
+    least_gain = stop.tol * min(20, 2.5 * math.sqrt(lloyd.data.n_features))
+    costly = pass_cost(lloyd) > CHEAP_PASS and stop.tol > 0
+    lloyd.run(Stopping(1, 0.0, least_gain if costly else 0.0))
+    fits = [fit for fit in lloyd.layout.fits if not lloyd.converged[fit]]
+    if costly and lloyd.data.n_features >= _STRETCH_FADES:
+        return lloyd.run(replace(stop, least_gain=1.5 * least_gain), fits, resume=True)
+    lloyd.run(replace(stop, max_iter=stop.max_iter - 1, least_gain=least_gain, stretch=STRETCH), fits, resume=True)
+    return lloyd.run(replace(stop, least_gain=1.0) if costly else stop, fits, resume=True)
 
 
 def pass_cost(lloyd: Lloyd) -> int:
-    """About what one pass costs."""
-    return int(lloyd.data.n_rows * lloyd.data.n_features * (lloyd.at.centers.shape[0] + 32))
+    """Estimate the cost of one fit's pass over its rows, in multiplications."""
+    return (lloyd.layout.rows_per_fit or lloyd.data.n_rows) * lloyd.data.n_features * (max(lloyd.layout.sizes) + 32)
 
 
-def _averaged(data: Source, n_rows: int, pilot: Lloyd, draws: Draws) -> Array:
+def _averaged(data: Source, n_rows: int, pilot: Lloyd, draws: Draws) -> list[Array]:
     """The pilot's centres after mini-batches, which forget earlier ones as fast as they would become stale."""
     size = max(n_rows // _N_BATCHES, 2 * _LEAST_SAMPLE)
-    means = RunningMeans(pilot.at.means, pilot.at.totals.weights)
-    count, plentiful = n_rows // size, n_rows == _BATCH_ROWS_PER_CENTER * pilot.at.centers.shape[0]
+    means = RunningMeans(pilot.state.means, pilot.state.totals.weights, pilot.layout)
+    count, plentiful = n_rows // size, n_rows == _BATCH_ROWS_PER_CENTER * pilot.layout.sizes[0]
     for turn, batch in enumerate(islice(batches(data, size, draws, count), count)):
         # With rows to spare the centres have stopped drifting by half way, and the rest averages out the noise.
         means, _ = means.after(batch, pilot.spherical, 1.0 if plentiful and 2 * turn > count else _MEMORY)
-    return means.centers
+    return pilot.unstack(means.centers)
 
 
-def _surprised(pilot: Lloyd, lloyd: Lloyd) -> bool:
-    """Whether some cluster holds far rows that the sample missed, and that are worth another cluster's centre."""
-    xp, sampled, full = lloyd.data.backend.xp, pilot.at.totals, lloyd.at.totals
-    if full.weights.shape[0] < 2:
-        return False
+def _missed_far_rows(pilot: Lloyd, lloyd: Lloyd) -> bool:
+    """Say whether some cluster holds far rows that the sample missed, and that are worth another cluster's centre."""
+    xp, sampled, full = lloyd.data.backend.xp, pilot.state.totals, lloyd.state.totals
     expected = full.weights * (sampled.scatters / xp.where(sampled.weights > 0, sampled.weights, 1.0))
-    cheapest = xp.min(merge_costs(lloyd.data, full.weights, full.means)[0])
-    return bool(xp.max(full.scatters - _SURPRISE * expected) > cheapest)
+    excess = full.scatters - _SURPRISE * expected
+    return lloyd.layout.sizes[0] > 1 and any(
+        xp.max(excess[span]) > xp.min(merge_costs(lloyd.data, full[span])[0]) for span in lloyd.layout.spans
+    )

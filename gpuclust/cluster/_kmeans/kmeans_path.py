@@ -1,120 +1,88 @@
-"""k-means for many k: each grown from the last on a sample, and then all advanced together over the whole data."""
+"""k-means for many k: each fit is grown from the last on a sample, and then all advance together on the whole data."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
-from gpuclust._data.block import Block
-from gpuclust._data.source import PerFit, Source
-from gpuclust._primitives.totals import ClusterTotals, cluster_totals
-from gpuclust.cluster._kmeans.bisect import Halves
-from gpuclust.cluster._kmeans.kmeans_auto import CHEAP_PASS, STRETCH, pass_cost, with_restarts
-from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, directions
-from gpuclust.cluster._kmeans.relocation import best_halves, relocate, with_more_centers, with_one_fewer
+from gpuclust._data.source import Source
+from gpuclust.cluster._kmeans.bisect import Halves, bisect
+from gpuclust.cluster._kmeans.kmeans_auto import CHEAP_PASS, STRETCH, pass_cost, restart
+from gpuclust.cluster._kmeans.lloyd import KMeansFit, Lloyd, Stopping, directions
+from gpuclust.cluster._kmeans.relocation import relocate, with_more_centers, with_one_fewer
 
-_COSTLY_PASS = 2**32  # products
+# These budgets are from the "sweep" benchmarks.
+_COSTLY_PASS = 2**32  # multiplications
 _SETTLED = Stopping(300, 1e-4)
 _LEAST_GAIN = 2e-3
-_MERGE_KEPT = 0.9  # of a merge's cost: Lloyd's iteration seldom wins back more than the rest
+_MERGE_COST_KEPT = 0.9  # Lloyd's iteration seldom wins back more than a tenth of a merge's cost.
 _MAX_READS, _MAX_COSTLY_READS = 12, 3
 
 
-@dataclass(frozen=True)
-class KMeansFit:
-    """One k's fit to some data."""
+def grow(
+    data: Source, ks: Iterable[int], spherical: bool, draws: Draws, thorough: bool = True, n_sets: int = 1
+) -> Iterator[list[KMeansFit]]:
+    """Yield fits for each of the ascending `ks`, each made by splitting clusters of the last and relocating.
 
-    centers: Array
-    inertia: float
-    totals: ClusterTotals
-    n_iter: int
-
-    @classmethod
-    def at(cls, lloyd: Lloyd) -> "KMeansFit":
-        return cls(lloyd.at.centers, lloyd.at.inertia, lloyd.at.totals, lloyd.n_iter)
-
-    @property
-    def k(self) -> int:
-        return int(self.centers.shape[0])
-
-
-def grow(data: Source, ks: Iterable[int], spherical: bool, draws: Draws, thorough: bool = True) -> Iterator[KMeansFit]:
-    """A fit for each of the ascending `ks`. Unless `thorough`, the centres are left near their means, not on them."""
-    lloyd = Lloyd(data, data.take(data.backend.indices([0])), spherical).run(_SETTLED)
+    The data may be `n_sets` data sets of one size end to end, which advance together and get a fit each. Unless
+    `thorough`, which takes one set, there is less relocation and the centres are left near their means, not on them.
+    """
+    rows_per_fit = data.n_rows // n_sets if n_sets > 1 else None
+    firsts = data.take(data.backend.indices(range(0, data.n_rows, data.n_rows // n_sets)))
+    lloyd = Lloyd(data, [firsts[at : at + 1, :] for at in range(n_sets)], spherical, rows_per_fit=rows_per_fit)
+    lloyd.run(_SETTLED)
     halves: Halves | None = None
     for k in ks:
-        while (reached := lloyd.at.centers.shape[0]) < k:
-            centers = with_more_centers(
-                lloyd, min(k - reached, (reached + 1) // 2), halves or best_halves(lloyd, draws)
-            )
-            lloyd = Lloyd(data, centers, spherical)
-            costly, arrived = pass_cost(lloyd) > _COSTLY_PASS, centers.shape[0] == k
+        while (reached := lloyd.layout.sizes[0]) < k:
+            starts = with_more_centers(lloyd, min(k - reached, (reached + 1) // 2), halves or bisect(lloyd, draws))
+            lloyd, halves = Lloyd(data, starts, spherical, rows_per_fit=rows_per_fit), None
+            costly, arrived = pass_cost(lloyd) > _COSTLY_PASS, lloyd.layout.sizes[0] == k
             stop = Stopping(3 if costly or not arrived else 20, 0.0, _LEAST_GAIN, STRETCH)
-            n_gambles = int(thorough and pass_cost(lloyd) <= CHEAP_PASS)
             lloyd.run(stop)
-            halves = relocate(lloyd, stop, 1 if costly or not thorough else 8, n_gambles, draws) if arrived else None
+            if arrived:
+                n_trials = int(thorough and pass_cost(lloyd) <= CHEAP_PASS)
+                halves = relocate(lloyd, stop, 1 if costly or not thorough else 8, n_trials, draws)
             if arrived and thorough:
-                if (rival := with_restarts(lloyd, draws)) is not lloyd:
-                    lloyd, halves = rival, None
-                _settled(lloyd)
-        yield KMeansFit.at(lloyd)
+                halves = None if restart(lloyd, draws) else halves
+                _settle(lloyd)
+        yield [lloyd.result(fit) for fit in lloyd.layout.fits]
 
 
-def descended(data: Source, path: list[KMeansFit], spherical: bool) -> list[KMeansFit]:
-    """`path`, with any replaced that does better as the one above it with two clusters merged."""
-    mended = path[-1:]
-    for fit_ in reversed(path[:-1]):
-        above = mended[-1]
-        if 1 < fit_.k == above.k - 1:
+def improve_by_merging(data: Source, path: list[KMeansFit], spherical: bool) -> list[KMeansFit]:
+    """Improve each fit by merging two clusters of the fit for k + 1, where that lowers the inertia."""
+    improved = path[-1:]
+    for fit in reversed(path[:-1]):
+        above = improved[-1]
+        if 1 < fit.k == above.k - 1:
             centers, cost = with_one_fewer(data, above.totals)
-            if above.inertia + _MERGE_KEPT * cost < fit_.inertia:
-                centers = directions(data, centers, fit_.centers) if spherical else centers
-                rival = KMeansFit.at(_settled(Lloyd(data, centers, spherical)))
-                fit_ = rival if rival.inertia < fit_.inertia * (1 - 1e-6) else fit_
-        mended.append(fit_)
-    return mended[::-1]
+            if above.inertia + _MERGE_COST_KEPT * cost < fit.inertia:
+                centers = directions(data, centers, fit.centers) if spherical else centers
+                rival = _settle(Lloyd(data, [centers], spherical)).result()
+                fit = rival if rival.inertia < fit.inertia * (1 - 1e-6) else fit
+        improved.append(fit)
+    return improved[::-1]
 
 
-def _settled(lloyd: Lloyd) -> Lloyd:
+def _settle(lloyd: Lloyd) -> Lloyd:
     return lloyd.run(_SETTLED if lloyd.data.n_rows <= 4096 else Stopping(30, _SETTLED.tol, _LEAST_GAIN))
 
 
-def advance_together(
-    data: Source, path: list[KMeansFit], spherical: bool, on_read: Callable[[], object]
-) -> list[KMeansFit]:
-    """Lloyd's iteration for every rung in each read of the data, keeping nothing for each row, until the gains fade."""
-    xp, path, active = data.backend.xp, list(path), list(range(len(path)))
-    following = [fit_.centers for fit_ in path]
-    costly = data.n_rows * data.n_features * path[-1].k > 16 * _COSTLY_PASS
-    for n_reads in range(1, (_MAX_COSTLY_READS if costly else _MAX_READS) + 1):
-        found = data.reduce(_totals_of_each, [following[index] for index in active])
-        for index, totals in zip(list(active), found, strict=True):
-            centers, before = following[index], path[index]
-            inertia = float(totals.inertia_about(centers))
-            path[index] = KMeansFit(centers, inertia, totals, before.n_iter + 1)
-            means = xp.where(totals.weights[:, None] > 0, totals.means, centers)
-            following[index] = directions(data, means, centers) if spherical else means
-            if n_reads > 1 and n_reads * (before.inertia - inertia) <= 2 * _LEAST_GAIN * inertia:
-                active.remove(index)
-        on_read()
-        if not active:
-            break
-    return path
-
-
-def _totals_of_each(block: Block, fits: list[Array]) -> PerFit:
-    return PerFit(cluster_totals(block, centers, fresh=True) for centers in fits)
+def refine(data: Source, starts: list[Array], spherical: bool, on_read: Callable[[], object]) -> list[KMeansFit]:
+    """Run Lloyd's iteration from all the starts in each read of the data, until the gains fade."""
+    costly = data.n_rows * data.n_features * starts[-1].shape[0] > 16 * _COSTLY_PASS
+    lloyd = Lloyd(data, starts, spherical, on_read)
+    lloyd.run(Stopping((_MAX_COSTLY_READS if costly else _MAX_READS) - 1, 0.0, _LEAST_GAIN))
+    return [lloyd.result(fit) for fit in lloyd.layout.fits]
 
 
 def enforce_monotone(data: Source, path: list[KMeansFit], spherical: bool, draws: Draws) -> list[KMeansFit]:
-    """`path`, with any that is worse than the one below grown afresh from it."""
-    mended = path[:1]
-    for fit_ in path[1:]:
-        if fit_.inertia > mended[-1].inertia:
-            lloyd = Lloyd(data, mended[-1].centers, spherical)
-            while (reached := lloyd.at.centers.shape[0]) < fit_.k:
-                centers = with_more_centers(lloyd, min(fit_.k - reached, reached), best_halves(lloyd, draws))
-                lloyd = Lloyd(data, centers, spherical).run(Stopping(3, _SETTLED.tol))
-            fit_ = KMeansFit.at(lloyd)
-        mended.append(fit_)
-    return mended
+    """Replace each fit that is worse than the one for the next smaller k with a fit grown afresh from that one."""
+    monotone = path[:1]
+    for fit in path[1:]:
+        if fit.inertia > monotone[-1].inertia:
+            lloyd = Lloyd(data, [monotone[-1].centers], spherical)
+            while (reached := lloyd.layout.sizes[0]) < fit.k:
+                starts = with_more_centers(lloyd, min(fit.k - reached, reached), bisect(lloyd, draws))
+                lloyd = Lloyd(data, starts, spherical).run(Stopping(3, _SETTLED.tol))
+            fit = lloyd.result()
+        monotone.append(fit)
+    return monotone

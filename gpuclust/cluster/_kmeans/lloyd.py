@@ -1,6 +1,10 @@
-"""Lloyd's iteration for k-means (Lloyd, 1982), and its spherical form (Dhillon and Modha, 2001)."""
+"""Lloyd's iteration for k-means (Lloyd, 1982), and its spherical form (Dhillon and Modha, 2001).
 
-from collections.abc import Callable
+This is the only Lloyd loop. It advances any number of fits, of any k, with one pass over the data and one wait for the
+device in each iteration. A single fit is the case of one.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,25 +13,19 @@ from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerBlock, Source
 from gpuclust._primitives.distances import inertia, own_distances
-from gpuclust._primitives.totals import MAX_REFRESHES, ClusterTotals, Memberships
+from gpuclust._primitives.fit_layout import FitLayout
+from gpuclust._primitives.totals import MAX_REFRESHES, ClusterTotals
 from gpuclust._primitives.weighted_sampling import LargestRows, largest_rows
+from gpuclust.cluster._kmeans.assignment import assignment_for
 
-
-@dataclass(frozen=True)
-class Partition:
-    """Centres, and the labels and inertia that belong to exactly those centres."""
-
-    centers: Array
-    labels: PerBlock[Array]
-    inertia: float
-    n_filled: int
-    """Clusters that hold some weight."""
-    n_iter: int
-    converged: bool
+ROUNDING = 1e-8
+"""Inertias within this share of each other count as equal, so that rounding never chooses between two fits."""
 
 
 @dataclass(frozen=True)
 class Stopping:
+    """When a fit stops iterating."""
+
     max_iter: int
     tol: float
     """The centres have settled when their squared moves add up to at most this share of the data's variance."""
@@ -39,81 +37,184 @@ class Stopping:
 
 @dataclass(frozen=True)
 class LloydState:
-    """Some centres, their clusters, and where the centres should go next."""
+    """The stacked centres of all the fits, their clusters, and a list of figures with an entry for each fit."""
 
     centers: Array
     totals: ClusterTotals
-    inertia: float
-    """From the totals, so good to about nine digits."""
     means: Array
-    move: float
-    n_empty: int
+    """Where the next plain iteration puts the centres. An empty cluster's centre stays where it is."""
+    inertias: list[float]
+    """These come from the totals, and so are good to about nine digits."""
+    moves: list[float]
+    """The sum of the squared distances from the centres to `means`."""
+    n_empty: list[int]
+
+
+@dataclass(frozen=True)
+class KMeansFit:
+    """One fit's centres, and the totals and inertia of the rows nearest to them."""
+
+    centers: Array
+    inertia: float
+    totals: ClusterTotals
+    n_iter: int
+
+    @property
+    def k(self) -> int:
+        return int(self.centers.shape[0])
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Centres, and the labels and inertia that belong to exactly those centres."""
+
+    centers: Array
+    labels: PerBlock[Array]
+    inertia: float
+    n_filled: int
+    """The number of clusters that hold some weight."""
+    n_iter: int
+    converged: bool
 
 
 def no_progress() -> None:
-    """For a caller that does not count iterations."""
+    """Do nothing, for a caller that does not count iterations."""
 
 
 class Lloyd:
-    """Lloyd's iteration under way."""
+    """Lloyd's iteration under way from each of `starts`. A fit is known by its position among them.
+
+    With `rows_per_fit`, the data is several data sets of that size end to end, and each fit has one to itself.
+    """
 
     def __init__(
-        self, data: Source, centers: Array, spherical: bool, on_iteration: Callable[[], object] = no_progress
+        self,
+        data: Source,
+        starts: Sequence[Array],
+        spherical: bool,
+        on_iteration: Callable[[], object] = no_progress,
+        rows_per_fit: int | None = None,
     ) -> None:
         self.data, self.spherical, self._on_iteration = data, spherical, on_iteration
-        self._members = Memberships(data, centers)
-        self.n_iter, self.converged = 0, False
-        self.move_to(centers)
+        self.layout = FitLayout(data.backend, tuple(start.shape[0] for start in starts), rows_per_fit)
+        self.n_iter, self.converged = [0] * len(starts), [False] * len(starts)
+        centers = self.layout.stack(starts)
+        self._assignment = assignment_for(data, centers, self.layout)
+        self.state = self._assign(centers, self.layout.fits)
 
-    @property
-    def labels(self) -> PerBlock[Array]:
-        return self._members.labels()
+    def run(self, stop: Stopping, fits: Sequence[int] | None = None, resume: bool = False) -> Self:
+        """Move each centre of `fits`, or of all, to the mean of its rows until each fit meets the stopping rule.
 
-    def move_to(self, centers: Array) -> None:
-        """One pass, and one wait for the device unless some sums have gone stale."""
-        data, xp = self.data, self.data.backend.xp
-        totals = self._members.reassign(centers)
-        for _ in range(MAX_REFRESHES):
-            means = directions(data, totals.means, centers) if self.spherical else totals.means
-            moves = _squared_moves(data, means, centers)
-            offsets = _squared_moves(data, totals.means, centers) if self.spherical else moves
-            cost = xp.sum(totals.scatters + totals.weights * offsets)
-            stale, cost, move, n_filled = data.backend.fetch(
-                totals.stale, cost, xp.sum(moves), xp.count_nonzero(totals.weights)
-            )
-            if not stale:
-                break
-            totals = self._members.refresh()
-        self.at = LloydState(centers, totals, cost, means, move, centers.shape[0] - int(n_filled))
-
-    def run(self, stop: Stopping) -> Self:
-        """Move each centre to the mean of its rows until the centres settle."""
-        settled_move = stop.tol * self.at.totals.variance() if stop.tol else 0.0
-        for n_iter in range(1, stop.max_iter + 1):
-            before, moved, move, refilled = self.at, self.at.means, self.at.move, False
-            if before.n_empty:
-                moved, refilled = _refill_empty(self.data, self.labels, before)
-                move = float(self.data.backend.xp.sum(_squared_moves(self.data, moved, before.centers)))
-            elif stop.stretch != 1:
-                moved = before.centers + stop.stretch * (moved - before.centers)
-                moved = directions(self.data, moved, before.centers) if self.spherical else moved
-            if move > 0:
-                self.move_to(moved)
-            self.n_iter += 1
+        With `resume`, the iterations of the last run count toward `stop.max_iter` and `n_iter`.
+        """
+        active = list(self.layout.fits if fits is None else fits)
+        for fit in active:
+            self.n_iter[fit], self.converged[fit] = self.n_iter[fit] if resume else 0, False
+        settled_move = stop.tol * self.state.totals[self.layout.spans[0]].variance() if stop.tol else 0.0
+        n_steps = 0
+        while active := [fit for fit in active if not self.converged[fit] and self.n_iter[fit] < stop.max_iter]:
+            before, n_steps = self.state, n_steps + 1
+            centers, moves, refilled = self._next_centers(stop.stretch, active)
+            self.move_to(centers, [fit for fit in active if moves[fit] > 0])
             self._on_iteration()
-            # Gains fall off about as the square of the iteration, so those to come add up to n_iter times this one.
-            slowed = 0 < stop.least_gain * before.inertia > n_iter * (before.inertia - self.at.inertia)
-            self.converged = move == 0 or ((move <= settled_move or slowed) and not refilled and not self.at.n_empty)
-            if self.converged:
-                break
+            for fit in active:
+                # Gains fall off about as the square of the iteration, so those to come add up to n_steps times this.
+                to_come = n_steps * (before.inertias[fit] - self.state.inertias[fit])
+                slowed = moves[fit] <= settled_move or 0 < stop.least_gain * before.inertias[fit] > to_come
+                self.converged[fit] = moves[fit] == 0 or (slowed and not (fit in refilled or self.state.n_empty[fit]))
+                self.n_iter[fit] += 1
         return self
 
-    def partition(self) -> Partition:
-        centers, labels = self.at.centers, self.labels
-        n_filled = centers.shape[0] - self.at.n_empty
-        # Where the labels would have to be worked out again, the last digits are not worth a pass.
-        cost = self.data.reduce(inertia, centers, labels) if self.data.resident else self.at.inertia
-        return Partition(centers, labels, cost, n_filled, self.n_iter, self.converged)
+    def move_to(self, centers: Array, fits: Sequence[int]) -> None:
+        """Give these fits their part of the stacked `centers`, and reassign their rows."""
+        if fits:
+            self.state = self._assign(self.layout.where(fits, centers, self.state.centers), fits)
+
+    def labels(self, fit: int) -> PerBlock[Array]:
+        """Return each row's nearest centre in one fit."""
+        return self._assignment.labels(fit)
+
+    def unstack(self, stacked: Array) -> list[Array]:
+        """Cut a stacked array into the part of each fit."""
+        return [stacked[span, ...] for span in self.layout.spans]
+
+    def result(self, fit: int = 0) -> KMeansFit:
+        """Return one fit as it now stands."""
+        state, span = self.state, self.layout.spans[fit]
+        return KMeansFit(state.centers[span, :], state.inertias[fit], state.totals[span], self.n_iter[fit])
+
+    def best(self) -> int:
+        """Find the fit with the lowest inertia, the first of any that tie."""
+        return first_lowest(self.state.inertias)
+
+    def partition(self, fit: int) -> Partition:
+        """Return one fit with its labels."""
+        found, labels = self.result(fit), self.labels(fit)
+        # Where the labels would have to be worked out again, the inertia's last digits are not worth a pass.
+        cost = self.data.reduce(inertia, found.centers, labels) if self.data.resident else found.inertia
+        n_filled = found.k - self.state.n_empty[fit]
+        return Partition(found.centers, labels, cost, n_filled, found.n_iter, self.converged[fit])
+
+    def _assign(self, centers: Array, fits: Sequence[int]) -> LloydState:
+        """Make one pass over the data, and wait for the device once unless some sums have gone stale."""
+        data, xp = self.data, self.data.backend.xp
+        totals = self._assignment.reassign(centers, fits)
+        for _ in range(MAX_REFRESHES):
+            filled = totals.weights > 0
+            means = xp.where(filled[:, None], totals.means, centers)
+            offsets = moves = _squared_moves(data, means, centers)
+            if self.spherical:
+                means = directions(data, means, centers)
+                moves = _squared_moves(data, means, centers)
+            costs = totals.scatters + totals.weights * offsets
+            inertias, fit_moves, n_empty, n_stale = self.layout.fetch_sums(costs, moves, ~filled, totals.stale)
+            if not any(n_stale):
+                break
+            totals = self._assignment.refresh([fit for fit in self.layout.fits if n_stale[fit]])
+        return LloydState(centers, totals, means, inertias, fit_moves, list(map(int, n_empty)))
+
+    def _next_centers(self, stretch: float, fits: list[int]) -> tuple[Array, list[float], set[int]]:
+        """Do the update step. Also return each fit's squared move, and the fits in which an empty cluster moved."""
+        data, xp, state = self.data, self.data.backend.xp, self.state
+        centers, moves, refilled = state.means, list(state.moves), set()
+        if stretch != 1:
+            centers = state.centers + stretch * (centers - state.centers)
+            centers = directions(data, centers, state.centers) if self.spherical else centers
+        for fit in (fit for fit in fits if state.n_empty[fit]):
+            span, centers = self.layout.spans[fit], xp.asarray(centers, copy=True)
+            centers[span, :], any_moved = self._refill_empty(fit)
+            moves[fit] = float(xp.sum(_squared_moves(data, centers[span, :], state.centers[span, :])))
+            refilled |= {fit} if any_moved else set()
+        return centers, moves, refilled
+
+    def _refill_empty(self, fit: int) -> tuple[Array, bool]:
+        """Return a fit's means, with its empty clusters moved onto the rows that are farthest from their own means."""
+        data, xp, span = self.data, self.data.backend.xp, self.layout.spans[fit]
+        totals, means = self.state.totals[span], xp.asarray(self.state.means[span, :], copy=True)
+        empty = totals.weights == 0
+        # Rows at one distance count as copies, so the means are nudged off any symmetry that different rows may have.
+        radii = xp.sqrt(totals.scatters / xp.where(empty, 1.0, totals.weights))
+        nudged = totals.means + 1e-7 * radii[:, None] * xp.sin(data.backend.arange(data.n_features, xp.float64) + 1)
+        rows = data.reduce(_farthest_rows, self.layout, fit, self.labels(fit), nudged, self.state.n_empty[fit]).rows
+        if rows.shape[0]:
+            spare = means[empty]
+            spare[: rows.shape[0], :] = data.take(rows)
+            means[empty] = spare
+        return means, rows.shape[0] > 0
+
+
+def first_lowest(inertias: Sequence[float]) -> int:
+    """Find the first of the inertias that equal the lowest up to rounding."""
+    limit = min(inertias) * (1 + ROUNDING)
+    return next(at for at, own in enumerate(inertias) if own <= limit)
+
+
+def directions(data: Source, means: Array, centers: Array) -> Array:
+    """Scale `means` to unit length. A centre stays if its rows cancel out, or if only rounding would move it."""
+    xp = data.backend.xp
+    lengths = xp.sqrt(row_dots(xp, means, means))[:, None]
+    units = means / xp.where(lengths > 0, lengths, 1.0)
+    return xp.where((lengths > 0) & (_squared_moves(data, units, centers)[:, None] > data.resolution), units, centers)
 
 
 def _squared_moves(data: Source, moved: Array, centers: Array) -> Array:
@@ -121,30 +222,6 @@ def _squared_moves(data: Source, moved: Array, centers: Array) -> Array:
     return row_dots(data.backend.xp, steps, steps)
 
 
-def directions(data: Source, means: Array, centers: Array) -> Array:
-    """`means` at unit length. A centre stays if its rows cancel out, or if only rounding would move it."""
-    xp = data.backend.xp
-    lengths = xp.sqrt(row_dots(xp, means, means))[:, None]
-    directions = means / xp.where(lengths > 0, lengths, 1.0)
-    steps = directions - centers
-    return xp.where((lengths > 0) & (row_dots(xp, steps, steps)[:, None] > data.resolution), directions, centers)
-
-
-def _refill_empty(data: Source, labels: PerBlock[Array], at: LloydState) -> tuple[Array, bool]:
-    """Move the empty clusters' centres onto the rows farthest from their own means; say whether any moved."""
-    xp, totals, centers = data.backend.xp, at.totals, at.centers
-    empty = totals.weights == 0
-    # Rows at one distance count as copies, so the means are nudged off any symmetry that different rows may have.
-    radii = xp.sqrt(totals.scatters / xp.where(empty, 1.0, totals.weights))
-    nudged = totals.means + 1e-7 * radii[:, None] * xp.sin(data.backend.arange(data.n_features, xp.float64) + 1)
-    rows = data.reduce(_farthest_rows, labels, nudged, at.n_empty).rows
-    spare = centers[empty]
-    if rows.shape[0]:
-        spare[: rows.shape[0], :] = data.take(rows)
-    means = xp.asarray(at.means, copy=True)
-    means[empty] = spare
-    return means, rows.shape[0] > 0
-
-
-def _farthest_rows(block: Block, labels: Array, means: Array, count: int) -> LargestRows:
-    return largest_rows(block, block.resolved(own_distances(block, means, labels)), count)
+def _farthest_rows(block: Block, layout: FitLayout, fit: int, labels: Array, means: Array, count: int) -> LargestRows:
+    own = layout.blocks(block)[fit]
+    return largest_rows(own, own.resolved(own_distances(own, means, labels)), count)

@@ -15,7 +15,7 @@ from gpuclust._primitives.sampling import even_sample
 from gpuclust.cluster._kmeans.center_model import CenterModel
 from gpuclust.cluster._kmeans.kmeans_auto import improve
 from gpuclust.cluster._kmeans.lloyd import Lloyd
-from gpuclust.cluster._kmeans.minibatch import RunningMeans, Schedule, is_due, mini_batches, with_starved_moved
+from gpuclust.cluster._kmeans.minibatch import RunningMeans, Schedule, is_due, mini_batches, reassign_underused
 from gpuclust.cluster._kmeans.seeding import random_rows, spread_out
 
 
@@ -121,6 +121,7 @@ class MiniBatchKMeans(CenterModel):
             scaled = self._scale(backend, matrix, weights.values)
             means = RunningMeans(scaled.others, backend.asarray(self._masses * (self._mass_unit / weights.unit)))
             self._step(scaled, means, weights.unit, self.n_steps_ + 1)
+            self.backend_, self.kernels_ = backend.name, backend.record.kernels
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -145,22 +146,21 @@ class MiniBatchKMeans(CenterModel):
         size = max(3 * batch_size, 16 * k) if self.init_size is None else check_integer("init_size", self.init_size)
         if scaled.others is not None and n_runs == 1:
             return RunningMeans(scaled.others, scaled.block.backend.full(k, 0.0))
-        sample, starts = even_sample(source_of(scaled.block), max(size, 3 * k), draws), []
-        for span in spans(n_runs * k, k):
-            if scaled.others is not None:
-                starts.append(Lloyd(sample, scaled.others[span, :], cosine).at)
-                continue
-            lloyd = Lloyd(sample, (random_rows if self.init == "random" else spread_out)(sample, k, draws), cosine)
+        sample = even_sample(source_of(scaled.block), max(size, 3 * k), draws)
+        if scaled.others is None:
+            seeding = random_rows if self.init == "random" else spread_out
+            lloyd = Lloyd(sample, [seeding(sample, k, draws) for _ in range(n_runs)], cosine)
             improve(lloyd, self.max_iter * 12, draws, thorough=False)
-            starts.append(lloyd.at)
-        best = min(starts, key=lambda start: start.inertia)
+        else:
+            lloyd = Lloyd(sample, [scaled.others[span, :] for span in spans(n_runs * k, k)], cosine)
+        best = lloyd.result(lloyd.best())
         return RunningMeans(best.centers, best.totals.weights * float(scaled.others is None))
 
     def _step(self, scaled: ScaledData, means: RunningMeans, weight_unit: float, n_steps: int) -> None:
         batch, least_share = source_of(scaled.block), self._schedule().least_share
         means, _ = means.after(batch, self._metric.on_directions)
         if is_due(n_steps, batch.n_rows, means.centers.shape[0]):
-            means = with_starved_moved(means, batch, least_share)
+            means = reassign_underused(means, batch, least_share)
         self.n_steps_ = n_steps
         self._store(scaled, means, weight_unit)
 

@@ -1,8 +1,9 @@
 """Leaving a local optimum of k-means: merge two clusters where that costs least, and split one where it gains most.
 
-After breathing k-means (Fritzke, 2020), but with the gains and costs worked out beforehand, so that few trials fail.
+This follows breathing k-means (Fritzke, 2020), but works out the gains and costs beforehand, so that few trials fail.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpuclust._backend.arrays import Array, to_host
@@ -12,86 +13,92 @@ from gpuclust._primitives.merge_means import merge_means
 from gpuclust._primitives.metrics import SQUARED
 from gpuclust._primitives.neighbors import Search, nearest_rows
 from gpuclust._primitives.totals import ClusterTotals
-from gpuclust.cluster._kmeans.bisect import Halves, halve_clusters
-from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, directions
+from gpuclust.cluster._kmeans.bisect import Halves, bisect
+from gpuclust.cluster._kmeans.lloyd import ROUNDING, Lloyd, Stopping, directions
 
-_PARTNERS = 4  # a cheap merge is with a near centre, though not always the nearest
-_HOPEFUL = 3.0  # Lloyd's iteration can make good a merge that costs up to about this many times the split's gain
-_LIKELY = 1.3  # and usually does up to here, which is worth the risk where there is time for only one round
-_ROUNDING, _WORTHWHILE = 1e-8, 1e-4  # shares of the inertia
+_PARTNERS = 4  # A cheap merge is with a near centre, though not always with the nearest.
+_MAY_PAY = 3.0  # Lloyd's iteration can make good a merge that costs up to about this many times the split's gain.
+_USUALLY_PAYS = 1.3  # It usually does so up to here, which is worth the risk if there is time for only one round.
+WORTHWHILE = 1e-4
+"""A change must lower the inertia by this share to count as progress."""
 
 
 @dataclass(frozen=True)
 class _Move:
+    """Merge the cluster `freed` into `kept`, and use its centre to split the cluster `split`, by stacked numbers."""
+
     cost: float
     gain: float
     kept: int
     freed: int
-    halved: int
+    split: int
 
 
-def best_halves(lloyd: Lloyd, draws: Draws) -> Halves:
-    return halve_clusters(lloyd.data, lloyd.labels, lloyd.at.totals, float(draws.uniform(1)[0]))
+def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: Draws) -> Halves | None:
+    """In each fit, make all the moves that must lower the inertia; then try those that may, until `n_trials` fail.
 
-
-def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_gambles: int, draws: Draws) -> Halves | None:
-    """Make all the moves that must lower the inertia; then try those that may, until `n_gambles` have failed.
-
-    Returns the halves of the final clusters, if they were worked out on the way.
+    Return the splits of the final clusters if they were worked out on the way, and otherwise None.
     """
-    if lloyd.at.centers.shape[0] < 3:
-        return None
-    halves, moves = None, []
+    layout, halves = lloyd.layout, None
+    trials_left = {fit: n_trials for fit in layout.fits if layout.sizes[fit] >= 3}
+    n_failed = dict.fromkeys(trials_left, 0)  # These count from the fit's last change, to skip the moves that failed.
     for _ in range(n_rounds):
-        before = lloyd.at
+        if not trials_left:
+            break
+        before, complete = lloyd.state, len(trials_left) == len(layout.sizes)
         if halves is None:
-            halves = best_halves(lloyd, draws)
-            moves = _moves(lloyd, halves)
-        chosen = [
-            move
-            for move in moves
-            if move.cost < (_LIKELY if n_rounds == 1 else 1) * move.gain - _ROUNDING * before.inertia
-        ]
-        if not chosen and not (n_gambles and moves):
-            break
-        lloyd.move_to(_moved(lloyd, halves, chosen or [moves.pop(0)]))
-        if lloyd.run(stop).at.inertia < before.inertia * (1 - _WORTHWHILE):
-            halves = None
-            continue
-        if lloyd.at.inertia > before.inertia:
-            lloyd.move_to(before.centers)
-        else:
-            halves = None
-        if chosen:
-            break
-        n_gambles -= 1
-    return halves
+            halves = bisect(lloyd, draws, list(trials_left))
+            candidates = {fit: _candidate_moves(lloyd, halves, fit) for fit in trials_left}
+        sure, chosen = {}, {}
+        for fit, may_try in list(trials_left.items()):
+            margin, factor = ROUNDING * before.inertias[fit], _USUALLY_PAYS if n_rounds == 1 else 1
+            sure[fit] = [move for move in candidates[fit] if move.cost < factor * move.gain - margin]
+            if moves := sure[fit] or candidates[fit][n_failed[fit] :][: min(may_try, 1)]:
+                chosen[fit] = moves
+            else:
+                del trials_left[fit]
+        if not chosen:
+            return halves if complete else None
+        lloyd.move_to(_moved(lloyd, halves, [move for moves in chosen.values() for move in moves]), list(chosen))
+        gains = _gains(before.inertias, lloyd.run(stop, list(chosen)).state.inertias, chosen)
+        lloyd.move_to(before.centers, [fit for fit in chosen if gains[fit] <= ROUNDING])
+        for fit, gain in gains.items():
+            halves, n_failed[fit] = (None, 0) if gain > ROUNDING else (halves, n_failed[fit] + 1)
+            trials_left[fit] -= gain <= WORTHWHILE
+            if gain <= WORTHWHILE and sure[fit]:
+                del trials_left[fit]
+    return halves if len(layout.sizes) == 1 else None
 
 
-def with_more_centers(lloyd: Lloyd, count: int, halves: Halves) -> Array:
-    """The centres, with the `count` clusters that gain most by it split in two. The inertia can only fall."""
-    xp = lloyd.data.backend.xp
-    ranks = xp.argsort(xp.argsort(-halves.gains, stable=True), stable=True)
-    kept = xp.where((ranks < count)[:, None], halves.first, lloyd.at.centers)
-    added = xp.take(halves.second, xp.argsort(ranks)[:count], axis=0)
-    return _as_centers(lloyd, xp.concat([kept, added]))
+def _gains(before: list[float], after: list[float], fits: Iterable[int]) -> dict[int, float]:
+    return {fit: 1 - after[fit] / before[fit] if before[fit] else 0.0 for fit in fits}
+
+
+def with_more_centers(lloyd: Lloyd, count: int, halves: Halves) -> list[Array]:
+    """Split the `count` clusters of each fit that gain most by it, and return the centres. The fits have one k."""
+    xp, shape = lloyd.data.backend.xp, (len(lloyd.layout.sizes), -1, lloyd.data.n_features)
+    order = xp.argsort(xp.reshape(-halves.gains, shape[:2]), axis=1, stable=True)
+    ranks = xp.reshape(xp.argsort(order, axis=1), (-1, 1))
+    kept = _as_centers(lloyd, xp.where(ranks < count, halves.first, lloyd.state.centers))
+    offsets = lloyd.data.backend.arange(shape[0])[:, None] * order.shape[1]
+    added = xp.take(_as_centers(lloyd, halves.second), xp.reshape(order[:, :count] + offsets, (-1,)), axis=0)
+    grown = xp.concat([xp.reshape(kept, shape), xp.reshape(added, shape)], axis=1)
+    return [grown[fit, ...] for fit in lloyd.layout.fits]
 
 
 def with_one_fewer(data: Source, totals: ClusterTotals) -> tuple[Array, float]:
-    """The means with the cheapest two clusters merged, and what that adds to the inertia."""
-    xp, (costs, partners) = data.backend.xp, merge_costs(data, totals.weights, totals.means)
+    """Merge the two clusters that cost least to merge. Return the means, and what the merge adds to the inertia."""
+    xp, (costs, partners) = data.backend.xp, merge_costs(data, totals)
     first = xp.argmin(costs, keepdims=True)
     second, every = xp.take(partners, first), data.backend.arange(costs.shape[0])
-    sides = [xp.take(array, one, axis=0) for one in (first, second) for array in (totals.weights, totals.means)]
     others = totals.means[(every != first) & (every != second)]
-    return xp.concat([others, merge_means(xp, *sides)[0]]), float(xp.min(costs))
+    return xp.concat([others, _merged_means(totals, first, second)]), float(xp.min(costs))
 
 
-def merge_costs(data: Source, weights: Array, means: Array) -> tuple[Array, Array]:
-    """For each cluster, the least rise in inertia from merging it with another (Ward, 1963), and that other."""
-    xp, block = data.backend.xp, data.block_of(means, None)
-    search = Search.plan(block, SQUARED, block.n_rows, "brute")
-    near = nearest_rows(block, search, means, _PARTNERS + 1)
+def merge_costs(data: Source, totals: ClusterTotals) -> tuple[Array, Array]:
+    """Find, for each cluster, the least rise in inertia from merging it with another (Ward, 1963), and that other."""
+    xp, block, weights = data.backend.xp, data.block_of(totals.means, None), totals.weights
+    near = nearest_rows(block, Search.plan(block, SQUARED, block.n_rows, "brute"), totals.means, _PARTNERS + 1)
     theirs = xp.reshape(xp.take(weights, xp.reshape(near.rows, (-1,))), near.rows.shape)
     together = weights[:, None] + theirs
     costs = weights[:, None] * (theirs / xp.where(together > 0, together, 1.0)) * near.reduced
@@ -99,43 +106,51 @@ def merge_costs(data: Source, weights: Array, means: Array) -> tuple[Array, Arra
     return xp.min(costs, axis=1), xp.take_along_axis(near.rows, xp.argmin(costs, axis=1, keepdims=True), axis=1)[:, 0]
 
 
-def _moves(lloyd: Lloyd, halves: Halves) -> list[_Move]:
-    """The best splits paired with the cheapest merges, no cluster twice, from the most promising down."""
-    found = *merge_costs(lloyd.data, lloyd.at.totals.weights, lloyd.at.totals.means), halves.gains
+def _candidate_moves(lloyd: Lloyd, halves: Halves, fit: int) -> list[_Move]:
+    """Pair a fit's best splits with its cheapest merges, using no cluster twice, from the most promising pair down."""
+    span = lloyd.layout.spans[fit]
+    found = *merge_costs(lloyd.data, lloyd.state.totals[span]), halves.gains[span]
     costs, partners, gains = (to_host(array).tolist() for array in found)
     merges = sorted(range(len(costs)), key=lambda cluster: -costs[cluster])
     moves: list[_Move] = []
     used: set[int] = set()
-    for halved in sorted(range(len(gains)), key=lambda cluster: -gains[cluster]):
-        if halved in used:
+    for split in sorted(range(len(gains)), key=lambda cluster: -gains[cluster]):
+        if split in used:
             continue
-        used.add(halved)
+        used.add(split)
         while merges and (merges[-1] in used or partners[merges[-1]] in used):
             merges.pop()
-        if not merges or costs[merges[-1]] >= _HOPEFUL * gains[halved]:
+        if not merges or costs[merges[-1]] >= _MAY_PAY * gains[split]:
             break
         kept, freed = sorted((merges[-1], partners[merges[-1]]))
-        moves.append(_Move(costs[merges[-1]], gains[halved], kept, freed, halved))
+        moves.append(_Move(costs[merges[-1]], gains[split], *(span.start + each for each in (kept, freed, split))))
         used |= {kept, freed}
     return moves
 
 
 def _moved(lloyd: Lloyd, halves: Halves, moves: list[_Move]) -> Array:
-    backend, xp, totals = lloyd.data.backend, lloyd.data.backend.xp, lloyd.at.totals
+    """Return the stacked centres after these moves."""
+    backend, xp, totals = lloyd.data.backend, lloyd.data.backend.xp, lloyd.state.totals
+    merged = _merged_means(
+        totals, backend.indices(move.kept for move in moves), backend.indices(move.freed for move in moves)
+    )
     k = totals.weights.shape[0]
-    kept, freed = (backend.indices([getattr(move, side) for move in moves]) for side in ("kept", "freed"))
-    sides = [xp.take(array, clusters, axis=0) for clusters in (kept, freed) for array in (totals.weights, totals.means)]
     sources = list(range(k))
     for number, move in enumerate(moves):
-        sources[move.halved], sources[move.freed], sources[move.kept] = (
-            k + move.halved,
-            2 * k + move.halved,
-            3 * k + number,
-        )
-    choices = xp.concat([lloyd.at.means, halves.first, halves.second, merge_means(xp, *sides)[0]])
+        sources[move.split], sources[move.freed] = k + move.split, 2 * k + move.split
+        sources[move.kept] = 3 * k + number
+    choices = xp.concat([lloyd.state.means, halves.first, halves.second, merged])
     return _as_centers(lloyd, xp.take(choices, backend.indices(sources), axis=0))
 
 
+def _merged_means(totals: ClusterTotals, first: Array, second: Array) -> Array:
+    xp = totals.xp
+    sides = [
+        xp.take(array, clusters, axis=0) for clusters in (first, second) for array in (totals.weights, totals.means)
+    ]
+    return merge_means(xp, *sides)[0]
+
+
 def _as_centers(lloyd: Lloyd, means: Array) -> Array:
-    """Means that have no direction take the first centre's, and so are left empty for Lloyd's iteration to refill."""
-    return directions(lloyd.data, means, lloyd.at.centers[:1, :]) if lloyd.spherical else means
+    """For spherical k-means, scale stacked means to unit length. One with no direction keeps the present centre."""
+    return directions(lloyd.data, means, lloyd.state.centers) if lloyd.spherical else means

@@ -76,7 +76,7 @@ def test_blocks_merge_to_the_whole(backend, rng, cuts):
     X, weights = oracles.mixture(rng, 200, 3, np.float64) + 1000, rng.integers(0, 3, 200) * 1.0
     start = backend.put(np.concatenate([X[:5], np.zeros((2, 3))]))
     sources = source_of(X, backend.put, (), weights), source_of(X, backend.put, cuts, weights)
-    whole, split = (Lloyd(data, start, False).run(Stopping(50, 1e-3)).partition() for data in sources)
+    whole, split = (Lloyd(data, [start], False).run(Stopping(50, 1e-3)).partition(0) for data in sources)
     assert_allclose(backend.get(split.centers), backend.get(whole.centers), rtol=1e-13)
     assert_array_equal(backend.get(sources[1].collect(split.labels)), backend.get(whole.labels.parts[0]))
     assert (split.n_iter, split.inertia) == (whole.n_iter, pytest.approx(whole.inertia))

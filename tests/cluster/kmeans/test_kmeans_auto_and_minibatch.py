@@ -10,7 +10,8 @@ from benchmarks import datasets
 from benchmarks.default_kmeans import FRANTI, finds_every_cluster
 from gpuclust import KMeans, MiniBatchKMeans, use_backend
 from gpuclust._backend.draws import Draws
-from gpuclust._primitives.sampling import coreset, even_sample
+from gpuclust._primitives.sampling import even_sample
+from gpuclust.cluster._kmeans.coreset import coreset
 from tests.support import oracles
 from tests.support.blocks import source_of
 

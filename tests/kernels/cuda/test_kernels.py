@@ -95,7 +95,7 @@ def test_labels_and_sums_follow_moving_centres(backend, rng, n, d, k):
     members = totals.Membership(block, backend.put(points[:k]))
     for centers in (points[:k], 0.9 * points[:k]):
         found, labels = members.reassign(backend.put(centers)), oracles.nearest(points, centers)
-        assert_array_equal(backend.get(members.labels), labels)
+        assert_array_equal(backend.get(members.labels[0]), labels)
         assert_allclose(backend.get(found.weights), np.bincount(labels, weights, k), atol=1e-12)
         for j in set(labels):
             mean = np.average(points[labels == j], 0, weights[labels == j])

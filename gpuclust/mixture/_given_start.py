@@ -1,4 +1,4 @@
-"""Where a mixture starts: seeding, and the parameters that a user may give."""
+"""The starting weights, means and precisions that a user may give a mixture."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,24 +7,12 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
-from gpuclust._backend.draws import Draws
-from gpuclust._data.source import Source
 from gpuclust._kernels.gaussians import Components, precision_factors
-from gpuclust.cluster._kmeans.kmeans_auto import kmeans_auto
-from gpuclust.cluster._kmeans.lloyd import Stopping, no_progress
-from gpuclust.cluster._kmeans.seeding import kmeans_plus_plus, random_rows, spread_out
 from gpuclust.mixture._covariances import CovarianceType
 
 
-def _kmeans(data: Source, n_components: int, draws: Draws) -> Array:
-    return kmeans_auto(data, n_components, spread_out, Stopping(300, 1e-4), False, draws, no_progress).at.centers
-
-
-SEEDINGS = {"kmeans": _kmeans, "k-means++": kmeans_plus_plus, "random": random_rows, "random_from_data": random_rows}
-
-
 class GivenStart:
-    """Any of a start's weights, means and precisions, checked."""
+    """Whichever of a start's weights, means and precisions were given, after checking."""
 
     def __init__(self, kind: CovarianceType, k: int, d: int, weights: Any, means: Any, precisions: Any) -> None:
         self.means = None if means is None else _checked("means_init", means, (k, d))
@@ -39,12 +27,13 @@ class GivenStart:
             self._fields["covariances"], self._fields["factors"] = _from_precisions(precisions, kind.full)
 
     def components(self, backend: Backend) -> Components | None:
-        """The start, if all of it is given."""
+        """Return the start if all of it is given, and otherwise None."""
         if len(self._fields) < 4:
             return None
         return Components(backend.xp, **{name: backend.asarray(value) for name, value in self._fields.items()})
 
     def applied_to(self, components: Components, backend: Backend) -> Components:
+        """Put what was given in the place of those parts of a start."""
         return replace(components, **{name: backend.asarray(value) for name, value in self._fields.items()})
 
 
@@ -61,7 +50,7 @@ def _checked(name: str, given: Any, shape: tuple[int, ...]) -> Array:
 
 
 def _from_precisions(precisions: Array, full: bool) -> tuple[Array, Array]:
-    """Covariances and factors. The factor of a precision, treated as a covariance, squares to the covariance."""
+    """Derive the covariances and their factors. A precision, factored as a covariance is, gives a root of that."""
     roots = precision_factors(np, precisions)
     if roots is not None and full:
         sizes = np.sqrt(np.linalg.diagonal(precisions))
