@@ -27,10 +27,11 @@ class ColumnScales:
     deviations: Array
     """The standard deviations, with infinity for a constant column, so that dividing by them gives it zeros."""
     units: Array
-    """What a start divides by. It is the standard deviation, or less if the column has gaps or long tails.
+    """What a start divides by. It is the standard deviation for a normal column, and less the further from normal.
 
     Groups that lie far apart along a column inflate its standard deviation, and dividing by that would bring them
-    closer together than the noise in other columns. The width that the values really fill does not grow with gaps.
+    closer together than the noise in other columns. A normal with the column's entropy is narrower by some ratio, which
+    gaps make large. Taking that ratio out once puts the groups about level with the noise, so it is taken out twice.
     """
     ridge_variances: Array
     """What the default ridge is relative to. It is the variance, capped by how tightly the densest parts are packed.
@@ -42,22 +43,36 @@ class ColumnScales:
 
 def column_scales(data: Source) -> ColumnScales:
     """Measure the columns in one pass over the data, and on a fixed sample of about a thousand rows."""
-    backend, xp, overall = data.backend, data.backend.xp, data.reduce(column_spreads)
+    xp, overall = data.backend.xp, data.reduce(column_spreads)
     deviations = xp.where(overall.deviations > _ROUNDING * xp.abs(overall.means), overall.deviations, 0.0)
-    n_quantiles = max(16, min(256, 2**18 // data.n_features))
-    evenly_spread = (backend.arange(_STRIDE * n_quantiles, xp.float64) + 1) * _GOLDEN_RATIO % 1
-    rows = draw_rows(data, data.map(Block.row_weights), overall.weight, evenly_spread)
-    quantiles = xp.sort(data.take(rows), axis=0)[::_STRIDE, :]
+    quantiles = _quantiles(data, overall.weight)
 
     variances = xp.minimum(deviations, 10 * _densest_deviations(data, quantiles)) ** 2
     n_varying = int(xp.count_nonzero(variances))
     typical = float(xp.sum(variances)) / n_varying if n_varying else float(xp.max(overall.means**2)) or 1.0
     ridge_variances = xp.where(variances > 0, variances, typical)
-    units = xp.minimum(deviations, _entropy_deviations(data, quantiles[::_STRIDE, :]))
-    units = xp.where(units > 0, units, xp.sqrt(ridge_variances))
+    units = xp.where(deviations > 0, deviations / _stretches(data, quantiles, deviations), xp.sqrt(ridge_variances))
     return ColumnScales(
         overall.weight, overall.means, xp.where(deviations > 0, deviations, xp.inf), units, ridge_variances
     )
+
+
+def stretches(data: Source) -> Array:
+    """Find what to multiply each column by, as for `ColumnScales.units`, where the columns have unit variance."""
+    weight = float(data.backend.xp.sum(data.whole().row_weights()))
+    return _stretches(data, _quantiles(data, weight), data.backend.full(data.n_features, 1.0))
+
+
+def _stretches(data: Source, quantiles: Array, deviations: Array) -> Array:
+    return data.backend.xp.maximum(deviations / _entropy_deviations(data, quantiles[::_STRIDE, :]), 1.0) ** 2
+
+
+def _quantiles(data: Source, weight: float) -> Array:
+    """Estimate evenly spaced quantiles of each column, from rows that are spread evenly over the total `weight`."""
+    backend, n_quantiles = data.backend, max(16, min(256, 2**18 // data.n_features))
+    evenly_spread = (backend.arange(_STRIDE * n_quantiles, backend.xp.float64) + 1) * _GOLDEN_RATIO % 1
+    rows = draw_rows(data, data.map(Block.row_weights), weight, evenly_spread)
+    return backend.xp.sort(data.take(rows), axis=0)[::_STRIDE, :]
 
 
 def _gaps(data: Source, quantiles: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from gpuclust.mixture._m_step import VANISHED, MixtureModel, m_step, stacked_mom
 
 _TOL_THAT_NEEDS_FLOAT64 = 1e-5
 _MAX_STACKED = 2**23  # Mixtures advance in groups with at most this many covariance entries, to bound the memory.
-_CATCH_UP = 10  # A start is given up when it trails its rival by this many times its latest gain.
+_CATCH_UP = 10  # A start is given up if it would take more iterations than this to catch up with its rival.
 _ROUNDING = 1e-9  # Mean log-likelihoods this close count as equal.
 
 
@@ -97,24 +97,26 @@ def _em(
             layout = FitLayout(data.backend, tuple(mixture.means.shape[0] for mixture in mixtures))
         e_step = partial(data.reduce, _e_step, layout, mixtures)
         step = m_step(model, layout, e_step, layout.stack([mixture.means for mixture in mixtures]), rounded, may_round)
-        rounded, gains = step.float32_will_do, {}
+        rounded, gains = step.float32_will_do, [[0.0] * len(rivals) for rivals in runs]
         for at, (run, rival) in enumerate(active):
             history = [*fits[run][rival].log_likelihoods, step.log_likelihoods[at]]
             components, n_revived = _revive(data, step.mixtures[at], min(step.n_dead[at], revivals_left[run, rival]))
             revivals_left[run, rival] -= n_revived
-            gains[run, rival] = math.inf if n_revived else abs(history[-1] - [previous, *history][-2])
-            fits[run][rival] = MixtureFit(components, history, converged=gains[run, rival] < tol)
+            gains[run][rival] = math.inf if n_revived else abs(history[-1] - [previous, *history][-2])
+            fits[run][rival] = MixtureFit(components, history, converged=gains[run][rival] < tol)
         on_iteration()
-        active = [(run, rival) for run, rival in active if _goes_on(fits[run], rival, gains[run, rival])]
+        active = [(run, rival) for run, rival in active if _goes_on(fits[run], rival, gains[run])]
         if not active:
             break
     return list(map(likeliest, fits))
 
 
-def _goes_on(rivals: list[MixtureFit], rival: int, gain: float) -> bool:
-    """Say whether a fit has yet to converge, and may still catch up with the best of its rivals."""
-    lag = max(fit.log_likelihood for fit in rivals) - rivals[rival].log_likelihood
-    return not rivals[rival].converged and lag <= _CATCH_UP * gain
+def _goes_on(rivals: list[MixtureFit], rival: int, gains: list[float]) -> bool:
+    """Say whether a fit has yet to converge, and leads its rivals or gains on the leader fast enough to catch up."""
+    leader = next(at for at, fit in enumerate(rivals) if fit is likeliest(rivals))
+    lag = rivals[leader].log_likelihood - rivals[rival].log_likelihood
+    may_win = rival == leader or math.isinf(gains[rival]) or lag < _CATCH_UP * (gains[rival] - gains[leader])
+    return may_win and not rivals[rival].converged
 
 
 def _e_step(block: Block, layout: FitLayout, mixtures: list[Components], anchors: Array) -> Moments:

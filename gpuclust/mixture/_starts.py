@@ -6,7 +6,7 @@ from both, and keeps the likelier fit. On large data that happens on a sample, a
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from gpuclust._backend.arrays import Array
@@ -18,14 +18,40 @@ from gpuclust._kernels.gaussians import Components, Moments
 from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.mixture import labelled_moments
 from gpuclust._primitives.nearest import nearest_centers
-from gpuclust._primitives.sampling import rows_by_chance
-from gpuclust.cluster._kmeans.kmeans_auto import rough_kmeans
-from gpuclust.cluster._kmeans.lloyd import no_progress
-from gpuclust.cluster._kmeans.seeding import kmeans_plus_plus, random_rows
+from gpuclust._primitives.sampling import even_sample, rows_by_chance
+from gpuclust.cluster._kmeans.kmeans_auto import FEW_CENTERS, STRETCH
+from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, no_progress
+from gpuclust.cluster._kmeans.relocation import relocate
+from gpuclust.cluster._kmeans.seeding import kmeans_plus_plus, random_rows, spread_out
+from gpuclust.mixture._column_scales import stretches
 from gpuclust.mixture._em import MixtureFit, em
 from gpuclust.mixture._m_step import MixtureModel, m_step, stacked_moments
 
 Seeding = Callable[[Source, int, Draws], Array]
+
+_KMEANS_ROWS, _KMEANS_ROWS_PER_CENTER, _KMEANS_STARTS, _KMEANS_ITERATIONS, _KMEANS_ROUNDS = 1024, 64, 3, 6, 8
+
+
+def rough_kmeans(data: Source, k: int, draws: Draws) -> Array:
+    """Find centres that lie in the right groups of a small sample, which is all that EM needs of them.
+
+    Very few centres get several starts, and more get relocation.
+    """
+    sample = even_sample(data, max(_KMEANS_ROWS, _KMEANS_ROWS_PER_CENTER * k), draws)
+    n_starts, stop = _KMEANS_STARTS if k <= FEW_CENTERS else 1, Stopping(_KMEANS_ITERATIONS, 0.0, 1e-2, STRETCH)
+    lloyd = Lloyd(sample, [spread_out(sample, k, draws) for _ in range(n_starts)], spherical=False).run(stop)
+    relocate(lloyd, stop, 0 if k <= FEW_CENTERS else _KMEANS_ROUNDS, 0, draws)
+    return lloyd.unstack(lloyd.state.means)[lloyd.best()]
+
+
+def whitened_kmeans(data: Source, k: int, draws: Draws) -> Array:
+    """Do as `rough_kmeans` does for few centres. Whitening blurs many groups together, so many get a cheaper start."""
+    if k <= FEW_CENTERS:
+        return rough_kmeans(data, k, draws)
+    return (
+        Lloyd(data, [random_rows(data, k, draws)], spherical=False).run(Stopping(2, 0.0, stretch=STRETCH)).state.means
+    )
+
 
 SEEDINGS: dict[str, Seeding] = {
     "kmeans": rough_kmeans,
@@ -34,7 +60,10 @@ SEEDINGS: dict[str, Seeding] = {
     "random_from_data": random_rows,
 }
 SAMPLE_MAX_ITER, SAMPLE_TOL = 100, 1e-3
-_LEAST_SAMPLE, _ROWS_PER_COMPONENT, _ROWS_PER_COLUMN = 4096, 128, 16
+_LEAST_SAMPLE, _ROWS_PER_COMPONENT, _ROWS_PER_COLUMN = 2048, 128, 16
+_HOPELESS, _SAME_PARTITION = 0.1, 1e-6  # These are differences in mean log-likelihood.
+_MAX_TURNED = 16  # With more columns, a sample's kurtosis is too noisy to point anywhere.
+_MAX_STRETCH = 1e3  # An axis that holds only rounding must not be stretched until it counts.
 _NULL_VARIANCE = 1e-10  # A direction with this share of the largest variance is rounding, and whitening drops it.
 
 
@@ -47,13 +76,14 @@ class Coordinates:
     whitener: Array | None = None
 
     def of_points(self, points: Array) -> Array:
-        standard = (points - self.origin) / self.units
+        standard = points - self.origin
+        standard /= self.units
         return standard if self.whitener is None else standard @ self.whitener
 
     def of_block(self, block: Block, magnitude: float = 0.0) -> Block:
         """Copy a block into these coordinates. Points that it is compared with are at most `magnitude` in size."""
         points = self.of_points(block.points())
-        largest = max(float(block.backend.xp.max(block.backend.xp.abs(points))), magnitude)
+        largest = max(float(block.backend.xp.max(points)), -float(block.backend.xp.min(points)), magnitude)
         return Block(block.backend, points, largest, block.weights, start=block.start)
 
     def of_sample(self, sample: Source) -> Source:
@@ -69,12 +99,25 @@ def standardised(model: MixtureModel) -> Coordinates:
 
 
 def whitened(model: MixtureModel, sample: Source) -> Coordinates:
-    """Make the sample's covariance the identity, by the symmetric root, which no choice of axes affects."""
+    """Make the sample's covariance the identity, as far as this kind of mixture models it.
+
+    That leaves the axes free to turn, so they are turned to where the kurtosis is most extreme (Cardoso, 1989), which
+    is across any parallel groups. Each axis is then stretched by how far from normal it is, as a column would be.
+    """
     xp, block, scales = model.backend.xp, sample.whole(), model.scales
-    points = Coordinates(scales.means, scales.deviations).of_points(block.points())
-    variances, axes = xp.linalg.eigh(block.weigh(points.T) @ points / xp.sum(block.row_weights()))
+    standard = Coordinates(scales.means, scales.deviations)
+    if not model.kind.full:
+        return standard
+    points, shares = standard.of_points(block.points()), block.row_weights() / xp.sum(block.row_weights())
+    variances, axes = xp.linalg.eigh((points.T * shares) @ points)
     real = variances > _NULL_VARIANCE * xp.max(variances)
-    return Coordinates(scales.means, scales.deviations, axes / xp.sqrt(xp.where(real, variances, xp.inf)) @ axes.T)
+    whitener = axes / xp.sqrt(xp.where(real, variances, xp.inf))
+    if block.n_features > _MAX_TURNED:
+        return replace(standard, whitener=whitener)
+    points = points @ whitener
+    turn = xp.linalg.eigh((points.T * (shares * row_dots(xp, points, points))) @ points)[1]
+    stretch = xp.minimum(stretches(Source([replace(block, values=points @ turn)])), _MAX_STRETCH)
+    return replace(standard, whitener=whitener @ turn * stretch)
 
 
 def sample_for(data: Source, model: MixtureModel, size: int, draws: Draws) -> Source:
@@ -131,6 +174,18 @@ def starts_at(
     return m_step(model, layout, partial(data.in_small_blocks(data.n_features).reduce, e_step), anchors).mixtures
 
 
+def contenders(rivals: list[Components]) -> list[Components]:
+    """Leave out the starts that EM need not try: those far less likely than the best, and repeats of the first.
+
+    A partition's own likelihood, with each row wholly in its component, follows from the components at no cost.
+    """
+    xp = rivals[0].xp
+    scores = [float(xp.sum(each.weights * xp.where(each.weights > 0, each.log_constants(), 0.0))) for each in rivals]
+    is_new = [not at or abs(score - scores[0]) > _SAME_PARTITION for at, score in enumerate(scores)]
+    least = max(scores) - _HOPELESS
+    return [start for start, score, new in zip(rivals, scores, is_new, strict=True) if new and score >= least]
+
+
 def fit_from_seeds(
     data: Source,
     model: MixtureModel,
@@ -148,16 +203,16 @@ def fit_from_seeds(
     sample = sample_for(data, model, max(_LEAST_SAMPLE, k * per_component), draws) if k > 1 else None
     if sample is None:
         return em(data, model, [[adjust(_one_gaussian(data, model))]], max_iter, tol, on_iteration)
-    systems = [standardised(model)]
-    if seeding is rough_kmeans and model.kind.full and data.n_features > 1:
-        systems.append(whitened(model, sample))
+    systems = [(standardised(model), seeding)]
+    if seeding is rough_kmeans and not model.kind.isotropic and data.n_features > 1:
+        systems.append((whitened(model, sample), whitened_kmeans))
     partitions = [
-        (coordinates, seeding(mapped, k, draws))
-        for coordinates in systems
+        (coordinates, find_centers(mapped, k, draws))
+        for coordinates, find_centers in systems
         for mapped in [coordinates.of_sample(sample)] * n_runs
     ]
     starts = list(map(adjust, starts_at(sample, model, partitions)))
-    runs = [starts[run::n_runs] for run in range(n_runs)]
+    runs = [contenders(starts[run::n_runs]) for run in range(n_runs)]
     if sample.n_rows < data.n_rows and max_iter:
         runs = [[fit.components] for fit in em(sample, model, runs, SAMPLE_MAX_ITER, SAMPLE_TOL, no_progress)]
     return em(data, model, runs, max_iter, tol, on_iteration)

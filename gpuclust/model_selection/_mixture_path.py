@@ -6,10 +6,17 @@ from collections.abc import Callable
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
-from gpuclust.cluster._kmeans.kmeans_auto import rough_kmeans
 from gpuclust.mixture._em import MixtureFit, em
 from gpuclust.mixture._m_step import MixtureModel
-from gpuclust.mixture._starts import SAMPLE_MAX_ITER, SAMPLE_TOL, standardised, starts_at, whitened
+from gpuclust.mixture._starts import (
+    SAMPLE_MAX_ITER,
+    SAMPLE_TOL,
+    contenders,
+    standardised,
+    starts_at,
+    whitened,
+    whitened_kmeans,
+)
 from gpuclust.model_selection._gap_statistic import extents_along
 from gpuclust.model_selection._select_k import SampleFits
 
@@ -29,12 +36,12 @@ def fit_mixtures(
     """
     standard = standardised(model)
     runs = [starts_at(sample, model, [(standard, own)]) for own in centers]
-    if model.kind.full and data.n_features > 1:
+    if not model.kind.isotropic and data.n_features > 1:
         white = whitened(model, sample)
         mapped = white.of_sample(sample)
         for rivals, own in zip(runs[1:], centers[1:], strict=True):
-            rivals += starts_at(sample, model, [(white, rough_kmeans(mapped, own.shape[0], draws))])
-    fits = em(sample, model, runs, SAMPLE_MAX_ITER, SAMPLE_TOL, on_iteration)
+            rivals += starts_at(sample, model, [(white, whitened_kmeans(mapped, own.shape[0], draws))])
+    fits = em(sample, model, list(map(contenders, runs)), SAMPLE_MAX_ITER, SAMPLE_TOL, on_iteration)
     if sample.n_rows == data.n_rows:
         return fits
     return em(data, model, [[fit.components] for fit in fits], SAMPLE_MAX_ITER, SAMPLE_TOL, on_iteration)

@@ -29,7 +29,7 @@ STRETCH = 1.6
 _STRETCH_FADES = 64  # columns, past which longer steps gain no more than the closing plain one costs
 CHEAP_PASS = 2**26  # products
 _MAX_ROUNDS = 32
-_FEW_CENTERS, _RESTARTS = 4, 4
+FEW_CENTERS, _RESTARTS = 4, 4
 _SURPRISE = 1.5
 _TRIALS = 2
 
@@ -70,14 +70,6 @@ def kmeans_auto(
     return finish(lloyd, stop)
 
 
-def rough_kmeans(sample: Source, k: int, draws: Draws) -> Array:
-    """Find centres that lie in the right groups of a small sample, as a start for another method."""
-    lloyd = Lloyd(sample, [spread_out(sample, k, draws)], spherical=False)
-    improve(lloyd, 300, draws, thorough=False)
-    restart(lloyd, draws)
-    return lloyd.state.means
-
-
 def quick(max_iter: int, n_iter: int) -> Stopping:
     """Enough of a descent to judge a move by."""
     return Stopping(min(max_iter, n_iter), 0.0, 2e-3, STRETCH)
@@ -96,7 +88,7 @@ def restart(lloyd: Lloyd, draws: Draws) -> bool:
     This is for very few centres, where a better optimum is seldom one move away and fresh starts are cheap.
     """
     data, k, fits = lloyd.data, lloyd.layout.sizes[0], lloyd.layout.fits
-    if not (_RESTARTS and 1 < k <= _FEW_CENTERS and pass_cost(lloyd) <= CHEAP_PASS):
+    if not (_RESTARTS and 1 < k <= FEW_CENTERS and pass_cost(lloyd) <= CHEAP_PASS):
         return False
     rivals = Lloyd(data, [spread_out(data, k, draws) for _ in range(_RESTARTS * len(fits))], lloyd.spherical)
     inertias = rivals.run(Stopping(20, 0.0, 1e-3, STRETCH)).state.inertias
