@@ -13,6 +13,8 @@ from numba import njit
 from numba.core import config
 from numba.extending import overload
 
+from gpuclust._kernels.cpu.cache import cache_on_disk
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -32,10 +34,9 @@ _BUILD_TAG = _build_tag()
 def kernel(function: Function) -> Function:
     """An entry point: serial, free of the GIL, and cached on disk where some folder is writable."""
     function.__qualname__ += f"_{_BUILD_TAG}"
-    try:
-        return cast(Function, njit(nogil=True, cache=True, **_OPTIONS)(function))
-    except RuntimeError:
-        return cast(Function, njit(nogil=True, **_OPTIONS)(function))
+    dispatcher = njit(nogil=True, **_OPTIONS)(function)
+    cache_on_disk(dispatcher)
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:

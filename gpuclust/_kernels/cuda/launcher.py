@@ -6,8 +6,10 @@ starts on a 16-byte boundary. So the configurations are few, and can all be comp
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import triton
@@ -18,7 +20,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
 
 _TYPES = {"float16": "*fp16", "float32": "*fp32", "float64": "*fp64", "int32": "*i32", "int64": "*i64"}
-_compiling = threading.Lock()
+_compiling = threading.RLock()
 
 
 class Configuration(NamedTuple):
@@ -91,7 +93,29 @@ def tiles_of(count: int, size: int) -> int:
 @cache
 def _binary_on(device: int, architecture: int, configuration: Configuration) -> Any:
     """A binary is loaded onto the device that first runs it."""
-    return compiled(configuration, architecture, import_module("cupy").cuda.runtime.driverGetVersion())
+
+    def load() -> Any:
+        binary = compiled(configuration, architecture, import_module("cupy").cuda.runtime.driverGetVersion())
+        binary[1, 1, 1]  # Choosing a grid loads the binary and Triton's launcher, which is cached too.
+        return binary
+
+    return despite_cache_trouble(load)
+
+
+def despite_cache_trouble(build: Callable[[], Any]) -> Any:
+    """Call `build`, which uses Triton's disk cache, so that a damaged, full or read-only cache does not make it fail.
+
+    The second attempt compiles afresh, which overwrites a damaged entry. The third uses a temporary folder.
+    """
+    with _compiling:
+        with suppress(Exception):
+            return build()
+        with suppress(Exception), triton.knobs.compilation.scope():
+            triton.knobs.compilation.always_compile = True
+            return build()
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder, triton.knobs.cache.scope():
+            triton.knobs.cache.dir = folder
+            return build()
 
 
 def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
