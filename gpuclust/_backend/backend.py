@@ -12,7 +12,7 @@ import numpy as np
 from gpuclust._backend import gpu
 from gpuclust._backend.arrays import Array, to_device, to_host
 from gpuclust._backend.record import CallRecord
-from gpuclust._backend.threads import ordered_map, serial_blas
+from gpuclust._backend.threads import interruptible, ordered_map, serial_blas
 
 Result = TypeVar("Result")
 
@@ -57,6 +57,10 @@ class Backend:
         """The context that all of a call's work runs in."""
         context: AbstractContextManager[Any] = gpu.on_device(self.device) if self.name == "cupy" else serial_blas()
         return context
+
+    def interruptible(self, cycles: float, task: Callable[..., Result], *args: Any) -> Result:
+        """Call `task(*args)`, a long array operation, so that Ctrl-C need not wait for it on the CPU."""
+        return interruptible(cycles if self.on_host else 0, task, *args)
 
     def asarray(self, array: Array) -> Array:
         return to_device(array, self.name, self.device)

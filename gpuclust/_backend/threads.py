@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
+from contextvars import copy_context
 from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -13,6 +14,10 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+SORT_CYCLES = 400
+"""A stable sort of a large array takes about this many cycles for each element."""
+_LONG_CALL = 2**27  # This many cycles take about 50 ms, beside which starting a thread costs nothing.
 
 
 def default_threads() -> int:
@@ -41,10 +46,10 @@ class _Pool:
 
     def _serve(self) -> None:
         while True:
-            self._run(*self._tasks.get())
+            self.run(*self._tasks.get())
 
     @staticmethod
-    def _run(future: Future[Any], task: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def run(future: Future[Any], task: Callable[..., Any], args: tuple[Any, ...]) -> None:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(task(*args))
@@ -118,6 +123,25 @@ def wait_for(future: Future[Result]) -> Result:
         except TimeoutError:
             continue
         return future.result()
+
+
+def on_main_thread() -> bool:
+    """Say whether this is the main thread, which is the only one that Python delivers Ctrl-C to."""
+    return threading.current_thread() is threading.main_thread()
+
+
+def interruptible(cycles: float, task: Callable[..., Result], *args: Any) -> Result:
+    """Call `task(*args)`, which cannot be stopped midway, in such a way that Ctrl-C need not wait for it.
+
+    This is for one NumPy, BLAS or kernel call that releases the GIL and takes about `cycles`. If that is long, it
+    runs on a thread of its own. After Ctrl-C that thread finishes the call, and the result is dropped.
+    """
+    if cycles < _LONG_CALL or not on_main_thread():
+        return task(*args)
+    future: Future[Result] = Future()
+    arguments = future, copy_context().run, (task, *args)
+    threading.Thread(target=_Pool.run, args=arguments, name="gpuclust", daemon=True).start()
+    return wait_for(future)
 
 
 def until_cancelled(items: Iterable[Item]) -> Iterator[Item]:

@@ -28,6 +28,8 @@ class Block:
     """The global number of the first row."""
     resolution: float = 0.0
     """Points within this squared distance may differ only by the rounding of their factors."""
+    origin: Array | None = None
+    """Screens are made sharpest near this float64 point. If it is None, they choose one from a sample of the rows."""
     _derived: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
+from gpuclust._backend.threads import SORT_CYCLES
 
 _LONGEST_RUN = 2048  # rows: short enough that runs can be shared out, and that Ctrl-C need not wait long
 _MIXER = 0x9E3779B97F4A7C15 - 2**64
@@ -43,7 +44,7 @@ class Groups:
         hashes = backend.full(n_rows, 0, xp.int64)
         for labelling in range(self.columns.shape[0]):
             hashes = ((hashes ^ (hashes >> 32)) + xp.astype(self.columns[labelling, :], xp.int64)) * _MIXER
-        order = xp.argsort(hashes, stable=True)
+        order = backend.interruptible(SORT_CYCLES * n_rows, lambda: xp.argsort(hashes, stable=True))
         columns = xp.take(self.columns, order, axis=1)
         starts = backend.arange(n_rows) % _LONGEST_RUN == 0
         starts[1:] |= xp.any(columns[:, 1:] != columns[:, :-1], axis=0)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._backend.pairwise_sum import pairwise_sum
+from gpuclust._backend.threads import until_cancelled
 from gpuclust._data.block import Block
 
 FEW_FEATURES = 8
@@ -43,7 +44,7 @@ class ReducedDistance:
         else:
             left, right = backend.transposed(points)[:, :, None], backend.transposed(others)[:, None, :]
             differences = (xp.permute_dims(left - right[..., chunk], (1, 2, 0)) for chunk in chunks)
-        return xp.concat([self.of_differences(xp, each) for each in differences], axis=1)
+        return xp.concat([self.of_differences(xp, each) for each in until_cancelled(differences)], axis=1)
 
 
 class SumOfSquares(ReducedDistance):

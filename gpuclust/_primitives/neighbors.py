@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, cast
 
-from gpuclust._backend.arrays import Array
+from gpuclust._backend.arrays import Array, library_of
+from gpuclust._backend.threads import SORT_CYCLES, interruptible
 from gpuclust._data.block import Block
 from gpuclust._kernels.portable.neighbors import Matches, in_order
+from gpuclust._kernels.reduced_distances import ReducedDistance
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.protocol import Body
@@ -40,7 +42,10 @@ class Nearest:
     def __add__(self, later: "Nearest") -> "Nearest":
         xp = self.xp
         reduced, rows = xp.concat([self.reduced, later.reduced], axis=1), xp.concat([self.rows, later.rows], axis=1)
-        best = xp.argsort(reduced, axis=1, stable=True)[:, : min(self.k, reduced.shape[1])]
+        cycles = SORT_CYCLES * reduced.size if library_of(reduced) == "numpy" else 0
+        best = interruptible(cycles, lambda: xp.argsort(reduced, axis=1, stable=True))[
+            :, : min(self.k, reduced.shape[1])
+        ]
         return Nearest(xp, self.k, xp.take_along_axis(reduced, best, axis=1), xp.take_along_axis(rows, best, axis=1))
 
 
@@ -59,6 +64,20 @@ def nearest_rows(block: Block, search: Search, points: Array, k: int) -> Nearest
     """The `k` nearest rows to each of the float64 `points`, by global number."""
     reduced, rows = search.body.top_k(block, search.metric.reduced, search.algorithm, points, min(k, block.n_rows))
     return Nearest(block.backend.xp, k, reduced, rows + block.start if block.start else rows)
+
+
+class _CountingBody(Protocol):
+    """Every body can also count neighbours."""
+
+    def count_within(
+        self, block: Block, distance: ReducedDistance, algorithm: str, points: Array, radius: float
+    ) -> Array:
+        """Count the rows that `within` would list for each point, without keeping them."""
+
+
+def count_rows_within(block: Block, search: Search, points: Array, radius: float) -> Array:
+    """Count, for each point, the rows whose reduced distances are at most `radius`."""
+    return cast(_CountingBody, search.body).count_within(block, search.metric.reduced, search.algorithm, points, radius)
 
 
 def rows_within(block: Block, search: Search, points: Array, radius: float, reserve: Callable[[int], None]) -> Within:

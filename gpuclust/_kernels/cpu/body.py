@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import spans
 from gpuclust._data.block import Block
-from gpuclust._kernels import portable
+from gpuclust._kernels import by_region, portable
 from gpuclust._kernels.cpu.engine import exact, families
 from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
 from gpuclust._kernels.cpu.engine.screens import Engine
@@ -57,11 +58,15 @@ def family_of(distance: ReducedDistance) -> Any:
 
 
 def nearest_centers(block: Block, centers: Array) -> Array:
-    return Tracker(block.derived(engine_of), len(centers), repeated=False).assign(centers)
+    return by_region.labeller(_labeller, block, len(centers), repeated=False)(centers)
 
 
 def reassigner(block: Block, n_centers: int) -> Reassign:
-    return in_two_reads(Tracker(block.derived(engine_of), n_centers, repeated=True).assign, partial(tally_moves, block))
+    return in_two_reads(by_region.labeller(_labeller, block, n_centers, repeated=True), partial(tally_moves, block))
+
+
+def _labeller(block: Block, n_centers: int, repeated: bool) -> Callable[[Array], Array]:
+    return Tracker(block.derived(engine_of), n_centers, repeated).assign
 
 
 def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:
@@ -103,7 +108,8 @@ def _float32_squares_will_do(block: Block) -> bool:
 
 def _squares_fit(values: Array) -> bool:
     """Whether any difference between such float32 values has a square that keeps its digits."""
-    return not ((np.abs(values) < 2.0**-38) & (values != 0)).any()
+    parts = (values[rows] for rows in spans(len(values), 2**18 // values.shape[1] + 1))
+    return not any(((np.abs(part) < 2.0**-38) & (part != 0)).any() for part in parts)
 
 
 def posteriors(block: Block, components: Components, dtype: Any) -> Responsibilities:
@@ -139,9 +145,15 @@ def top_k(block: Block, distance: ReducedDistance, algorithm: str, points: Array
         return portable.top_k(block, distance, algorithm, points, k, reduced_distances_to)
     if tree_pays(block, distance, algorithm):
         return neighbors.top_k(_tree_search(block, distance), points, k)
+    return by_region.top_k(_top_k_by_scan, block, distance, points, k)
+
+
+def _top_k_by_scan(
+    block: Block, distance: ReducedDistance, points: Array, k: int, limits: Array | None
+) -> tuple[Array, Array]:
     threads = block.backend.threads
     too_few_to_share = len(points) < 32 * threads and block.values.size > 2**17 * threads
-    return neighbors.top_k(_scan(block, distance), points, k, threads if too_few_to_share else 1)
+    return neighbors.top_k(_scan(block, distance), points, k, threads if too_few_to_share else 1, limits)
 
 
 def within(
@@ -154,9 +166,25 @@ def within(
 ) -> tuple[Array, Array, Array]:
     if distance.family == "Gower":
         return portable.within(block, distance, algorithm, points, radius, reserve, reduced_distances_to)
-    search = (_tree_search if tree_pays(block, distance, algorithm) else _scan)(block, distance)
-    counts, reduced, rows = neighbors.within(search, points, radius, reserve)
-    return np.repeat(np.arange(len(points)), counts), reduced, rows
+    by_tree = tree_pays(block, distance, algorithm)
+
+    def search(part: Block, queries: Array) -> tuple[Array, Array, Array]:
+        fill = (_tree_search if by_tree else _scan)(part, distance)
+        counts, reduced, rows = neighbors.within(fill, queries, radius, reserve)
+        return np.repeat(np.arange(len(queries)), counts), reduced, rows
+
+    return search(block, points) if by_tree else by_region.within(search, block, distance, points, radius)
+
+
+def count_within(block: Block, distance: ReducedDistance, algorithm: str, points: Array, radius: float) -> Array:
+    if distance.family == "Gower":
+        return portable.count_within(block, distance, algorithm, points, radius, reduced_distances_to)
+    by_tree = tree_pays(block, distance, algorithm)
+
+    def count(part: Block, queries: Array) -> Array:
+        return neighbors.count_within((_tree_search if by_tree else _scan)(part, distance), queries, radius)
+
+    return count(block, points) if by_tree else by_region.count_within(count, block, distance, points, radius)
 
 
 def tree_pays(block: Block, distance: ReducedDistance, algorithm: str) -> bool:

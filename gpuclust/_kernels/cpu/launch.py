@@ -1,4 +1,8 @@
-"""Running one kernel on several threads, which take its pieces of work from a shared counter."""
+"""This module runs one kernel on several threads, which share out its work by tickets.
+
+The work is cut into numbered pieces, and a ticket is the number of one piece. `tickets` is an atomic counter from which
+each thread takes its next ticket. Setting the counter past the last ticket cancels the work.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,33 +12,39 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.threads import submit, wait_for
+from gpuclust._backend.threads import on_main_thread, submit, wait_for
+from gpuclust._kernels.cpu.signals import MAIN_THREAD_SLOTS, run_checking_signals
 
 Result = TypeVar("Result")
 
-_WORTH_A_THREAD = 2**17  # cycles: about what waking one costs
-_SHORT_CALL = 2**27  # cycles: the caller works too, and is deaf to Ctrl-C for that long
+_WORTH_A_THREAD = 2**17  # Waking a thread costs about this many cycles.
+_SHORT_CALL = 2**27  # The main thread takes part in work of fewer cycles than this, and otherwise only waits.
 CANCELLED = 2**40
-"""Beyond any real ticket, yet small enough to multiply by the size of a piece."""
+"""This number is beyond any real ticket, yet small enough to multiply by the size of a piece."""
 PIECE = 2**28
-"""Cycles that one ticket's work should stay under, since Ctrl-C waits for it."""
+"""A kernel should call `next_ticket` or `cancelled` within this many cycles, since Ctrl-C waits for that."""
 
 
 def launch(run: Callable[[Array, int], Result], n_tickets: int, cycles: float, threads: int) -> list[Result]:
-    """Call `run(tickets, worker)` on up to `threads` threads, and return what those that ran returned.
+    """Call `run(tickets, worker)` on up to `threads` threads, and return the results of those that ran.
 
     A kernel loops over `next_ticket(tickets)` until that reaches `n_tickets`. What it computes for a ticket must
-    not depend on the worker. `cycles` is a rough cost of all the work.
+    not depend on the worker. If one ticket can take long, the kernel also returns as soon as `cancelled(tickets)`.
+
+    `cycles` is a rough cost of all the work, and only decides which threads take part. Ctrl-C does not depend on it,
+    because both of those functions check for signals when the main thread calls them.
     """
-    tickets = np.zeros(1, np.int64)
+    slots = np.zeros(MAIN_THREAD_SLOTS, np.int64)
+    tickets, on_main = slots[:1], on_main_thread()
     workers = max(1, min(threads, n_tickets, int(cycles // _WORTH_A_THREAD)))
-    caller_works = cycles < _SHORT_CALL * workers
+    caller_works = not on_main or cycles < _SHORT_CALL * workers
     futures: list[Future[Result]] = []
     try:
         futures += (submit(workers, run, tickets, worker) for worker in range(int(caller_works), workers))
         if not caller_works:
             return [wait_for(future) for future in futures]
-        return [run(tickets, 0), *(wait_for(future) for future in futures if not future.cancel())]
+        own = run_checking_signals(run, slots) if on_main else run(tickets, 0)
+        return [own, *(wait_for(future) for future in futures if not future.cancel())]
     except BaseException:
         tickets[0] = CANCELLED
         raise

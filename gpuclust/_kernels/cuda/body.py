@@ -155,6 +155,15 @@ def within(
     return portable.within(block, distance, algorithm, points, radius, reserve, reduced_distances_to)
 
 
+def count_within(block: Block, distance: ReducedDistance, algorithm: str, points: Array, radius: float) -> Array:
+    if _tree_pays(block, distance, algorithm):
+        from gpuclust._kernels.cpu import body as cpu
+
+        counts = cpu.count_within(block.derived(Block.on_host), distance, "tree", to_host(points), radius)
+        return block.backend.asarray(counts)
+    return portable.count_within(block, distance, algorithm, points, radius, reduced_distances_to)
+
+
 def _tree_pays(block: Block, distance: ReducedDistance, algorithm: str) -> bool:
     if algorithm != "tree" and (block.n_rows < _TREE_FROM_ROWS or block.n_features > 4):
         return False

@@ -1,5 +1,6 @@
 """Keys by direct float64 differences: the definition that every other path must equal."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._backend.pairwise_sum import row_dots
+from gpuclust._backend.threads import until_cancelled
 from gpuclust._data.block import Block
 from gpuclust._kernels.label_groups import Groups
 from gpuclust._kernels.portable.screen import Screen
@@ -19,7 +21,7 @@ def paired_reduced_distances(
     """Between each of `rows` and the point of `others` that `which` pairs it with."""
     backend, xp = block.backend, block.backend.xp
     reduced = backend.empty(rows.shape[0])
-    for pairs in spans(rows.shape[0], backend.tile_rows(4 * block.n_features)):
+    for pairs in until_cancelled(spans(rows.shape[0], backend.tile_rows(4 * block.n_features))):
         reduced[pairs] = distance.of_differences(xp, block.points(rows[pairs]) - xp.take(others, which[pairs], axis=0))
     return reduced
 
@@ -36,7 +38,10 @@ def squares_by_product(block: Block, others: Array, bits: int) -> Callable[[slic
 
     def measure(rows: slice) -> Array:
         points = block.points(rows) - origin
-        norms, reduced = row_dots(xp, points, points)[:, None], points @ minus_twice
+        norms = row_dots(xp, points, points)[:, None]
+        reduced = block.backend.interruptible(
+            points.shape[0] * minus_twice.size / 4, operator.matmul, points, minus_twice
+        )
         reduced += other_norms
         reduced += norms
         # In a near pair the other norm is at most about this one.

@@ -9,6 +9,7 @@ from typing import Any
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._backend.pairwise_sum import row_dots
+from gpuclust._backend.threads import until_cancelled
 from gpuclust._data.block import Block
 from gpuclust._kernels.gaussians import Components, Moments
 
@@ -29,6 +30,11 @@ def _tiles(block: Block, n_components: int, part: slice) -> list[slice]:
 def _columns(block: Block, span: slice) -> Array:
     """(n_features, n_rows), stored that way so that operations run along the rows however few the features."""
     return block.backend.transposed(block.points(span))
+
+
+def _product(block: Block, left: Array, right: Array) -> Array:
+    """Multiply matrices, which takes seconds for one tile if there are thousands of features."""
+    return block.backend.interruptible(left.size * right.shape[-1] / 4, operator.matmul, left, right)
 
 
 def posteriors(block: Block, components: Components, dtype: Any) -> Responsibilities:
@@ -59,9 +65,9 @@ def _whitened_squares(block: Block, components: Components, part: slice) -> Iter
                 rows = block.points(span) - means[0, :]
                 yield span, precisions @ (rows * rows).T - (2 * precisions * offsets) @ rows.T + constants[:, None]
             return
-    for span in _tiles(block, means.shape[0], part):
+    for span in until_cancelled(_tiles(block, means.shape[0], part)):
         centred = _columns(block, span) - means[:, :, None]
-        whitened = factors.mT @ centred if components.full else factors[:, :, None] * centred
+        whitened = _product(block, factors.mT, centred) if components.full else factors[:, :, None] * centred
         if may_overflow:
             whitened = xp.minimum(xp.abs(whitened), _FARTHEST)
         whitened *= whitened
@@ -102,11 +108,11 @@ def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[A
         if not full and (sums := _by_products(block, span, responsibilities, mass, anchors)):
             firsts, seconds = firsts + sums[0], seconds + sums[1]
             continue
-        for piece in _tiles(block, anchors.shape[0], span):
+        for piece in until_cancelled(_tiles(block, anchors.shape[0], span)):
             centred = _columns(block, piece) - anchors[:, :, None]
             weighted = centred * responsibilities[:, None, piece.start - span.start : piece.stop - span.start]
             firsts = firsts + xp.sum(weighted, axis=2)
-            seconds = seconds + (weighted @ centred.mT if full else row_dots(xp, weighted, centred))
+            seconds = seconds + (_product(block, weighted, centred.mT) if full else row_dots(xp, weighted, centred))
     return masses, firsts, seconds, log_likelihood
 
 
@@ -133,7 +139,11 @@ def total_moments(block: Block, anchor: Array) -> Moments:
         offsets = (block.values[rows, :] if single else block.points(rows)) - anchor
         weights = xp.astype(block.subset(rows).row_weights(), offsets.dtype, copy=False)
         weighted = offsets if block.weights is None else offsets * weights[:, None]
-        sums = xp.sum(weights, keepdims=True), (weights @ offsets)[None, :], (weighted.T @ offsets)[None, ...]
+        sums = (
+            xp.sum(weights, keepdims=True),
+            (weights @ offsets)[None, :],
+            _product(block, weighted.T, offsets)[None, ...],
+        )
         return Moments(*(xp.astype(each, xp.float64, copy=False) for each in (*sums, xp.zeros_like(sums[0]))))
 
     tile_rows = backend.tile_rows(2 * d + 1, at_least=min(4 * d, 4096, -(-block.n_rows // 2)))

@@ -1,7 +1,11 @@
 """Each row's nearest centre: a matrix-product screen, then direct differences for the rows it leaves open."""
 
+from collections.abc import Callable
+from functools import partial
+
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
+from gpuclust._kernels import by_region
 from gpuclust._kernels.portable.distances import settle
 from gpuclust._kernels.portable.screen import Screen
 from gpuclust._kernels.reduced_distances import SQUARES
@@ -12,6 +16,14 @@ _MAX_SCORES = 2**23
 
 
 def nearest_centers(block: Block, centers: Array) -> Array:
+    return by_region.labeller(_labeller, block, centers.shape[0], repeated=False)(centers)
+
+
+def _labeller(block: Block, n_centers: int, repeated: bool) -> Callable[[Array], Array]:
+    return partial(_label_rows, block)
+
+
+def _label_rows(block: Block, centers: Array) -> Array:
     backend, xp, n_centers = block.backend, block.backend.xp, centers.shape[0]
     if block.n_rows == 1 or block.n_rows * n_centers * block.n_features <= _TOO_SMALL_TO_SCREEN:
         return xp.astype(xp.argmin(SQUARES.between(block, slice(None), centers), axis=1), xp.int32)

@@ -1,17 +1,20 @@
 """Each query's nearest rows, a tile of rows at a time, keeping only the pairs that can still matter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
-from gpuclust._backend.arrays import Array
+from gpuclust._backend.arrays import Array, library_of
 from gpuclust._backend.backend import spans
-from gpuclust._backend.threads import until_cancelled
+from gpuclust._backend.threads import SORT_CYCLES, interruptible, until_cancelled
 from gpuclust._data.block import Block
+from gpuclust._kernels import by_region
 from gpuclust._kernels.portable.distances import paired_reduced_distances, reduced_distances_to
 from gpuclust._kernels.portable.screen import Screen
 from gpuclust._kernels.reduced_distances import ReducedDistance
 
 _ROWS_PER_TILE = 1024
+_THINNING = 32
 _TOO_SMALL_TO_SCREEN = 2**14  # queries x rows x features
 
 ReducedDistancesTo = Callable[[Block, ReducedDistance, Array], Callable[[slice], Array]]
@@ -26,11 +29,16 @@ class Matches(NamedTuple):
 
 
 def in_order(xp: Any, parts: list[Matches]) -> Matches:
-    """By query and then key. Ties keep their order, so parts that come in row order break them by row."""
-    pairs = Matches(*(xp.concat(column) for column in zip(*parts, strict=True)))
-    order = xp.argsort(pairs.reduced, stable=True)
-    order = xp.take(order, xp.argsort(xp.take(pairs.queries, order), stable=True))
-    return Matches(*(xp.take(column, order) for column in pairs))
+    """Join the parts, sorted by query and then by distance. Ties keep their order, which is the order of the rows."""
+
+    def sort() -> Matches:
+        pairs = Matches(*(xp.concat(column) for column in zip(*parts, strict=True)))
+        order = xp.argsort(pairs.reduced, stable=True)
+        order = xp.take(order, xp.argsort(xp.take(pairs.queries, order), stable=True))
+        return Matches(*(xp.take(column, order) for column in pairs))
+
+    n_pairs = sum(part.rows.shape[0] for part in parts)
+    return interruptible(SORT_CYCLES * n_pairs if library_of(parts[0].rows) == "numpy" else 0, sort)
 
 
 def top_k(
@@ -41,12 +49,25 @@ def top_k(
     k: int,
     against: ReducedDistancesTo = reduced_distances_to,
 ) -> tuple[Array, Array]:
+    return by_region.top_k(partial(_top_k, against), block, distance, points, k)
+
+
+def _top_k(
+    against: ReducedDistancesTo, block: Block, distance: ReducedDistance, points: Array, k: int, known: Array | None
+) -> tuple[Array, Array]:
     backend, xp = block.backend, block.backend.xp
+    if known is None and block.origin is not None and block.n_rows >= max(_ROWS_PER_TILE, _THINNING * k):
+        # A region's rows are often sorted by size. A limit from a sample spares the tiles far below each query.
+        sampled, _ = _top_k(against, block.subset(slice(None, None, _THINNING)), distance, points, k, None)
+        known = xp.nextafter(sampled[:, k - 1], xp.inf)
 
     def search(span: slice) -> tuple[Array, Array]:
         finder, n_queries = _Finder(block, distance, points[span, :], against), span.stop - span.start
         best: list[Matches] = []
         limits = backend.full(n_queries, xp.inf)
+        if known is not None:
+            limits, queries = known[span], backend.arange(n_queries * k) // k
+            best = [Matches(queries, xp.take(limits, queries), xp.zeros_like(queries))]
         for rows in until_cancelled(spans(block.n_rows, finder.tile_rows(at_least=4 * k))):
             found = finder.pairs(rows, limits, k)
             if found.reduced.shape[0]:
@@ -72,21 +93,42 @@ def within(
 ) -> Matches:
     backend, xp = block.backend, block.backend.xp
 
-    def search(span: slice) -> Matches:
-        finder, limits = (
-            _Finder(block, distance, points[span, :], against),
-            backend.full(span.stop - span.start, radius),
-        )
-        parts = []
-        for rows in until_cancelled(spans(block.n_rows, finder.tile_rows(at_least=1))):
-            found = finder.pairs(rows, limits, None)
-            inside = found.reduced <= radius
-            parts.append(Matches(found.queries[inside] + span.start, found.reduced[inside], found.rows[inside]))
-            reserve(parts[-1].reduced.shape[0])
-        return in_order(xp, parts)
+    def search(part: Block, queries: Array) -> Matches:
+        def search_tile(span: slice) -> Matches:
+            tiles = []
+            for found in _Finder(part, distance, queries[span, :], against).within(radius):
+                reserve(found.rows.shape[0])
+                tiles.append(found._replace(queries=found.queries + span.start))
+            return in_order(xp, tiles)
 
-    parts = backend.map_tiles(search, points.shape[0], _tile_queries(block, 1))
-    return Matches(*(xp.concat(column) for column in zip(*parts, strict=True)))
+        tiles = backend.map_tiles(search_tile, queries.shape[0], _tile_queries(part, 1))
+        return Matches(*(xp.concat(column) for column in zip(*tiles, strict=True)))
+
+    return Matches(*by_region.within(search, block, distance, points, radius))
+
+
+def count_within(
+    block: Block,
+    distance: ReducedDistance,
+    algorithm: str,
+    points: Array,
+    radius: float,
+    against: ReducedDistancesTo = reduced_distances_to,
+) -> Array:
+    backend, xp = block.backend, block.backend.xp
+
+    def count(part: Block, queries: Array) -> Array:
+        def count_tile(span: slice) -> Array:
+            finder, edges = (
+                _Finder(part, distance, queries[span, :], against),
+                backend.arange(span.stop - span.start + 1),
+            )
+            ends: Array = sum(xp.searchsorted(found.queries, edges) for found in finder.within(radius))
+            return ends[1:] - ends[:-1]
+
+        return xp.concat(list(backend.map_tiles(count_tile, queries.shape[0], _tile_queries(part, 1))))
+
+    return by_region.count_within(count, block, distance, points, radius)
 
 
 def _tile_queries(block: Block, least_rows: int) -> int:
@@ -109,6 +151,14 @@ class _Finder:
     def tile_rows(self, at_least: int) -> int:
         backend = self._block.backend
         return max(at_least, backend.within_memory(backend.tile_rows(self._points.shape[0] + self._block.n_features)))
+
+    def within(self, radius: float) -> Iterator[Matches]:
+        """Yield exactly the pairs within `radius`, for one tile of rows at a time, in the order of the queries."""
+        limits = self._block.backend.full(self._points.shape[0], radius)
+        for rows in until_cancelled(spans(self._block.n_rows, self.tile_rows(at_least=1))):
+            found = self.pairs(rows, limits, None)
+            inside = found.reduced <= radius
+            yield Matches(*(column[inside] for column in found))
 
     def pairs(self, rows: slice, limits: Array, k: int | None) -> Matches:
         block, screen, xp = self._block, self._screen, self._block.backend.xp

@@ -1,6 +1,7 @@
 """The best cut of each sorted column by Gini impurity, from running sums of the classes' weights."""
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.threads import until_cancelled
 from gpuclust._data.block import Block
 
 _ROUNDING = 1e-12
@@ -18,7 +19,7 @@ def best_cuts(
         rows = xp.reshape(order[features, :], (-1,))
         own, labels = (xp.reshape(xp.take(array, rows), (-1, n)) for array in (ticks, classes))
         sums = [0.0] * 4
-        for label in range(totals.shape[0]):
+        for label in until_cancelled(range(totals.shape[0])):
             left = xp.cumulative_sum(xp.where(labels == label, own, 0), axis=1)
             left, right = (xp.astype(side, xp.float64) * 2.0**-61 for side in (left, left[:, n - 1 :] - left))
             sums = [total + term for total, term in zip(sums, (left * left, left, right * right, right), strict=True)]

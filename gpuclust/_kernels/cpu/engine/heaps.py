@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled
 from gpuclust._kernels.cpu.simd.vectors import item, store
 
 _NO_ROW = 2**62
@@ -21,12 +22,15 @@ class Heaps(NamedTuple):
     radius: float
     """If not negative, exactly the rows with keys up to this are wanted, and are counted even when they do not fit."""
     counts: Array
+    limits: Array
+    """If this is not empty, each heap wants only the rows that are no farther than its limit."""
 
 
-def new_heaps(sizes: Array, radius: float = -1.0) -> Heaps:
+def new_heaps(sizes: Array, radius: float = -1.0, limits: Array | None = None) -> Heaps:
     """Every size is at least 1. `clear` makes a heap ready."""
     starts = np.concatenate([[0], np.cumsum(sizes)])
-    return Heaps(starts, np.empty(starts[-1]), np.empty(starts[-1], np.int64), radius, np.zeros(len(sizes), np.int64))
+    keys, rows, counts = np.empty(starts[-1]), np.empty(starts[-1], np.int64), np.zeros(len(sizes), np.int64)
+    return Heaps(starts, keys, rows, radius, counts, np.empty(0) if limits is None else limits)
 
 
 @inlined
@@ -38,8 +42,9 @@ def swap(array: Array, i: int, j: int) -> None:
 
 @inlined
 def clear(heaps: Heaps, heap: int) -> None:
+    limit = item(heaps.limits, heap) if heaps.limits.size else np.inf
     for at in range(item(heaps.starts, heap), item(heaps.starts, heap + 1)):
-        store(heaps.keys, at, np.inf)
+        store(heaps.keys, at, limit)
         store(heaps.rows, at, _NO_ROW)
 
 
@@ -107,7 +112,7 @@ def offer(heaps: Heaps, heap: int, key: float, row: int) -> bool:
 
 
 @inlined
-def put_in_order(heaps: Heaps, heap: int) -> None:
+def put_in_order(tickets: Array, heaps: Heaps, heap: int) -> None:
     keys, rows, top, stop = heaps.keys, heaps.rows, item(heaps.starts, heap), item(heaps.starts, heap + 1)
     if stop - top <= _SHORT:
         for place in range((stop - top) // 2):
@@ -115,6 +120,8 @@ def put_in_order(heaps: Heaps, heap: int) -> None:
             swap(rows, top + place, stop - 1 - place)
         return
     for last in range(stop - 1, top, -1):
+        if last & 0xFFFF == 0 and cancelled(tickets):
+            return
         key, row = item(keys, last), item(rows, last)
         store(keys, last, item(keys, top))
         store(rows, last, item(rows, top))

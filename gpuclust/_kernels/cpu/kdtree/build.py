@@ -6,12 +6,12 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
-from gpuclust._backend.threads import ordered_map
+from gpuclust._backend.threads import interruptible, ordered_map
 from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.engine.heaps import swap
 from gpuclust._kernels.cpu.engine.rows import Rows
 from gpuclust._kernels.cpu.launch import launch
-from gpuclust._kernels.cpu.simd.intrinsics import count_bits, lowest_bit, next_ticket, stack_array
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, count_bits, lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
     bits,
@@ -125,7 +125,7 @@ def _grow(tickets: Array, roots: Array, subtree_rows: int, tree: Tree, pairs_use
         if ticket >= roots.size:
             return
         pending[0], n_pending = roots[ticket], 1
-        while n_pending:
+        while n_pending and not cancelled(tickets):
             n_pending -= 1
             node = item(pending, n_pending)
             start, stop = as_index(nodes[node, START]), as_index(nodes[node, STOP])
@@ -173,5 +173,5 @@ def build_tree(rows: Rows, threads: int) -> Tree:
         children = nodes[roots[sizes > subtree_rows], CHILD].astype(np.int64)
         roots = (children[children > 0, None] + [0, 1]).ravel()
     for start, stop in nodes[nodes[:, CHILD] == COPIES, :CHILD]:
-        tree.rows[start:stop].sort()
+        interruptible(32 * int(stop - start), tree.rows[start:stop].sort)
     return tree

@@ -12,7 +12,7 @@ from gpuclust._kernels.cpu.engine.heaps import Heaps, clear, offer, put_in_order
 from gpuclust._kernels.cpu.engine.rows import prefetch_row
 from gpuclust._kernels.cpu.kdtree.build import CHILD, COPIES, LEAF_ROWS, MAX_DEPTH, START, STEP, STOP, Tree
 from gpuclust._kernels.cpu.launch import PIECE, launch, readonly
-from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket, prefetch, stack_array
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, prefetch, stack_array
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
     bits,
@@ -122,6 +122,8 @@ def _search(
                 node = item(nodes, depth)
                 child = as_index(item(tree.nodes, 4 * node + CHILD))
                 if child <= 0:
+                    if cancelled(tickets):
+                        return
                     _search_leaf(metric, bound, tree, node, queries, query, heaps, point, keys)
                     continue
                 left, right = (
@@ -129,7 +131,7 @@ def _search(
                     box_key(bound, tree, child + 1, queries, query),
                 )
                 depth = push_children(nodes, box_keys, depth, child, left, right)
-            put_in_order(heaps, query)
+            put_in_order(tickets, heaps, query)
 
 
 def search_tree(tree: Tree, metric: Any, queries: Array, heaps: Heaps, threads: int) -> None:

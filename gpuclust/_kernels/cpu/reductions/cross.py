@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.threads import interruptible
 from gpuclust._kernels.cpu.compiler import kernel
 from gpuclust._kernels.cpu.engine.families import direct_keys
 from gpuclust._kernels.cpu.engine.rows import Rows
@@ -31,10 +32,10 @@ def _fill(metric: Any, tiles: Array, points: Array, out: Array) -> None:
 def transposed_tiles(points: Array) -> Array:
     """(n_tiles, n_features, lanes), padded with zeros."""
     (n_points, n_features), lanes = points.shape, 8 * WIDTH // points.itemsize
-    padded = np.zeros((round_up(n_points, lanes), n_features), points.dtype)
-    padded[:n_points] = points
-    tiles = aligned((len(padded) // lanes, n_features, lanes), points.dtype)
-    tiles[:] = padded.reshape(-1, lanes, n_features).transpose(0, 2, 1)
+    tiles, n_whole = aligned((-(-n_points // lanes), n_features, lanes), points.dtype), n_points // lanes
+    whole, rest = points[: n_whole * lanes].reshape(n_whole, lanes, n_features), points[n_whole * lanes :]
+    interruptible(8 * points.size, np.copyto, tiles[:n_whole], whole.mT)
+    tiles[n_whole:, :, : len(rest)] = rest.T
     return tiles
 
 
@@ -51,5 +52,5 @@ class CrossKeys:
         if self._rows.factors.size:
             points[: len(values)] *= self._rows.factors[span, None]
         out = np.empty((len(points), len(self._tiles) * WIDTH))
-        _fill(self._metric, self._tiles, points, out)
+        interruptible(out.size * (values.shape[1] + 8) / 4, _fill, self._metric, self._tiles, points, out)
         return out[: len(values), : self._n_others]

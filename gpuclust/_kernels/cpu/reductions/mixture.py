@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
-from gpuclust._backend.threads import until_cancelled
+from gpuclust._backend.threads import interruptible, until_cancelled
 from gpuclust._kernels.cpu.engine.rows import optional
 from gpuclust._kernels.cpu.launch import aligned, readonly, round_up
 from gpuclust._kernels.cpu.reductions import e_step, m_step
@@ -29,8 +29,9 @@ class Posteriors:
         scratch = e_step.new_scratch(n_features, self._dtype)
         # The odd length keeps one row's shares from all falling in one cache set.
         shares, log_densities = aligned((n_components, size + 16), self._dtype), np.empty(size)
-        for span in spans(part.stop, size, part.start):
-            e_step.expect(self._values[span], self._whiteners, scratch, shares, log_densities)
+        cycles = size * self._whiteners.factors.size / 8
+        for span in until_cancelled(spans(part.stop, size, part.start)):
+            interruptible(cycles, e_step.expect, self._values[span], self._whiteners, scratch, shares, log_densities)
             yield span, shares, log_densities[: span.stop - span.start]
 
 
@@ -66,6 +67,7 @@ def moments(
     least = float(np.finfo(dtype).eps) / 256  # what is left out could not change the shares' sum
     for span, shares, log_densities in chunks:
         own = None if weights is None else weights[span]
-        m_step.accumulate(readonly(values[span]), optional(own), shares, least, padded, scratch, sums)
+        args = readonly(values[span]), optional(own), shares, least, padded, scratch, sums
+        interruptible((span.stop - span.start) * sums.seconds.size / 8, m_step.accumulate, *args)
         log_likelihood += float((log_densities if own is None else log_densities * own).sum())
     return sums.masses, sums.firsts[:, :d], sums.seconds[:, :d, :d] if full else sums.seconds[:, 0, :d], log_likelihood

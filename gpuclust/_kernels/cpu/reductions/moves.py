@@ -6,7 +6,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, optional, prefetch_row
 from gpuclust._kernels.cpu.launch import aligned, launch, readonly, round_up
-from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket, prefetch, stack_array
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, prefetch, stack_array
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
     bits,
@@ -72,6 +72,8 @@ def _tally(
         first, last = share * n_clusters // n_shares, (share + 1) * n_clusters // n_shares
         stop = (part + 1) * labels.size // n_parts
         for batch in range(part * labels.size // n_parts, stop, _BATCH):
+            if cancelled(tickets):
+                return
             n_moved = 0
             for start in range(batch, minimum(batch + _BATCH, stop), 32):
                 if start + 32 <= stop:

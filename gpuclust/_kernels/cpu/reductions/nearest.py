@@ -11,7 +11,7 @@ from gpuclust._kernels.cpu.engine.tiles import (
 )
 from gpuclust._kernels.cpu.reductions.bounds import INFINITY, Bounds, Centers, Scratch, age_bounds, enqueue
 from gpuclust._kernels.cpu.reductions.panels import screen_slots
-from gpuclust._kernels.cpu.simd.intrinsics import next_ticket
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, next_ticket
 from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
@@ -58,6 +58,8 @@ def assign(
                     length = enqueue(queue, length, bits(due), row)
             store(queue, length, splat(start, TWO_TILES))
             for position in range(0, length, TILE):
+                if cancelled(tickets):
+                    return
                 store(tile.rows, 0, load(queue, position, TWO_TILES))
                 load_tile(screen, tile)
                 slots = maximum(turn, 0) * centers.group_size, (n_groups if turn < 0 else turn + 1) * centers.group_size

@@ -17,13 +17,15 @@ from gpuclust._kernels.cpu.engine.heaps import Heaps, cannot_enter, clear, offer
 from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.rows import one_if_absent, prefetch_row
 from gpuclust._kernels.cpu.engine.screens import Engine, Form, Screen, Tile
-from gpuclust._kernels.cpu.engine.tiles import TWO_TILES, fetch_ahead, fetch_pace, load_tile
+from gpuclust._kernels.cpu.engine.tiles import fetch_ahead, fetch_pace, load_tile
 from gpuclust._kernels.cpu.launch import launch, readonly, round_up
 from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import bits, item, load, minimum, store
 
-_RUN = 512  # consecutive rows
+# Rows are read in runs. Long runs are read faster, which matters for a few queries. Short runs keep sorted rows from
+# entering a heap one after another, which matters for many (benchmarks/cliffs.py).
+_SHORT_RUN, _LONG_RUN, _MANY_QUERIES = 64, 512, 64
 _MAX_GROUP = 512  # queries that share the loading of a tile
 _GROUP_BYTES = 2**18
 _NOTES = 5 * TILE
@@ -73,13 +75,13 @@ def _scan(
     packed: Packed,
     queries: Array,
     heaps: Heaps,
-    plan: tuple[int, int, int],
+    plan: tuple[int, int, int, int],
     tile: Tile,
     limits: Array,
 ) -> int:
     """A ticket is one group of queries and one shard of the rows; each shard has its own heap for each query."""
-    (group_size, n_shards, leap), n_queries, n_rows = plan, queries.shape[0], screen.rows.values.shape[0]
-    n_runs, notes, wasted = -(-n_rows // _RUN), stack_array(_NOTES, np.float32), 0
+    (group_size, n_shards, run_rows, leap), n_queries, n_rows = plan, queries.shape[0], screen.rows.values.shape[0]
+    n_runs, notes, wasted = -(-n_rows // run_rows), stack_array(_NOTES, np.float32), 0
     while True:
         ticket = next_ticket(tickets)
         if ticket >= -(-n_queries // group_size) * n_shards:
@@ -91,12 +93,14 @@ def _scan(
             store(limits, query, _finite(families.limit(metric, screen, worst_wanted(heaps, heap_0 + query))))
         per_step = fetch_pace(screen, last - first)
         for turn in range(shard, n_runs, n_shards):
-            if cancelled(tickets):
-                return wasted
-            begin = turn * leap % n_runs * _RUN
-            for start in range(begin, minimum(begin + _RUN, n_rows), TILE):
-                for lane in range(TWO_TILES):
+            begin, next_begin = turn * leap % n_runs * run_rows, (turn + n_shards) * leap % n_runs * run_rows
+            for start in range(begin, minimum(begin + run_rows, n_rows), TILE):
+                if cancelled(tickets):
+                    return wasted
+                following = start + TILE if start + TILE < begin + run_rows else next_begin
+                for lane in range(TILE):
                     store(tile.rows, lane, minimum(start + lane, n_rows - 1))
+                    store(tile.rows, TILE + lane, minimum(following + lane, n_rows - 1))
                 load_tile(screen, tile)
                 store(notes, 4 * TILE, families.slack(metric, screen, tile))
                 for four in range(first, last, 4):
@@ -117,7 +121,7 @@ def _scan(
                             heap = heap_0 + query
                             wasted += _settle_lanes(metric, screen, queries, query, heaps, heap, start, notes, limits)
         for query in range(first, last):
-            put_in_order(heaps, heap_0 + query)
+            put_in_order(tickets, heaps, heap_0 + query)
 
 
 def scan(engine: Engine, metric: Any, queries: Array, heaps: Heaps) -> None:
@@ -128,7 +132,8 @@ def scan(engine: Engine, metric: Any, queries: Array, heaps: Heaps) -> None:
     most = max(32, min(_MAX_GROUP, _GROUP_BYTES // packed.words[0].nbytes))
     n_groups = round_up(-(-n_queries // most), -(-engine.threads // n_shards))
     group_size = round_up(-(-n_queries // n_groups), 4)
-    plan = group_size, n_shards, _golden_leap(-(-engine.n_rows // _RUN))
+    run_rows = _SHORT_RUN if group_size >= _MANY_QUERIES else _LONG_RUN
+    plan = group_size, n_shards, run_rows, _golden_leap(-(-engine.n_rows // run_rows))
 
     def run(tickets: Array, worker: int) -> int:
         limits = np.full(len(packed.words), -(2.0**126), np.float32)

@@ -5,7 +5,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import kernel
 from gpuclust._kernels.cpu.launch import launch, readonly
-from gpuclust._kernels.cpu.simd.intrinsics import next_ticket
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, next_ticket
 from gpuclust._kernels.cpu.simd.vectors import item, maximum, minimum, store
 
 
@@ -31,6 +31,8 @@ def _scan(
             left[label] = 0.0
         weight, squares, right_squares, best, place = 0.0, 0.0, whole_squares, -1.0, 0
         for position in range(n_rows - 1):
+            if position & 0xFFFF == 0xFFFF and cancelled(tickets):
+                return
             row = item(order, feature * n_rows + position)
             own, label = item(weights, row), item(classes, row)
             before = item(left, label)

@@ -10,7 +10,7 @@ from gpuclust._kernels.cpu.engine.families import direct_keys
 from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, optional
 from gpuclust._kernels.cpu.launch import PIECE, aligned, launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions.cross import WIDTH, transposed_tiles
-from gpuclust._kernels.cpu.simd.intrinsics import next_ticket
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, next_ticket
 from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import convert, fma, item, lanes_of, load, minimum, splat, sqrt, store
 
@@ -98,6 +98,8 @@ def _sum(
             break
         run = runs.edges[0]
         for start in range(0, n_rows, size):
+            if cancelled(tickets):
+                return
             count = minimum(size, n_rows - start)
             run = _load_stretch(rows, runs, start, count, run, stretch)
             for tile in range(first, minimum(first + piece, len(tiles))):

@@ -8,8 +8,11 @@ from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
 from gpuclust._kernels.cpu.launch import CANCELLED
+from gpuclust._kernels.cpu.signals import CHECK_DUE, EXCEPTION, MAIN_THREAD_SLOTS
 from gpuclust._kernels.cpu.simd.ir import INT32, Call, Vector, instruction, lowering
 from gpuclust._kernels.cpu.simd.target import LANES, TILE
+
+_EXCEPTION_SLOTS = range(EXCEPTION, MAIN_THREAD_SLOTS)
 
 
 @instruction
@@ -126,11 +129,31 @@ def count_bits(typing: Any, word: Any) -> Any:
     return word(word), lowering(lambda call: call.builder.ctpop(call.args[0]))
 
 
+def _check_signals(call: Call) -> None:
+    """Emit code that runs Python's signal handlers if a check is due, as the `signals` module explains."""
+    builder, index = call.builder, ir.IntType(64)
+    tickets = call.context.make_array(call.types[0])(call.context, builder, call.args[0])
+    counter, due, *exception = (call.address(0, index(slot), None) for slot in (0, CHECK_DUE, *_EXCEPTION_SLOTS))
+    with builder.if_then(builder.icmp_signed("==", tickets.nitems, index(MAIN_THREAD_SLOTS))):
+        is_due = builder.icmp_signed("!=", builder.load_atomic(due, "monotonic", 8), index(0))
+        is_first = builder.icmp_signed("==", builder.load(exception[0]), index(0))
+        with builder.if_then(builder.and_(is_due, is_first), likely=False):
+            builder.store_atomic(index(0), due, "monotonic", 8)
+            state = call.llvm("PyGILState_Ensure", INT32, [])
+            with builder.if_then(builder.icmp_signed("!=", call.llvm("PyErr_CheckSignals", INT32, []), INT32(0))):
+                call.context.get_python_api(builder).err_fetch(
+                    *(builder.bitcast(slot, cgutils.voidptr_t.as_pointer()) for slot in exception)
+                )
+                builder.store_atomic(index(CANCELLED), counter, "monotonic", 8)
+            call.llvm("PyGILState_Release", ir.VoidType(), [state])
+
+
 @instruction
 def cancelled(typing: Any, tickets: Any) -> Any:
     """Whether `launch` has called the work off. For tickets that take long."""
 
     def emit(call: Call) -> Any:
+        _check_signals(call)
         index = ir.IntType(64)
         count = call.builder.load_atomic(call.address(0, index(0), index(1)), "monotonic", 8)
         return call.builder.icmp_signed(">=", count, index(CANCELLED))
@@ -143,6 +166,7 @@ def next_ticket(typing: Any, tickets: Any) -> Any:
     """Atomically take the next number from a counter that threads share."""
 
     def emit(call: Call) -> Any:
+        _check_signals(call)
         index = ir.IntType(64)
         return call.builder.atomic_rmw("add", call.address(0, index(0), index(1)), index(1), "monotonic")
 
