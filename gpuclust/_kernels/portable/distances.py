@@ -63,7 +63,9 @@ def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array)
 
 def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:
     backend, xp = block.backend, block.backend.xp
-
+    if points.shape[0] > (most := 16 * backend.tile_rows(64)):  # A tile of 64 rows would take too much time and memory.
+        parts = spans(points.shape[0], most)
+        return xp.concat([label_sums(block, distance, rooted, points[part, :], groups) for part in parts])
     by_product = distance.has_product_form and block.n_features >= FEW_FEATURES and block.n_rows > 64
     reduced_of = squares_by_product(block, points, 40) if by_product else reduced_distances_to(block, distance, points)
 

@@ -159,7 +159,7 @@ def build_tree(rows: Rows, threads: int) -> Tree:
     # Room for leaves of half the usual size. If it runs out, the remaining nodes stay large leaves.
     n_nodes = 6 * n_rows // LEAF_ROWS + 2 * MAX_DEPTH
     nodes, boxes = np.zeros((n_nodes, 4), np.int32), np.empty((n_nodes, 2, n_features), points.dtype)
-    tree = Tree(points, np.arange(n_rows, dtype=np.int32), nodes, boxes)
+    tree = Tree(points, interruptible(16 * n_rows, np.arange, 0, n_rows, 1, np.int32), nodes, boxes)
     nodes[0, STOP] = n_rows
     roots, pairs_used = np.zeros(1, np.int64), np.zeros(1, np.int64)
     subtree_rows = min(_SUBTREE_ROWS, max(4096, n_rows // (4 * threads)))
