@@ -1,4 +1,4 @@
-"""Whether a GPU's kernels can be used. After one fails to compile or fails its self-test, none is used."""
+"""This module tracks whether a GPU's kernels can be used. If one fails to build or fails its self-test, none is."""
 
 import warnings
 from typing import Any
@@ -14,7 +14,7 @@ _passed: set[tuple[Any, ...]] = set()
 
 
 def problem(backend: Backend) -> str:
-    """Why kernels cannot run on this backend's device, with the remedy; empty if nothing is known against them."""
+    """Say why kernels cannot run on this backend's device and what to do about it, or return an empty string."""
     device = str(backend.device)
     if device not in _problems:
         _problems[device] = gpu.triton_problem(backend.device)
@@ -26,6 +26,8 @@ def problem(backend: Backend) -> str:
 
 def run_self_test(block: Block, request: Request) -> None:
     """Once in a process, compare the kernels that `request` would run on this block with its portable body."""
+    if request.distance.family == "Powers":  # The GPU has no such kernel, and hands these searches to the CPU's tree.
+        return
     device = str(block.backend.device)
     try:
         from gpuclust._primitives import self_test  # This loads Triton.
