@@ -1,1 +1,1 @@
-"""Where a call computes: selection, transfer, threads, memory and random numbers."""
+"""This package decides where a call computes, and handles transfers, threads, memory and random numbers."""

@@ -1,4 +1,4 @@
-"""Which library an array belongs to, and moving arrays between libraries and devices."""
+"""This module tells which library an array belongs to, and moves arrays between libraries and devices."""
 
 import sys
 from importlib import import_module
@@ -7,20 +7,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Array: TypeAlias = Any
-"""An array of any supported library. The array API standard defines no static type."""
+"""This is an array of any supported library. The array API standard defines no static type."""
 
 STAND_IN = "array_api_strict"
-"""The library that stands in for a GPU in tests: its devices refuse hidden host copies."""
-_DLPACK_CUDA = (2, 13)  # device memory, and managed memory
+"""This library stands in for a GPU in tests, because its devices refuse hidden copies to the host."""
+_DLPACK_CUDA = (2, 13)  # These are DLPack's codes for CUDA's device memory and managed memory.
 
 
 def is_lazy(array: object) -> bool:
-    """Whether this is a Dask collection."""
+    """Say whether this is a Dask collection."""
     return hasattr(array, "__dask_graph__") and array.__dask_graph__() is not None
 
 
 def library_of(array: Any) -> str:
-    """The library that computes on `array` where it lies. Lists, frames and the like count as NumPy's."""
+    """Name the library that computes on `array` where it lies. Lists, frames and the like count as NumPy's."""
     if isinstance(array, np.ndarray):
         return "numpy"
     if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
@@ -33,19 +33,19 @@ def library_of(array: Any) -> str:
 
 
 def gpu_of(array: Any) -> int | None:
-    """The number of the GPU that holds `array`, if one does."""
+    """Return the number of the GPU that holds `array`, or None if no GPU does."""
     on_gpu = library_of(array) == "cupy" and not is_lazy(array)
     return int(array.__dlpack_device__()[1]) if on_gpu else None
 
 
 def _is_foreign(array: object) -> bool:
-    """Whether this is a PyTorch tensor or another library's array that DLPack can share."""
+    """Say whether this is a PyTorch tensor, or another library's array that DLPack can share."""
     known = isinstance(array, np.ndarray) or type(array).__module__.startswith(("cupy", STAND_IN))
     return not known and hasattr(array, "__dlpack__")
 
 
 def native(array: Any) -> Array:
-    """`array`, or if it is another library's, a NumPy or CuPy view of its memory."""
+    """Return a NumPy or CuPy view of another library's array. Anything else is returned as it is."""
     if not _is_foreign(array):
         return array
     array = array.detach() if hasattr(array, "detach") else array
@@ -60,7 +60,7 @@ def _namespace_of(array: Any) -> Any:
 
 
 def to_host(array: Array) -> Array:
-    """`array` in NumPy, without a copy if it already is. Waits for its device."""
+    """Convert `array` to NumPy, which waits for its device. A NumPy array is not copied."""
     if isinstance(array, np.ndarray):
         return np.asarray(array)
     array = array.compute() if is_lazy(array) else native(array)
@@ -73,7 +73,7 @@ def to_host(array: Array) -> Array:
 
 
 def to_device(array: Array, library: str, device: Any) -> Array:
-    """`array` in `library` on `device`, without a copy if it is already there."""
+    """Move `array` to `device` in `library`. An array that is already there is not copied."""
     if library == "numpy":
         return to_host(array)
     array = to_host(array) if library_of(array) != library or is_lazy(array) else native(array)
@@ -84,23 +84,23 @@ def to_device(array: Array, library: str, device: Any) -> Array:
 
 
 def to_input_type(array: Array, model: Any) -> Array:
-    """`array` with the array type and device of `model`. A lazy result stays lazy."""
+    """Give `array` the array type and the device of `model`. A lazy result stays lazy."""
     if is_lazy(array):
         return array
     library = library_of(model)
     device = import_module("cupy").cuda.Device(gpu_of(model)) if library == "cupy" else getattr(model, "device", None)
     array = to_device(array, library, device)
-    shares = _is_foreign(model) and import_module("array_api_compat").is_array_api_obj(model)
-    return _namespace_of(model).from_dlpack(array) if shares else array
+    can_share = _is_foreign(model) and import_module("array_api_compat").is_array_api_obj(model)
+    return _namespace_of(model).from_dlpack(array) if can_share else array
 
 
 def is_stored_by_columns(matrix: Array) -> bool:
-    """Say whether a matrix is in Fortran order, in which only NumPy's are ever left."""
+    """Say whether a matrix is in Fortran order. Only NumPy matrices are ever kept in that order."""
     return isinstance(matrix, np.ndarray) and bool(matrix.strides[0] <= matrix.strides[1])
 
 
 def powers_of_two(xp: Any, exponents: Array) -> Array:
-    """Exactly, for whole float64 `exponents`: CUDA's `pow` may be an ulp out, and the standard has no `ldexp`."""
+    """Raise 2 to whole float64 powers, exactly. CUDA's `pow` may be an ulp out, and the standard has no `ldexp`."""
     if library_of(exponents) == STAND_IN:
         return 2.0**exponents
     return xp.ldexp(xp.ones_like(exponents), xp.astype(exponents, xp.int32))

@@ -1,4 +1,4 @@
-"""The value that says where one public call computes."""
+"""This module defines the object that says where one public call computes."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -16,16 +16,19 @@ from gpuclust._backend.threads import interruptible, ordered_map, serial_blas
 
 Result = TypeVar("Result")
 
-# Elements in one tile of portable work: an L2 cache's worth on a CPU, enough to fill the device on a GPU.
-# They are constants, not shares of free memory, because they fix the order of sums.
+# One tile of portable work has this many elements, which fill an L2 cache on a CPU and the whole device on a GPU. They
+# do not depend on the free memory, because they fix the order of sums.
 _CPU_TILE = 2**18
 _GPU_TILE = 2**25
-_GPU_TILE_BYTES = 64 * _GPU_TILE  # with its temporaries
+_GPU_TILE_BYTES = 64 * _GPU_TILE  # This includes the tile's temporary arrays.
 
 
 @dataclass(frozen=True)
 class Backend:
-    """Resolved once per public call and passed down, because context variables do not reach worker threads."""
+    """A backend is the array library, the device and the settings of one public call.
+
+    It is resolved once and passed down, because context variables do not reach worker threads.
+    """
 
     name: str
     xp: Any
@@ -33,28 +36,28 @@ class Backend:
     kernels: str = "auto"
     threads: int = 1
     true_float32: bool = True
-    """Whether a float32 matrix product keeps all 24 bits."""
+    """This says whether a float32 matrix product keeps all 24 bits."""
     memory: int | None = None
-    """The bytes of data to hold at most, if the user has said."""
+    """This is the most bytes of data to hold at once, if the user has set a limit."""
     record: CallRecord = field(default_factory=CallRecord, compare=False)
 
     @property
     def on_host(self) -> bool:
-        """Whether arrays are NumPy's, in the host's memory."""
+        """Say whether arrays are NumPy's, in the host's memory."""
         return self.name == "numpy"
 
     @property
     def waits_to_read(self) -> bool:
-        """Whether looking at a computed value means waiting for a device, so that checks in a loop cost dearly."""
+        """Say whether reading a computed value waits for a device, which makes checks in a loop slow."""
         return not self.on_host
 
     def wait(self) -> None:
-        """Until the work that this thread has given the device is done."""
+        """Wait until the device has done the work that this thread has given it."""
         if self.name == "cupy":
             import_module("cupy").cuda.get_current_stream().synchronize()
 
     def active(self) -> AbstractContextManager[Any]:
-        """The context that all of a call's work runs in."""
+        """Return the context in which all the work of a call must run."""
         context: AbstractContextManager[Any] = gpu.on_device(self.device) if self.name == "cupy" else serial_blas()
         return context
 
@@ -66,7 +69,7 @@ class Backend:
         return to_device(array, self.name, self.device)
 
     def fetch(self, *scalars: Array) -> list[float]:
-        """Several results, for one wait."""
+        """Read several scalar results, waiting for the device only once."""
         if self.name != "numpy":
             scalars = to_host(self.xp.stack([self.xp.astype(scalar, self.xp.float64) for scalar in scalars]))
         return [float(scalar) for scalar in scalars]
@@ -96,11 +99,12 @@ class Backend:
         return ordered[:, k - 1 : k]
 
     def host_copy(self, array: Array, dtype: Any = None) -> Array:
-        """A C-ordered copy of a NumPy matrix, made in parallel: touching new memory is most of its cost."""
+        """Copy a NumPy matrix into C order. Several threads do it, since touching new memory is most of the cost."""
         out, step = np.empty(array.shape, dtype or array.dtype), self.tile_rows(8 * array.shape[1], at_least=16)
 
         def copy(rows: slice) -> None:
-            for part in [rows] if array.flags.c_contiguous else spans(rows.stop, step, rows.start):  # within the cache
+            # Each part of an array in another order fits in the cache.
+            for part in [rows] if array.flags.c_contiguous else spans(rows.stop, step, rows.start):
                 with np.errstate(over="ignore"):
                     out[part] = array[part]
 
@@ -108,15 +112,15 @@ class Backend:
         return out
 
     def tile_rows(self, width: int, at_least: int = 1) -> int:
-        """How many rows make one tile, if each takes `width` elements."""
+        """Return the number of rows in one tile, if each row takes `width` elements."""
         return max(at_least, (_GPU_TILE if self.name == "cupy" else _CPU_TILE) // width)
 
     def rows_that_fit(self, bytes_per_row: int) -> int:
-        """How many rows of scratch take half of a GPU's free memory. Not for anything that fixes the order of sums."""
+        """Count the rows of scratch that fill half of a GPU's free memory. No order of sums may depend on this."""
         return max(1, (gpu.free_bytes(self.device) // 2 if self.name == "cupy" else sys.maxsize) // bytes_per_row)
 
     def within_memory(self, tile_rows: int) -> int:
-        """`tile_rows`, or fewer where a GPU is short of memory. Not for anything that fixes the order of sums."""
+        """Reduce `tile_rows` if a GPU is short of memory. No order of sums may depend on this."""
         return min(tile_rows, self.rows_that_fit(_GPU_TILE_BYTES // tile_rows + 1))
 
     def map_tiles(self, task: Callable[[slice], Result], n_rows: int, tile_rows: int) -> Iterator[Result]:
@@ -138,5 +142,5 @@ class Backend:
 
 
 def spans(stop: int, size: int, start: int = 0) -> list[slice]:
-    """`range(start, stop)` as consecutive slices of at most `size`."""
+    """Cut `range(start, stop)` into consecutive slices of at most `size`."""
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]

@@ -1,4 +1,4 @@
-"""Bringing real numbers of any dtype and layout into the form that is computed with."""
+"""This module converts real numbers of any dtype and layout to the form that is computed with."""
 
 from functools import cache
 from importlib import import_module
@@ -12,12 +12,12 @@ from gpuclust._backend.backend import Backend
 
 @cache
 def working_dtype(dtype: Any) -> Any:
-    """float32 if that holds every value of a NumPy dtype exactly, else float64."""
+    """Choose float32 if it holds every value of a NumPy dtype exactly, and otherwise float64."""
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
 def in_working_form(array: Array, backend: Backend, any_order: bool = False) -> Array:
-    """C-ordered, of the working dtype, on the backend's device; copied only if it is not all of these.
+    """Put an array on the backend's device, in C order and the working dtype. It is copied only if it must be.
 
     With `any_order`, a Fortran-ordered array may stay so on the host.
     """
@@ -34,12 +34,12 @@ def in_working_form(array: Array, backend: Backend, any_order: bool = False) -> 
             array if ordered and flags.aligned and array.dtype == dtype else backend.host_copy(array, dtype)
         )
     unaligned = isinstance(array, np.ndarray) and not array.flags.aligned
-    with np.errstate(over="ignore"):  # a long double past float64 is then reported as an infinity
+    with np.errstate(over="ignore"):  # A long double that is too large for float64 is later reported as an infinity.
         return backend.asarray(array.astype(working_dtype(array.dtype), order="C", copy=unaligned))
 
 
 def upload_block(array: Array, backend: Backend) -> Array:
-    """`in_working_form` for a host array, from a thread that prepares the next block while this one is computed on.
+    """Convert a host array as `in_working_form` does, on a thread that prepares the next block in advance.
 
     To a GPU it goes through pinned memory on a stream of its own, so that the copy overlaps the kernels.
     """
@@ -59,5 +59,5 @@ def upload_block(array: Array, backend: Backend) -> Array:
 
 @cache
 def _upload_stream(device: int) -> Any:
-    """On the current device. Any other kind of stream would take turns with the default one."""
+    """Make a stream on the current device. Any but a non-blocking one would take turns with the default stream."""
     return import_module("cupy").cuda.Stream(non_blocking=True)

@@ -1,4 +1,4 @@
-"""Random numbers, drawn on the host so that one seed gives one result on every backend."""
+"""This module draws random numbers on the host, so that one seed gives one result on every backend."""
 
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from gpuclust._backend.arrays import Array, to_host
 
 
 class RowDraws(NamedTuple):
-    """A number in [0, 1) for each global row, which any machine can work out for its own rows."""
+    """These draws give each global row a number in [0, 1), which any machine can work out for its own rows."""
 
     seed: int
 
@@ -18,7 +18,7 @@ class RowDraws(NamedTuple):
 
 
 class Draws:
-    """A stream of random draws, from anything that scikit-learn takes as `random_state` or from a Generator."""
+    """This stream of random draws starts from a Generator, or from any `random_state` that scikit-learn takes."""
 
     def __init__(self, random_state: Any) -> None:
         if random_state is None:
@@ -36,7 +36,7 @@ class Draws:
         self._generator = np.random.default_rng(random_state)
 
     def uniform(self, shape: int | tuple[int, ...]) -> Array:
-        """Host numbers in [0, 1)."""
+        """Draw a host array of numbers in [0, 1)."""
         return self._generator.random(shape)
 
     def for_rows(self) -> "RowDraws":
@@ -45,20 +45,20 @@ class Draws:
     def normal(self, shape: tuple[int, ...]) -> Array:
         return self._generator.standard_normal(shape)
 
-    def counts(self, total: int, shares: Array) -> Array:
-        """How many of `total` draws fall to each of `shares`, which sum to 1."""
-        return self._generator.multinomial(total, shares)
+    def counts(self, total: int, probabilities: Array) -> Array:
+        """Draw how many of `total` items fall in each category. The `probabilities` sum to 1."""
+        return self._generator.multinomial(total, probabilities)
 
     def distinct_rows(self, n_rows: int, count: int, weights: Array | None) -> Array:
-        """Host row numbers, drawn in proportion to `weights` without replacement; rows of weight 0 come last."""
+        """Draw row numbers on the host, without replacement and in proportion to `weights`. Weights of 0 come last."""
         if weights is None:
             return self._generator.choice(n_rows, count, replace=False)
-        # Each row's clock rings at an exponential time with its weight as the rate; the first to ring are drawn.
+        # Each row gets an exponential waiting time whose rate is its weight, and the shortest times are drawn.
         with np.errstate(divide="ignore", over="ignore"):
             times = self._generator.exponential(size=n_rows) / to_host(weights)
         first = np.argpartition(times, count - 1)[:count]
         return first[np.argsort(times[first], kind="stable")]
 
     def legacy_state(self) -> Any:
-        """A RandomState for a user's callback."""
+        """Make a RandomState for a user's callback."""
         return np.random.RandomState(self._generator.integers(2**32))

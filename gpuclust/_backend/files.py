@@ -1,4 +1,4 @@
-"""Writing files whole or not at all."""
+"""This module writes files either whole or not at all."""
 
 import os
 import secrets
@@ -11,7 +11,7 @@ from typing import Any
 
 @contextmanager
 def atomic_outputs(*destinations: str | os.PathLike[str] | None) -> Iterator[list[Any]]:
-    """A path to write for each destination that is not None. All take their places together, if nothing goes wrong."""
+    """Yield a temporary path for each destination that is not None, and move them all into place on success."""
     finals = [None if path is None else Path(path).resolve() for path in destinations]
     paths = [final and final.with_name(f".gpuclust-{secrets.token_hex(8)}.tmp") for final in finals]
     pairs = [(draft, final) for draft, final in zip(paths, finals, strict=True) if draft and final]

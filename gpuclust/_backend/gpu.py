@@ -1,4 +1,4 @@
-"""Whether CuPy and Triton can compute here, and if not, what to do about it; and the device's memory."""
+"""This module checks whether CuPy and Triton work here, names the remedy if not, and measures a GPU's memory."""
 
 import sys
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _INSTALL = 'pip install "gpuclust[cuda13]" (or "gpuclust[cuda12]" with a CUDA 12
 
 @cache
 def cupy_problem() -> str | None:
-    """Why the CuPy backend does not work, with the remedy; None if it works."""
+    """Say why the CuPy backend does not work and what to do about it, or return None if it works."""
     try:
         import cupy
     except ImportError as error:
@@ -31,7 +31,7 @@ def cupy_problem() -> str | None:
 
 
 def triton_problem(device: Any) -> str:
-    """What is known, before compiling anything, against running Triton on a CuPy device; empty if nothing is."""
+    """Say why Triton cannot run on a CuPy device, as far as is known before compiling, or return an empty string."""
     if int(device.compute_capability) < 80:
         return "The fused kernels need compute capability 8.0 (Ampere) or later."
     try:
@@ -50,7 +50,7 @@ def triton_problem(device: Any) -> str:
 
 
 def free_bytes(device: Any) -> int:
-    """On the current device, counting the blocks that CuPy's pool keeps and honouring the pool's limit."""
+    """Count the current device's free bytes, including the blocks that CuPy's pool keeps, within the pool's limit."""
     import cupy
 
     pool = cupy.get_default_memory_pool()
@@ -73,12 +73,12 @@ def on_device(device: Any) -> Iterator[None]:
 
 
 def gpu_name() -> str:
-    """Of the current device, where CuPy works."""
+    """Return the name of the current device. CuPy must be working."""
     import cupy
 
     return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
 
 
 def summary(error: Exception) -> str:
-    """One line of an error's message."""
+    """Return the first line of an error's message."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,4 +1,4 @@
-"""Sums along rows. Every path sums a pair's features in NumPy's pairwise order, so all give the same bits."""
+"""This module sums along rows in NumPy's pairwise order, which every path uses so that all give the same bits."""
 
 from functools import cache
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 from gpuclust._backend.arrays import Array, library_of
 
 RUN = 128
-"""A sum is halved until its pieces are this short. Each piece has eight running sums, and then its odd terms."""
+"""A sum is halved until its pieces are this short. Each piece is added up in eight running sums, and then its leftover
+terms are added.
+"""
 
 
 @cache
 def pairwise_runs(length: int, start: int = 0) -> tuple[tuple[int, int], ...]:
-    """For each piece: where it stops, and how many of the sums waiting before it are then added to it."""
+    """List where each piece of a sum stops, and how many of the earlier partial sums are then added to it."""
     if length <= RUN:
         return ((start + length, 0),)
     half = length // 16 * 8
@@ -20,7 +22,7 @@ def pairwise_runs(length: int, start: int = 0) -> tuple[tuple[int, int], ...]:
 
 
 def pairwise_sum(xp: Any, terms: Array) -> Array:
-    """Over the last axis. CuPy's own order depends on the other axes, so ties could fall either way by batch."""
+    """Sum over the last axis. CuPy's own order depends on the other axes, so a tie could change with the batch."""
     if library_of(terms) == "numpy":
         return xp.sum(terms, axis=-1)
     waiting: list[Array] = []
@@ -42,5 +44,5 @@ def pairwise_sum(xp: Any, terms: Array) -> Array:
 
 
 def row_dots(xp: Any, left: Array, right: Array) -> Array:
-    """`vecdot` over the last axis, which CuPy would run as a slow batch of tiny matrix products."""
+    """Take dot products over the last axis. CuPy would run `vecdot` as a slow batch of tiny matrix products."""
     return xp.vecdot(left, right) if library_of(left) == "numpy" else xp.sum(left * right, axis=-1)

@@ -1,4 +1,4 @@
-"""Checking parameters, with messages that say what is allowed."""
+"""This module checks parameters, with messages that say what is allowed."""
 
 import math
 from collections.abc import Collection

@@ -1,16 +1,16 @@
-"""The record of what one public call has run on."""
+"""This module defines the record of what one public call has run on."""
 
 from dataclasses import dataclass
 
 
 @dataclass
 class CallRecord:
-    """The router writes here, and `kernels_` reports it."""
+    """The router notes its choices in this record, and `kernels_` reports them."""
 
     n_rows: int = 0
-    """The number of rows of the largest data set that the call has opened."""
+    """This is the number of rows in the largest data set that the call has opened."""
     fused: bool = False
-    """Whether the router has chosen a fused kernel."""
+    """This says whether the router has chosen a fused kernel."""
 
     @property
     def kernels(self) -> str:

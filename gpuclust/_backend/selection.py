@@ -1,4 +1,4 @@
-"""Choosing the backend at call time."""
+"""This module chooses the backend when a call is made."""
 
 import copyreg
 import os
@@ -33,7 +33,14 @@ _settings = ContextVar("gpuclust_settings", default=_DEFAULTS)
 
 
 def available_backends() -> list[str]:
-    """Name the backends that work on this machine. The command ``gpuclust backends`` says how to get the rest.
+    """Name the backends that work on this machine.
+
+    The command ``gpuclust backends`` says how to get the rest.
+
+    Returns
+    -------
+    list of str
+        The list holds "numpy", followed by "cupy" if CuPy is installed and can compute on a GPU.
 
     Examples
     --------
@@ -56,16 +63,27 @@ def use_backend(
     Parameters
     ----------
     backend : {"numpy", "cupy", "auto"}, optional
-        "auto" is the GPU if one works, else the CPU.
+        This is the array library that computes. "auto" is the GPU if one works, and otherwise the CPU.
     kernels : {"auto", "portable", "fused"}, optional
-        "portable" is plain array code and "fused" is compiled kernels; "fused" raises rather than fall back.
+        This chooses plain array code ("portable") or compiled kernels ("fused"), which raises rather than fall back.
         "auto" compiles only for inputs large enough to gain from it.
     threads : int, optional
-        CPU threads. The default is the CPUs this process may use, capped by ``OMP_NUM_THREADS``.
-        Results do not depend on it.
+        A call uses at most this many CPU threads. The default is the number of CPUs that this process may use,
+        capped by ``OMP_NUM_THREADS``. Results do not depend on it.
     memory : int, optional
-        Bytes. Data that would need more, with what is derived from it, is streamed a block at a time. The default is
-        half the machine's or the process's memory, or four fifths of what is free on it or on the GPU.
+        Data that would need more than this many bytes, with what is derived from it, is streamed a block at a
+        time. The default is four fifths of the memory that is available on the host or the GPU, and on the host at
+        most half of the machine's, the container's or the process's limit.
+
+    Yields
+    ------
+    None
+        The settings hold until the ``with`` block ends.
+
+    Raises
+    ------
+    ValueError
+        If an argument is not one of the allowed values.
 
     Examples
     --------
@@ -99,7 +117,7 @@ def _host_namespace() -> Any:
 
 
 def resolve_backend(requested: str | None, X: Any) -> Backend:
-    """The backend for one public call on `X`."""
+    """Choose the backend for one public call on `X`."""
     settings = _settings.get()
     name = settings.backend if requested is None else check_choice("backend", requested, BACKENDS)
     if name is None and (from_environment := os.environ.get("GPUCLUST_BACKEND")):

@@ -1,4 +1,4 @@
-"""The one owner of CPU threads: a pool for `nogil` work, with BLAS held to one thread meanwhile."""
+"""This module owns all the CPU threads. Its pool runs work that releases the GIL, while BLAS is held to one thread."""
 
 import os
 import threading
@@ -21,14 +21,14 @@ _LONG_CALL = 2**27  # This many cycles take about 50 ms, beside which starting a
 
 
 def default_threads() -> int:
-    """The CPUs this process may run on, capped by OMP_NUM_THREADS (which joblib and Dask set in their workers)."""
+    """Count the CPUs that this process may use, up to OMP_NUM_THREADS, which joblib and Dask set in their workers."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(cpus, int(cap)) if cap.isdecimal() and int(cap) > 0 else cpus
 
 
 class _Pool:
-    """Daemon workers. Unlike ThreadPoolExecutor, they still serve a thread that outlives the main one."""
+    """The pool's workers are daemons. Unlike ThreadPoolExecutor's, they serve a thread that outlives the main one."""
 
     def __init__(self) -> None:
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]] = SimpleQueue()
@@ -63,7 +63,7 @@ def _blas() -> list[Any]:
 
 
 class _BlasLimit:
-    """Counts the calls in flight, so that the last one out restores what the first one found."""
+    """This context holds BLAS to one thread. The last call to leave it restores the settings that the first found."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -94,19 +94,19 @@ _pool, _blas_limit = _Pool(), _BlasLimit()
 _current_task = threading.local()
 
 
-def _start_afresh() -> None:
-    """A forked child has none of its parent's threads, and may have inherited their locks."""
+def _reset_after_fork() -> None:
+    """Replace the pool in a forked child, which has none of its parent's threads but may have inherited their locks."""
     global _pool, _blas_limit
     _blas_limit.restore()
     _pool, _blas_limit = _Pool(), _BlasLimit()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def serial_blas() -> Any:
-    """A context in which BLAS neither competes with the pool nor rounds differently for each thread count."""
+    """Return a context in which BLAS neither competes with the pool nor rounds differently for each thread count."""
     return _blas_limit
 
 
@@ -145,7 +145,7 @@ def interruptible(cycles: float, task: Callable[..., Result], *args: Any) -> Res
 
 
 def until_cancelled(items: Iterable[Item]) -> Iterator[Item]:
-    """`items`, for a long loop in a task of `ordered_map`, which then ends if its caller has been interrupted."""
+    """Yield `items` in a long loop of an `ordered_map` task, and end the task if its caller has been interrupted."""
     abandoned = getattr(_current_task, "abandoned", None)
     for item in items:
         if abandoned is not None and abandoned.is_set():

@@ -1,1 +1,1 @@
-"""Data as blocks of rows, and passes over them."""
+"""This package holds data as blocks of rows, and makes passes over them."""

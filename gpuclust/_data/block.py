@@ -1,4 +1,4 @@
-"""Consecutive rows of a data set, resident on one device."""
+"""This module defines a block, which is some consecutive rows of a data set, held on one device."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -13,19 +13,19 @@ Derived = TypeVar("Derived")
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """The points `values[i] * factors[i]`, taken in float64. Nothing ever writes to these arrays."""
+    """A block holds the points `values[i] * factors[i]`, taken in float64. Nothing ever writes to its arrays."""
 
     backend: Backend
     values: Array
-    """(n_rows, n_features), finite, C-ordered, float32 or float64."""
+    """The values are finite, C-ordered, float32 or float64, and of shape (n_rows, n_features)."""
     magnitude: float
     """No coordinate of a point here, or of any point compared with these, is larger. Screens size their units by it."""
     weights: Array | None = None
-    """(n_rows,) float64; None is all ones."""
+    """Each row has a float64 weight. None means that all are 1."""
     factors: Array | None = None
-    """(n_rows,) float64; None is all ones. They normalise or rescale rows with no copy and no float32 rounding."""
+    """Each row's float64 factor normalises or rescales it, with no copy and no float32 rounding. None means all 1."""
     start: int = 0
-    """The global number of the first row."""
+    """This is the global number of the first row."""
     resolution: float = 0.0
     """Points within this squared distance may differ only by the rounding of their factors."""
     origin: Array | None = None
@@ -41,7 +41,7 @@ class Block:
         return int(self.values.shape[1])
 
     def points(self, rows: slice | Array = slice(None)) -> Array:
-        """The chosen rows as float64 points."""
+        """Return the chosen rows as float64 points."""
         xp = self.backend.xp
         points = xp.astype(self._select(self.values, rows), xp.float64, copy=False)
         return points if self.factors is None else points * self._select(self.factors, rows)[:, None]
@@ -50,15 +50,15 @@ class Block:
         return self.backend.full(self.n_rows, 1.0) if self.weights is None else self.weights
 
     def weigh(self, per_row: Array) -> Array:
-        """`per_row`, whose last axis runs over the rows, times their weights."""
+        """Multiply `per_row`, whose last axis runs over the rows, by the rows' weights."""
         return per_row if self.weights is None else per_row * self.weights
 
     def resolved(self, squared: Array) -> Array:
-        """Squared distances, with those that are only rounding as zero."""
+        """Set to zero the squared distances that are small enough to be only rounding."""
         return self.backend.xp.where(squared > self.resolution, squared, 0.0) if self.resolution else squared
 
     def subset(self, rows: slice | Array, start: int = 0) -> "Block":
-        """These rows as a block of their own, in the stored dtype; a view for a slice."""
+        """Make a block of the chosen rows, in the stored dtype. For a slice, it is a view."""
         weights, factors = (None if each is None else self._select(each, rows) for each in (self.weights, self.factors))
         return replace(self, values=self._select(self.values, rows), weights=weights, factors=factors, start=start)
 
@@ -70,7 +70,7 @@ class Block:
         return replace(self, backend=host, values=to_host(self.values), weights=weights, factors=factors)
 
     def derived(self, build: Callable[["Block"], Derived]) -> Derived:
-        """`build(self)`, computed once and kept as long as the block: a packed copy, say."""
+        """Return `build(self)`, such as a packed copy. It is computed once and kept as long as the block."""
         if build not in self._derived:
             self._derived[build] = build(self)
         return cast(Derived, self._derived[build])

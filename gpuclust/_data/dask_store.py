@@ -1,4 +1,4 @@
-"""A Dask array as a store. Importing this module loads Dask.
+"""This module makes a Dask array into a store. Importing it loads Dask.
 
 Every task is a pure function of its chunk, so a lost worker costs only time. A pass is one graph, whose results
 are merged on the workers in a fixed order.
@@ -30,7 +30,7 @@ _GPU_TURN = threading.RLock()
 
 @dataclass(frozen=True)
 class _Job:
-    """Opaque to Dask, and sent to each worker once for all its chunks."""
+    """A job wraps a task so that Dask does not look inside, and sends it to each worker once for all its chunks."""
 
     task: Task
     backend: Backend
@@ -38,7 +38,11 @@ class _Job:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """On a GPU, tasks take turns, as each sizes its tiles by the free memory; and the next may use any stream."""
+        """Enter the context in which a worker runs the task.
+
+        On a GPU, tasks take turns because each sizes its tiles by the free memory. Each also waits for the device at
+        its end, because the next may use another stream.
+        """
         with _GPU_TURN if self.backend.name == "cupy" else nullcontext(), self.backend.active():
             yield
             self.backend.wait()
@@ -55,14 +59,14 @@ class _Job:
 
 
 @dataclass(frozen=True)
-class _Noted:
-    """A worker's result, and whether kernels computed any of it, which the client's record cannot see by itself."""
+class _WorkerResult:
+    """A worker sends this back with its result, to tell the client's record whether kernels computed any of it."""
 
     result: Any
     fused: bool
 
-    def __add__(self, later: "_Noted") -> "_Noted":
-        return _Noted(self.result + later.result, self.fused or later.fused)
+    def __add__(self, later: "_WorkerResult") -> "_WorkerResult":
+        return _WorkerResult(self.result + later.result, self.fused or later.fused)
 
 
 def _merged(job: _Job, *results: Any) -> Any:
@@ -72,7 +76,7 @@ def _merged(job: _Job, *results: Any) -> Any:
 
 def _reduced(job: _Job, *args: Any) -> Any:
     with job.running():
-        return _Noted(functools.reduce(operator.add, job.results(*args)), job.backend.record.fused)
+        return _WorkerResult(functools.reduce(operator.add, job.results(*args)), job.backend.record.fused)
 
 
 def _joined(job: _Job, chunk: Array, *args: Any) -> list[Array]:
@@ -100,7 +104,8 @@ class DaskStore(Store):
         array = array.rechunk({1: -1}) if array.numblocks[1] > 1 else array
         self._keep, self._meta = keep and _on_a_cluster(), array._meta
         recipes = array.to_delayed().ravel()
-        self._persisted: Any = array.persist() if self._keep else None  # the workers hold the chunks while this lives
+        # The workers hold the chunks for as long as this array lives.
+        self._persisted: Any = array.persist() if self._keep else None
         held = self._persisted.to_delayed(optimize_graph=False).ravel() if self._persisted is not None else recipes
         sizes = dask.compute(*map(dask.delayed(len), held)) if np.isnan(array.shape[0]) else array.chunks[0]
         filled = [at for at, size in enumerate(sizes) if size]
@@ -124,7 +129,7 @@ class DaskStore(Store):
         return found.result
 
     def each(self, task: Task, examples: list[Array]) -> list[Array]:
-        """Built on the array as it was given, so that they do not keep the workers' copy alive."""
+        """Build lazy results on the array as it was given, so that they do not keep the workers' copy alive."""
         job, chunks = self._job(task), zip(self._recipes, self._spans, self._weights, strict=True)
         parts = [dask.delayed(_joined, pure=False)(job, chunk, span.start, weights) for chunk, span, weights in chunks]
         outs = []
@@ -138,7 +143,7 @@ class DaskStore(Store):
             )
         return outs
 
-    def carrying(self, weights: Array | None) -> Self:
+    def with_weights(self, weights: Array | None) -> Self:
         store = copy.copy(self)
         if weights is not None:
             store._weights = [dask.delayed(weights[span], pure=False, traverse=False) for span in self._spans]
@@ -146,8 +151,8 @@ class DaskStore(Store):
         return store
 
     def _job(self, task: Task) -> Any:
-        """Dask's own threads run the chunks side by side, so each gets one."""
-        self.backend.wait()  # they do not share this thread's stream
+        """Wrap a task for Dask. It gets one thread, because Dask's own threads run the chunks side by side."""
+        self.backend.wait()  # Dask's threads do not share this thread's stream.
         return dask.delayed(_Job(task, replace(self.backend, threads=1), self.block_rows), pure=False, traverse=False)
 
 

@@ -1,4 +1,4 @@
-"""A data set as algorithms see it: something to make passes over."""
+"""This module defines a source, which is a data set that algorithms make passes over."""
 
 import functools
 import operator
@@ -15,23 +15,23 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class PerBlock(Generic[Result]):
-    """One value for each block of a source. As an argument to a pass, it gives each step its block's own."""
+    """This holds one value for each block of a source. Passed to a step, it gives the step its own block's value."""
 
     parts: tuple[Result, ...]
 
 
 class PerFit(tuple[Any, ...]):
-    """Statistics for each of several fits that share a pass. Merges with `+`, fit by fit."""
+    """This holds the statistics of several fits that share a pass. `+` merges them fit by fit."""
 
     def __add__(self, other: Any) -> "PerFit":
         return PerFit(map(operator.add, self, other))
 
 
 class Source:
-    """Resident blocks of rows. A step is a function of one block; algorithms never touch rows another way."""
+    """A source holds blocks of rows in memory. Algorithms reach the rows only by steps, which take one block each."""
 
     resident = True
-    """Whether what `map` returns is kept, so that a step can change it for later passes."""
+    """This says whether the results of `map` are kept, so that a step can change them for later passes."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self._blocks = blocks
@@ -42,7 +42,7 @@ class Source:
         self.resolution = blocks[0].resolution
         self.stored_in_float32 = blocks[0].values.dtype == self.backend.xp.float32
         self.single = self.stored_in_float32 and blocks[0].factors is None
-        """Whether the points themselves are float32."""
+        """This says whether the points themselves are float32."""
         self.backend.record.n_rows = max(self.backend.record.n_rows, self.n_rows)
         self.weighted = blocks[0].weights is not None
 
@@ -51,26 +51,26 @@ class Source:
         return functools.reduce(operator.add, self._results(step, args))
 
     def map(self, step: Callable[..., Result], *args: Any) -> PerBlock[Result]:
-        """Keep `step(block, *args)` with each block: results for each row, or state for later passes."""
+        """Keep `step(block, *args)` for each block. It may be a result for each row, or state for later passes."""
         return PerBlock(tuple(self._results(step, args)))
 
     def take(self, rows: Array) -> Array:
-        """The float64 points at these global row numbers."""
+        """Return the float64 points that have these global row numbers."""
         points: Array = self.reduce(_own_points, self.backend.asarray(rows))
         return points
 
     def subset(self, rows: Array, weights: Array | None = None) -> "Source":
-        """A resident copy of the rows with these ascending global numbers, with other `weights` if given."""
+        """Copy the rows with these ascending global numbers into memory, with other `weights` if they are given."""
         rows = self.backend.asarray(rows)
         parts = [self._blocks[0].subset(rows)] if len(self._blocks) == 1 else self.reduce(_own_rows, rows)
         return Source([joined(parts, weights)])
 
     def in_memory(self) -> "Source":
-        """The same rows, resident. Only for data known to be small."""
+        """Return the same rows, held in memory. The data must be known to be small."""
         return self
 
     def in_small_blocks(self, per_row: int) -> "Source":
-        """The same rows in blocks for which `per_row` more values take little memory, and that stay in the cache."""
+        """Cut the rows into blocks that stay in the cache, even with `per_row` more values for each row."""
         n_rows = self._small_block_rows(per_row)
         return Source(
             [
@@ -81,18 +81,18 @@ class Source:
         )
 
     def whole(self) -> Block:
-        """All the rows as one block. Only for data known to be small."""
+        """Return all the rows as one block. The data must be known to be small."""
         if len(self._blocks) == 1:
             return self._blocks[0]
         weights = self.collect(self.map(Block.row_weights)) if self.weighted else None
         return self.block_of(self.collect(self.map(Block.points)), weights)
 
     def block_of(self, points: Array, weights: Array | None) -> Block:
-        """Some points taken from these rows, as a block of their own."""
+        """Make a block of some points that were taken from these rows."""
         return Block(self.backend, points, self.magnitude, weights, resolution=self.resolution)
 
     def collect(self, per_row: PerBlock[Array]) -> Array:
-        """Results for each row as one array."""
+        """Join the blocks' results for each row into one array."""
         return per_row.parts[0] if len(per_row.parts) == 1 else self.backend.xp.concat(per_row.parts)
 
     def _small_block_rows(self, per_row: int) -> int:
@@ -104,7 +104,7 @@ class Source:
 
 
 def joined(parts: list[Block], weights: Array | None) -> Block:
-    """Blocks end to end, with other `weights` if given."""
+    """Join blocks end to end, with other `weights` if they are given."""
     arrays: dict[str, Any] = {}
     for name in ("values", "weights", "factors") if len(parts) > 1 else ():
         if getattr(parts[0], name) is not None:
@@ -118,7 +118,7 @@ def _own_rows(block: Block, rows: Array) -> list[Block]:
 
 
 def _own_points(block: Block, rows: Array) -> Array:
-    """The points at `rows`, with zeros for those of other blocks."""
+    """Return the points at `rows`, with zeros for the rows that belong to other blocks."""
     xp, local = block.backend.xp, rows - block.start
     inside = (local >= 0) & (local < block.n_rows)
     return xp.where(inside[:, None], block.points(xp.where(inside, local, 0)), 0.0)

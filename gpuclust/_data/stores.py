@@ -1,4 +1,4 @@
-"""Rows that are not held on the device: sliced from the host or a disk, or chunks of a Dask array."""
+"""This module defines stores, which load rows a block at a time from the host, a disk or a Dask array."""
 
 import copy
 import functools
@@ -16,16 +16,18 @@ from gpuclust._backend.selection import resolve_backend
 from gpuclust._backend.threads import submit, wait_for
 
 Task = Callable[[Backend, Array, Any, Array | None], Any]
-"""Of a backend, some rows in working form on its device, their global numbers (a slice or a host array) and weights."""
+"""A task takes a backend, some rows in working form on its device, their global numbers and their weights. The numbers
+are a slice or a host array.
+"""
 
-# Elements in a block: a constant, not a share of the free memory, because it fixes the order of sums.
+# A block has this many elements. That does not depend on the free memory, because it fixes the order of sums.
 _CPU_BLOCK, _GPU_BLOCK = 2**23, 2**26
-SURELY_FITS = 2**26  # bytes
-_BYTES_PER_ROW = 100  # of labels, bounds and the like, beside the rows themselves
+SURELY_FITS = 2**26  # Data of fewer bytes than this is assumed to fit.
+_BYTES_PER_ROW = 100  # Labels, bounds and the like take this much, beside the rows themselves.
 
 
 class Store:
-    """Stands in for a block's values. `weights` are on the host."""
+    """A store takes the place of a block's values when they are not held on the device. Its weights are on the host."""
 
     ndim = 2
 
@@ -37,14 +39,14 @@ class Store:
         self.block_rows = max(1, n_elements // (shape[1] + 8))
 
     def reduce(self, task: Task, rows: Array | None = None) -> Any:
-        """Merge `task`'s results with `+`, in order: for every block, or for those of the ascending host `rows`."""
+        """Run `task` on every block, or only on the ascending host `rows`, and merge the results in order with `+`."""
         raise NotImplementedError
 
     def each(self, task: Task, examples: list[Array]) -> list[Array]:
-        """`task` gives a list of results for each row, shaped like `examples`. Join them on the host, or lazily."""
+        """Join the lists of per-row results that `task` gives, on the host or lazily. They resemble `examples`."""
         raise NotImplementedError
 
-    def carrying(self, weights: Array | None) -> Self:
+    def with_weights(self, weights: Array | None) -> Self:
         raise NotImplementedError
 
     def on(self, backend: Backend) -> Self:
@@ -54,7 +56,7 @@ class Store:
 
 
 class SlicedStore(Store):
-    """Anything that gives NumPy arrays for slices of rows. The next block is read while this one is computed on."""
+    """This store reads anything whose slices are NumPy arrays. It reads the next block while one is computed on."""
 
     def __init__(self, array: Any, backend: Backend) -> None:
         super().__init__(array.shape, array.dtype, backend)
@@ -76,7 +78,7 @@ class SlicedStore(Store):
                 out[span] = to_host(result)
         return outs
 
-    def carrying(self, weights: Array | None) -> Self:
+    def with_weights(self, weights: Array | None) -> Self:
         weighted = copy.copy(self)
         weighted._weights = weights
         return weighted
@@ -93,12 +95,12 @@ class SlicedStore(Store):
                 own,
                 task(backend, values, own, None if self._weights is None else backend.asarray(self._weights[own])),
             )
-            backend.wait()  # so that no kernel is still reading the block when its memory is used again
+            backend.wait()  # No kernel may still be reading the block when its memory is used again.
 
     def _load(self, rows: slice | Array) -> Array:
         if isinstance(rows, slice) or isinstance(self._array, np.ndarray):
             return upload_block(np.asarray(self._array[rows]), self.backend)
-        # HDF5 and Zarr read a stretch far more quickly than scattered rows.
+        # HDF5 and Zarr read consecutive rows far more quickly than scattered ones.
         return upload_block(np.asarray(self._array[int(rows[0]) : int(rows[-1]) + 1])[rows - rows[0]], self.backend)
 
 
@@ -107,14 +109,14 @@ def rows_in_span(rows: Array, span: slice) -> Array:
 
 
 def is_on_disk(X: Any) -> bool:
-    """Whether this is a memmap, or an array that is read by slicing, as HDF5's and Zarr's are."""
+    """Say whether this is a memmap, or an array that is read by slicing, as HDF5's and Zarr's are."""
     sliceable = isinstance(getattr(X, "dtype", None), np.dtype) and hasattr(X, "shape") and hasattr(X, "__getitem__")
     elsewhere = isinstance(X, np.ndarray) or library_of(X) != "numpy" or hasattr(X, "__dlpack__") or hasattr(X, "nnz")
     return isinstance(X, np.memmap) or (sliceable and not elsewhere)
 
 
 def is_too_large(X: Any, backend: Backend) -> bool:
-    """Whether a host matrix, with what is derived from it, would overrun the budget if it were held whole."""
+    """Say whether a host matrix, with what is derived from it, would exceed the budget if it were held whole."""
     if not (isinstance(X, np.ndarray) or is_on_disk(X)) or len(X.shape) != 2 or X.dtype.kind not in "biuf":
         return False
     n_bytes = X.shape[0] * X.shape[1] * working_dtype(X.dtype).itemsize
@@ -128,7 +130,7 @@ def is_too_large(X: Any, backend: Backend) -> bool:
 
 
 def store_for(X: Any, backend: Backend, keep: bool) -> Store | None:
-    """None if X is to be held whole. `keep` is for several passes: a cluster's workers then hold their chunks."""
+    """Make a store for X, or return None if X is to be held whole. With `keep`, Dask's workers hold their chunks."""
     if is_lazy(X):
         from gpuclust._data.dask_store import DaskStore
 

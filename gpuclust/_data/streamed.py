@@ -1,4 +1,4 @@
-"""A source whose blocks are loaded afresh for each pass, and which so keeps nothing for each row."""
+"""This module defines a source that loads its blocks afresh for each pass, and so keeps nothing for each row."""
 
 import copy
 import functools
@@ -18,7 +18,7 @@ from gpuclust._data.stores import Store
 
 @dataclass(frozen=True)
 class _LazyPerBlock(PerBlock[Result]):
-    """Worked out again in each pass that is given it, so whatever a step does to it is forgotten."""
+    """This value is computed again in each pass that uses it, so whatever a step does to it is forgotten."""
 
     step: Callable[..., Result]
     args: tuple[Any, ...]
@@ -33,7 +33,10 @@ def _evaluate(step: Callable[..., Any], args: tuple[Any, ...], block: Block, kno
 
 @dataclass(frozen=True)
 class _Pass:
-    """A task of a store. The pattern's `factors` are a function of a backend, values, weights and their first row."""
+    """A pass is the task that a store runs to apply one step.
+
+    The pattern's `factors` are not an array, but a function of a backend, values, weights and their first row.
+    """
 
     pattern: Block
     max_rows: int
@@ -52,12 +55,12 @@ class StreamedSource(Source):
     resident = False
 
     def __init__(self, pattern: Block) -> None:
-        """`pattern` is a block whose values are a store."""
+        """Make a source from `pattern`, which is a block whose values are a store."""
         super().__init__([pattern])
-        self._store: Store = pattern.values.carrying(None if pattern.weights is None else to_host(pattern.weights))
+        self._store: Store = pattern.values.with_weights(None if pattern.weights is None else to_host(pattern.weights))
         self._pattern, self._blocks = replace(pattern, values=None, weights=None), []
         self._max_rows = self.n_rows
-        self._some_row: Block | None = None  # shows what shape a result for each row will have
+        self._some_row: Block | None = None  # One row shows what shape a result for each row will have.
 
     def reduce(self, step: Callable[..., Result], *args: Any) -> Result:
         found: Result = self._store.reduce(_Pass(self._pattern, self._max_rows, step, args))
@@ -73,7 +76,7 @@ class StreamedSource(Source):
     def subset(self, rows: Array, weights: Array | None = None) -> Source:
         parts = self._store.reduce(_Pass(self._pattern, self.n_rows, _listed, ()), to_host(rows))
         block = replace(joined(parts, weights), backend=self.backend)
-        self.backend.wait()  # before the parts' memory can take another upload
+        self.backend.wait()  # The join must finish before the parts' memory takes another upload.
         self._some_row = block.subset(self.backend.arange(1))
         return Source([block])
 
@@ -89,12 +92,12 @@ class StreamedSource(Source):
         return smaller
 
     def collect(self, per_row: PerBlock[Array]) -> Array:
-        """On the host, or for Dask, lazy."""
+        """Join the results for each row on the host. For Dask, the result is lazy."""
         example = _evaluate(_in_a_list, (per_row,), self._some_row or self.subset(np.zeros(1, np.int64)).whole(), {})
         return self._store.each(_Pass(self._pattern, self.n_rows, _in_a_list, (per_row,)), example)[0]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A step that mentions its source takes only the description to a worker."""
+        """Leave out the store, so that a step which refers to its source does not take the data to a worker."""
         return vars(self) | {"_store": None}
 
 

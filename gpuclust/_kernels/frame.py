@@ -1,4 +1,4 @@
-"""The coordinates that screens work in."""
+"""This module chooses a block's frame, which is the scale and origin of the coordinates that screens work in."""
 
 import math
 from typing import NamedTuple
@@ -8,14 +8,14 @@ from gpuclust._data.block import Block
 
 
 class Frame(NamedTuple):
-    """A point p is screened as `p * scale - origin`. The frame decides how sharp a screen is, never the answer."""
+    """A point p is screened as `p * scale - origin`. The frame decides how precise a screen is, never the answer."""
 
     scale: float
-    """A power of two that brings coordinates below 2**40, so float32 squares neither overflow nor vanish."""
+    """This power of two brings coordinates below 2**40, so that float32 squares neither overflow nor vanish."""
     origin: Array
-    """(n_features,) float64, near the bulk of the scaled points. It is also exact in float32 if `narrow`."""
+    """The origin is a float64 point near the bulk of the scaled points. It is also exact in float32 if `narrow`."""
     narrow: bool
-    """Whether the stored values can be framed in float32 arithmetic with a single rounding."""
+    """This says whether float32 arithmetic can move the stored values into the frame with a single rounding."""
 
 
 def frame_of(block: Block) -> Frame:
@@ -33,7 +33,7 @@ def frame_of(block: Block) -> Frame:
 
 
 def _trimmed_mean(block: Block, sample: Array) -> Array:
-    """The mean of all but the farthest eighth, so that outliers do not drag the origin from the other points."""
+    """Average all but the farthest eighth of the sample, so that outliers do not pull the origin from the rest."""
     xp = block.backend.xp
     offsets = sample - xp.mean(sample, axis=0)
     nearest_first = xp.argsort(xp.sum(offsets * offsets, axis=1))

@@ -1,4 +1,4 @@
-"""Several labellings of the same rows, to be summed over in one pass."""
+"""This module groups rows by several labellings at once, so that one pass can sum over all of them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,30 +7,30 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.threads import SORT_CYCLES
 
-_LONGEST_RUN = 2048  # rows: short enough that runs can be shared out, and that Ctrl-C need not wait long
+_LONGEST_RUN = 2048  # A run of this many rows is short enough to be shared out, and for Ctrl-C not to wait long.
 _MIXER = 0x9E3779B97F4A7C15 - 2**64
 
 
 @dataclass(frozen=True)
 class Runs:
-    """The rows in an order that puts together those whose labels agree in every labelling."""
+    """A run is a stretch of rows, in `order`, whose labels agree in every labelling."""
 
     order: Array
     edges: Array
     """Run j is `order[edges[j]:edges[j + 1]]`."""
     columns: Array
-    """(n_labellings, n_runs)."""
+    """These are the runs' columns in the result, with shape (n_labellings, n_runs)."""
 
 
 @dataclass(frozen=True)
 class Groups:
     backend: Backend
     columns: Array
-    """(n_labellings, n_rows) int32: the column of the result that each labelling adds each row to."""
+    """Each labelling adds each row to this column of the result. The array is int32, (n_labellings, n_rows)."""
     n_columns: int
 
     def membership(self, columns: Array) -> Array:
-        """(n, n_columns) of ones and zeros, for some of `self.columns` or of its runs'."""
+        """Expand some of the rows' or the runs' `columns` into an (n, n_columns) matrix of ones and zeros."""
         xp, every = self.backend.xp, self.backend.arange(self.n_columns, self.backend.xp.int32)
         belongs = columns[0, :, None] == every
         for labelling in range(1, columns.shape[0]):

@@ -1,4 +1,4 @@
-"""Sharing a pass of a mixture among the CPU's threads, in the same way for every body."""
+"""This module shares a mixture's pass among the CPU's threads, in the same way for every body."""
 
 import functools
 import operator
@@ -19,7 +19,8 @@ def rows_per_task(block: Block, means: Array, full: bool) -> int:
     products_per_row = means.shape[0] * (block.n_features + 16) * (block.n_features if full else 4)
     n_batches = min(_PRODUCTS_PER_TASK // (256 * products_per_row), block.n_rows // 4096 + 4)
     n_batches = max(n_batches, _WORTH_A_THREAD // (256 * products_per_row))
-    return 256 * max(1, n_batches, 16 * (full and means.shape[0] == 1))  # so that merging matrices costs little
+    # The last term makes merging the matrices cheap.
+    return 256 * max(1, n_batches, 16 * (full and means.shape[0] == 1))
 
 
 def sum_moments(

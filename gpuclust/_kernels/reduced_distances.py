@@ -1,4 +1,4 @@
-"""Reduced distances: float64 numbers that rank pairs of points as a metric does, but cost less to compute.
+"""This module defines reduced distances, which rank pairs of points as a metric does but cost less to compute.
 
 The squared distance, for example, is the reduced form of both the Euclidean and the cosine distance. The definitions
 here, by direct differences, are what every screen and kernel must agree with.
@@ -19,17 +19,17 @@ FEW_FEATURES = 8
 
 @dataclass(frozen=True)
 class ReducedDistance:
-    """One way to turn the differences between two points into a number that ranks pairs."""
+    """A reduced distance turns the differences between two points into a float64 number that ranks pairs."""
 
     p: float = 2.0
     family: ClassVar[str]
-    """The name under which the fused kernels know this reduced distance."""
+    """The fused kernels know this reduced distance by this name."""
     has_product_form: ClassVar[bool] = False
-    """Whether a matrix product can screen it."""
+    """This says whether a matrix product can screen it."""
     compares_codes: ClassVar[bool] = False
-    """Whether columns may hold codes of categories, which have no geometry for a tree or a screen to use."""
+    """This says whether columns may hold codes of categories, which have no geometry for a tree or a screen to use."""
     rounds_alike: ClassVar[bool] = True
-    """Whether a neighbour search gives the same bits on portable code and on kernels."""
+    """This says whether a neighbour search gives the same bits on portable code and on kernels."""
 
     def of_differences(self, xp: Any, differences: Array) -> Array:
         """Reduce the last axis of `differences`, which may be overwritten."""

@@ -1,4 +1,4 @@
-"""What the router tells a body about a piece of work, to ask whether it has a kernel for it."""
+"""This module defines the request with which the router asks a body whether it has a kernel for some work."""
 
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -21,15 +21,15 @@ Operation: TypeAlias = Literal[
 
 
 class Request(NamedTuple):
-    """An operation that is to be applied to the rows of a block."""
+    """A request describes an operation that is to be applied to the rows of a block."""
 
     operation: Operation
     n_others: int = 1
-    """How many centres, queries or other points each row meets."""
+    """Each row is compared with this many centres, queries or other points."""
     distance: ReducedDistance = SQUARES
     algorithm: str = "auto"
-    """For "neighbors", the user's choice of "auto", "brute" or "tree"."""
+    """For "neighbors", this is the user's choice of "auto", "brute" or "tree"."""
     full: bool = True
-    """For moments, whether whole covariance matrices are summed, and not only their diagonals."""
+    """For moments, this says whether whole covariance matrices are summed, and not only their diagonals."""
     in_float32: bool = False
-    """For moments, whether a kernel may sum each tile of rows in float32."""
+    """For moments, this says whether a kernel may sum each tile of rows in float32."""

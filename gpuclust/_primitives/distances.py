@@ -1,4 +1,4 @@
-"""Distances from a block's rows to float64 points, good to their dtype; squared unless a metric is given."""
+"""These primitives measure distances from a block's rows to float64 points. Without a metric, they are squared."""
 
 from typing import Any
 
@@ -11,26 +11,26 @@ from gpuclust._kernels.request import Request
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.router import select
 
-_PRODUCT_FEATURES = 96  # from here a matrix product beats differences (benchmark "calls")
+_PRODUCT_FEATURES = 96  # From this many features, a matrix product is quicker than differences (benchmark "calls").
 
 
 def own_distances(block: Block, centers: Array, labels: Array) -> Array:
-    """(n_rows,): from each row to `centers[label]`."""
+    """Measure the squared distance from each row to `centers[label]`."""
     return select(block, Request("own_distances")).own_distances(block, centers, labels)
 
 
 def inertia(block: Block, centers: Array, labels: Array) -> float:
-    """The weighted sum of `own_distances`."""
+    """Sum the weighted squared distances from the rows to their own centres."""
     return float(block.backend.xp.sum(block.weigh(own_distances(block, centers, labels))))
 
 
 def capped_distances(block: Block, others: Array, caps: Array) -> Array:
-    """(n_others, n_rows): to a few `others`, but at most each row's cap, so that most pairs need only a screen."""
+    """Measure the (n_others, n_rows) squared distances, capped for each row, so that most pairs need only a screen."""
     return select(block, Request("capped_distances", others.shape[0])).capped_distances(block, others, caps)
 
 
 def all_distances(block: Block, metric: Metric, others: Array, scale: float, dtype: Any) -> Array:
-    """(n_rows, n_others) of `dtype`, in any metric, between points that were multiplied by `scale`."""
+    """Measure the (n_rows, n_others) distances, good to `dtype`, between points that were multiplied by `scale`."""
     backend, xp, n_others = block.backend, block.backend.xp, others.shape[0]
     alternative = "Pass fewer rows at a time, or ask only for the nearest, with predict or kneighbors."
     out = checked_matrix(backend, (block.n_rows, n_others), dtype, "distances", alternative)
@@ -51,9 +51,9 @@ def all_distances(block: Block, metric: Metric, others: Array, scale: float, dty
 
 
 def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> Array:
-    """(n_points, groups.n_columns): each point's weighted sum of distances to the rows of each group.
+    """Sum each point's weighted distances to the rows of each group, giving shape (n_points, groups.n_columns).
 
-    The sums are in units of `metric.from_reduced` of a key of 1. A kernel may measure float32 rows in float32.
+    The unit of the sums is `metric.from_reduced` of 1. A kernel may measure float32 rows in float32.
     """
     body = select(block, Request("label_sums", points.shape[0], metric.reduced))
     return body.label_sums(block, metric.reduced, metric.rooted, points, groups)

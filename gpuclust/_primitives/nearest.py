@@ -1,4 +1,4 @@
-"""Each row's nearest centre, exactly: as by float64 differences, with ties to the lower index."""
+"""This primitive finds each row's nearest centre as float64 differences would, with ties to the lower index."""
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
@@ -7,5 +7,5 @@ from gpuclust._primitives.router import select
 
 
 def nearest_centers(block: Block, centers: Array) -> Array:
-    """(n_rows,) int32 labels, for float64 `centers`."""
+    """Give each row the int32 index of the nearest of the float64 `centers`."""
     return select(block, Request("nearest_centers", centers.shape[0])).nearest_centers(block, centers)

@@ -1,4 +1,4 @@
-"""Each query's nearest rows of a block, exactly, in the order of (float64 key, row)."""
+"""These primitives find each query's nearest rows of a block, exactly, ordered by reduced distance and then row."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ from gpuclust._primitives.router import select
 
 @dataclass(frozen=True)
 class Search:
-    """How to search. The answer is the same for every `body` and `algorithm`."""
+    """This says how to search. The answer is the same for every `body` and `algorithm`."""
 
     metric: Metric
     body: Body
     algorithm: str = "auto"
-    """"brute" and "tree" are honoured wherever they apply."""
+    """The choices "brute" and "tree" are honoured wherever they apply."""
 
     @classmethod
     def plan(cls, block: Block, metric: Metric, n_queries: int, algorithm: str = "auto") -> "Search":
@@ -32,7 +32,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Nearest:
-    """(n_queries, at most k) each. Merges with `+`, the earlier rows on the left."""
+    """This holds up to k nearest rows for each query. `+` merges two, with the earlier rows on the left."""
 
     xp: Any
     k: int
@@ -51,7 +51,7 @@ class Nearest:
 
 @dataclass(frozen=True)
 class Within:
-    """Flat (query, key, row) lists in that order. Merges with `+`, the earlier rows on the left."""
+    """This holds pairs, sorted by query, distance and row. `+` merges two, with the earlier rows on the left."""
 
     xp: Any
     pairs: Matches
@@ -61,7 +61,7 @@ class Within:
 
 
 def nearest_rows(block: Block, search: Search, points: Array, k: int) -> Nearest:
-    """The `k` nearest rows to each of the float64 `points`, by global number."""
+    """Find the `k` nearest rows to each of the float64 `points`, and give their global numbers."""
     reduced, rows = search.body.top_k(block, search.metric.reduced, search.algorithm, points, min(k, block.n_rows))
     return Nearest(block.backend.xp, k, reduced, rows + block.start if block.start else rows)
 
@@ -81,6 +81,8 @@ def count_rows_within(block: Block, search: Search, points: Array, radius: float
 
 
 def rows_within(block: Block, search: Search, points: Array, radius: float, reserve: Callable[[int], None]) -> Within:
-    """The rows whose keys are at most `radius`. `reserve(count)` hears of pairs before they pile up, and may raise."""
+    """List the rows within a reduced distance of `radius`. `reserve(count)` is called before pairs pile up, and may
+    raise.
+    """
     queries, reduced, rows = search.body.within(block, search.metric.reduced, search.algorithm, points, radius, reserve)
     return Within(block.backend.xp, Matches(queries, reduced, rows + block.start))

@@ -1,4 +1,4 @@
-"""Small inputs on which each configuration of a GPU kernel must equal the portable body before it is trusted.
+"""Each configuration of a GPU kernel must equal the portable body on these small inputs before it is used.
 
 They have ragged tiles, an offset, ties and weights. Every case launches the same configurations as the calls it
 stands for.
@@ -21,12 +21,12 @@ from gpuclust._kernels.request import Operation, Request
 from gpuclust._primitives.protocol import Body
 
 _N_ROWS = 157
-_WIDTHS = (10, 16, 32, 64, 128)  # the widest input of each class of kernels
+_WIDTHS = (10, 16, 32, 64, 128)  # These are the widest inputs of each class of kernels.
 _CENTER_COUNTS = (16, 32, 64)
 
 
 class Case(NamedTuple):
-    """One self-test, which stands for all the calls that launch the same configurations of a kernel."""
+    """A case is one self-test, which stands for all the calls that launch the same configurations of a kernel."""
 
     request: Request
     single: bool

@@ -1,4 +1,4 @@
-"""Exact nearest-neighbour queries, a batch at a time so that scratch memory stays fixed."""
+"""This module runs exact nearest-neighbour queries, a batch at a time so that the scratch memory stays fixed."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -20,14 +20,14 @@ _QUERIES_PER_COUNT = 4096
 
 @dataclass(frozen=True)
 class Query:
-    """Some points to look up among the rows of `data`, both multiplied by `scale`."""
+    """A query holds some points to look up among the rows of `data`. Both have been multiplied by `scale`."""
 
     data: Source
     points: Block
     search: Search
     scale: float
     leave_self_out: bool
-    """The points are the rows of `data`, and none is its own neighbour."""
+    """If this is true, the points are the rows of `data`, and none is its own neighbour."""
 
     def batches(self, per_query: int) -> list[slice]:
         n_queries = self.points.n_rows
@@ -54,7 +54,7 @@ class Query:
 
 @dataclass(frozen=True)
 class Neighbors:
-    """For the queries in `span`: (n_queries, k) distances and rows, nearest first."""
+    """This holds the (n_queries, k) distances and rows for the queries in `span`, nearest first."""
 
     span: slice
     distances: Array
@@ -63,7 +63,7 @@ class Neighbors:
 
 @dataclass(frozen=True)
 class Neighborhoods:
-    """How many rows each query found, and their distances and rows end to end, nearest first."""
+    """This holds how many rows each query found, and their distances and rows end to end, nearest first."""
 
     counts: Array
     distances: Array

@@ -1,1 +1,1 @@
-"""The CPU distance engine in Numba, and the reductions that plug into it."""
+"""This package holds the CPU's distance engine in Numba, and the reductions that plug into it."""

@@ -1,4 +1,4 @@
-"""The CPU's body: the primitives on Numba kernels. Importing this module loads Numba."""
+"""This body runs the primitives on Numba kernels, as `_primitives.protocol` specifies. Importing it loads Numba."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from gpuclust._kernels.cpu.engine.screens import Engine
 from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
 from gpuclust._kernels.cpu.kdtree.search import MAX_FEATURES, search_tree
 from gpuclust._kernels.cpu.reductions import affine, capped, mixture, moves, neighbors, stumps, sums
-from gpuclust._kernels.cpu.reductions.cross import CrossKeys
+from gpuclust._kernels.cpu.reductions.cross import CrossDistances
 from gpuclust._kernels.cpu.reductions.scan import scan
 from gpuclust._kernels.cpu.reductions.tracker import Tracker
 from gpuclust._kernels.frame import frame_of
@@ -30,7 +30,8 @@ from gpuclust._kernels.portable.moves import Reassign, in_two_reads
 from gpuclust._kernels.reduced_distances import ReducedDistance
 from gpuclust._kernels.request import Request
 
-# For each number of features, where the two searches tie on overlapping Gaussian clusters, for k from 1 to 100.
+# For each number of features, the tree is as quick as the scan from this many rows. That was measured on overlapping
+# Gaussian clusters, for k from 1 to 100.
 _TREE_FROM_ROWS = {6: 0, 7: 5_000, 8: 20_000, 9: 40_000, 10: 80_000, 11: 200_000}
 
 
@@ -82,7 +83,7 @@ def capped_distances(block: Block, others: Array, caps: Array) -> Array:
 
 
 def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array) -> Callable[[Any], Array]:
-    return CrossKeys(family_of(distance), rows_of(block), others)
+    return CrossDistances(family_of(distance), rows_of(block), others)
 
 
 def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:
@@ -107,7 +108,7 @@ def _float32_squares_will_do(block: Block) -> bool:
 
 
 def _squares_fit(values: Array) -> bool:
-    """Whether any difference between such float32 values has a square that keeps its digits."""
+    """Say whether every difference between these float32 values can be squared without underflow."""
     parts = (values[rows] for rows in spans(len(values), 2**18 // values.shape[1] + 1))
     return not any(((np.abs(part) < 2.0**-38) & (part != 0)).any() for part in parts)
 
@@ -206,6 +207,6 @@ def _tree_of(block: Block) -> Tree:
 
 
 def _code_engine_of(block: Block) -> Engine:
-    """Codes are only compared for equality, so they are screened as they are stored."""
+    """Make an engine that screens codes as they are stored, since they are only compared for equality."""
     narrow = block.values.dtype == np.float32
     return Engine(rows_of(block), 1.0, np.zeros(block.n_features), narrow, block.backend.threads)

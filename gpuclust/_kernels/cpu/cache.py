@@ -17,21 +17,21 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
     point after a failed write, or after two processes have written at once.
     """
 
-    def save(self, key: Any, data: Any) -> None:
-        entry = dumps((key, data))
-        super().save(key, (hashlib.sha256(entry).digest(), entry))
+    def save(self, reduced: Any, data: Any) -> None:
+        entry = dumps((reduced, data))
+        super().save(reduced, (hashlib.sha256(entry).digest(), entry))
 
-    def load(self, key: Any) -> Any:
-        checksum, entry = super().load(key) or (None, b"")
+    def load(self, reduced: Any) -> Any:
+        checksum, entry = super().load(reduced) or (None, b"")
         if hashlib.sha256(entry).digest() != checksum:
             return None
         saved_key, data = pickle.loads(entry)
-        return data if saved_key == key else None
+        return data if saved_key == reduced else None
 
     def _load_index(self) -> Any:
         """Treat a damaged index as empty, so that the next save replaces it."""
         try:
-            return {key: name for key, name in super()._load_index().items() if self._is_data_name(name)}
+            return {reduced: name for reduced, name in super()._load_index().items() if self._is_data_name(name)}
         except Exception:
             return {}
 

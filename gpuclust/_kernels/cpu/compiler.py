@@ -1,4 +1,4 @@
-"""How kernels are compiled and cached.
+"""This module says how kernels are compiled.
 
 Kernels never allocate, so they are built without Numba's reference counting, whose atomic updates on shared
 arrays would make threads contend.
@@ -21,7 +21,7 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _build_tag() -> str:
-    """Numba's cache notices neither an edit to a callee in another file nor bounds checks being switched on."""
+    """Hash the kernels' sources, since Numba's cache misses edits to a callee in another file, and bounds checks."""
     digest = hashlib.sha256(repr(config.BOUNDSCHECK).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
@@ -32,7 +32,7 @@ _BUILD_TAG = _build_tag()
 
 
 def kernel(function: Function) -> Function:
-    """An entry point: serial, free of the GIL, and cached on disk where some folder is writable."""
+    """Compile an entry point that is serial, releases the GIL, and is cached on disk if a folder is writable."""
     function.__qualname__ += f"_{_BUILD_TAG}"
     dispatcher = njit(nogil=True, **_OPTIONS)(function)
     cache_on_disk(dispatcher)
@@ -40,12 +40,12 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A piece of a kernel. LLVM inlines it, which compiles far faster than Numba's own inlining."""
+    """Compile a part of a kernel for LLVM to inline, which compiles far faster than Numba's own inlining."""
     return cast(Function, njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def by_type(choose: Function) -> Callable[..., Any]:
-    """An inlined piece whose body is `choose(*argument types)`, a function with the same parameters."""
+    """Make an inlined function whose body depends on its arguments' types. `choose(*types)` returns that body."""
 
     def piece(*args: Any) -> Any:
         raise TypeError(f"{choose.__name__} can only be called from a kernel")
@@ -55,5 +55,5 @@ def by_type(choose: Function) -> Callable[..., Any]:
 
 
 def subroutine(function: Function) -> Function:
-    """A piece of a kernel that is long or seldom run, and so is left as a call."""
+    """Compile a part of a kernel that is long or seldom run, and so is not inlined."""
     return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))

@@ -51,14 +51,14 @@ def launch(run: Callable[[Array, int], Result], n_tickets: int, cycles: float, t
 
 
 def aligned(shape: int | tuple[int, ...], dtype: Any) -> Array:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
+    """Allocate zeros that start on a cache line, so that no vector load straddles two lines."""
     n_bytes = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(n_bytes + 128, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % 64)
 
 
 def readonly(array: Array) -> Array:
-    """A read-only C-ordered view. Numba would compile once more for each of writable and read-only."""
+    """Return a read-only, C-ordered view. Numba would compile separately for writable and read-only arrays."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view

@@ -1,1 +1,1 @@
-"""The Triton engine and its reductions. Their host-side code is array API, and never waits for the device."""
+"""This package holds the Triton engine and its reductions. Their Python side never waits for the device."""

@@ -1,4 +1,4 @@
-"""The GPU's body: the primitives on Triton kernels. Importing this module loads Triton."""
+"""This body runs the primitives on Triton kernels, as `_primitives.protocol` specifies. Importing it loads Triton."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,7 +21,7 @@ from gpuclust._kernels.portable.moves import Reassign, in_two_reads
 from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
 from gpuclust._kernels.request import Request
 
-# An estimate of where a scan's quadratic work outweighs the GPU's speed, which `gpu_check` puts to the test.
+# From about this many rows, a scan's quadratic work outweighs the GPU's speed. `gpu_check` tests this estimate.
 _TREE_FROM_ROWS = 2**19
 _RUNS_PER_LAUNCH = 2048
 
@@ -69,7 +69,7 @@ def _packed_to_search(block: Block) -> engine.Packed:
 
 
 def _packed_to_label(block: Block) -> engine.Packed | list[slice]:
-    """All the rows, or, if that copy would crowd the device, the spans to pack afresh in each pass."""
+    """Pack all the rows. If that copy would crowd the device, return the spans to pack afresh in each pass instead."""
     parts = spans(block.n_rows, block.backend.rows_that_fit(2 * engine.packed_width(block.n_features) + 32))
     return _pack(block, engine.LEFT, parts[0]) if len(parts) == 1 else parts
 
@@ -183,7 +183,7 @@ def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Ar
 
 
 def _chunks(block: Block, n_components: int, part: slice) -> list[slice]:
-    """Whole multiples of four rows, which keeps each chunk aligned."""
+    """Cut the rows into chunks that are whole multiples of four rows, which keeps each chunk aligned."""
     return spans(part.stop, 4 * block.backend.tile_rows(4 * (n_components + block.n_features)), part.start)
 
 

@@ -1,10 +1,10 @@
-"""The distance engine: points packed as float16, and tiles of bounds on their squared distances from tensor cores.
+"""This distance engine packs points as float16, and bounds tiles of their squared distances on tensor cores.
 
 A framed point p is stored as p' = step * codes, and its rounding error e = |p - p'| is measured. For any t > 0,
 
     2 |x.c - x'.c'| <= 2 e_x |c| + 2 |x'| e_c <= (e_x^2 / t + t |x'|^2) + (e_c^2 / t + t |c|^2)
 
-so each point can carry its own share of the error; t is the usual size of e / |p|, where this is tightest. Tensor
+so each point can carry its own part of the error; t is the usual size of e / |p|, where this is tightest. Tensor
 cores multiply exactly but truncate as they add, by under 2**-22 |x'| |c'| for each term, and the float32 steps around
 the product cost under 2**-20 of the squared norms. With all that as each point's `slack`, low = |p|^2 - slack and
 gap = 2 slack, the squared distance D obeys
@@ -26,7 +26,7 @@ from gpuclust._kernels.cuda.rows import Rows, load_points, own_span
 from gpuclust._kernels.cuda.tiles import MAX_SIDE
 
 NEVER = tl.constexpr(2.0**120)
-"""The bound for padding, above any real one."""
+"""Padding gets this bound, which is above any real one."""
 UNDERFLOW = tl.constexpr(2.0**-100)
 LEFT, RIGHT = 1, 2
 """A product takes one side of each kind. The number says which third of a short point holds its remainders."""
@@ -48,7 +48,7 @@ class Packed(NamedTuple):
     gaps: Array
     n_points: int
     width: int
-    """Of `codes`: 32, or a multiple of 64."""
+    """This is the width of `codes`, which is 32 or a multiple of 64."""
 
 
 @triton.jit
@@ -102,26 +102,26 @@ def pack(gpu: Launcher, rows: Rows, framing: Framing, side: int, span: slice) ->
 
 
 def pack_points(gpu: Launcher, like: Rows, framing: Framing, side: int, points: Array) -> Packed:
-    """float64 `points` that will meet the rows `like`."""
+    """Pack float64 `points` that will be compared with the rows `like`."""
     plain = like.factors._replace(data=gpu.backend.full(1, 1.0), step=0)
     rows = like._replace(data=points, factors=plain, n_rows=points.shape[0])
     return pack(gpu, rows, framing, side, slice(0, rows.n_rows))
 
 
 def depth_for(width: int, whole_up_to: int) -> dict[str, int]:
-    """Constants for `lower_bounds`: short points are multiplied whole, and longer ones 64 features at a time."""
+    """Choose the constants for `lower_bounds`. Short points are multiplied whole, and others 64 features at a time."""
     return {"DEPTH": width, "WHOLE": True} if width <= whole_up_to else {"DEPTH": 64, "WHOLE": False}
 
 
 @triton.jit
 def _codes(side: Packed, point: tl.tensor, first: tl.tensor, DEPTH: tl.constexpr) -> tl.tensor:
-    width = side.width // DEPTH * DEPTH  # tells the compiler that rows are aligned
+    width = side.width // DEPTH * DEPTH  # This tells the compiler that the rows are aligned.
     return tl.load(side.codes + point[:, None] * width + (first + tl.arange(0, DEPTH))[None, :])
 
 
 @triton.jit
 def load_tile(left: Packed, point: tl.tensor, DEPTH: tl.constexpr) -> tl.tuple:
-    """What stays in place while some points of the left side meet tile after tile of the right."""
+    """Load some points of the left side, which stay in registers while they are compared with tiles of the right."""
     return point, _codes(left, point, 0, DEPTH), -2 * tl.load(left.steps + point), tl.load(left.lows + point)
 
 
@@ -129,7 +129,7 @@ def load_tile(left: Packed, point: tl.tensor, DEPTH: tl.constexpr) -> tl.tuple:
 def lower_bounds(
     left: Packed, tile: tl.tuple, right: Packed, other: tl.tensor, DEPTH: tl.constexpr, WHOLE: tl.constexpr
 ) -> tl.tensor:
-    """L for the tile's points against the `other` points."""
+    """Compute the lower bound L between each of the tile's points and each of the `other` points."""
     point, codes, steps, lows = tile
     if WHOLE:
         products = tl.dot(codes, tl.trans(_codes(right, other, 0, DEPTH)))

@@ -1,4 +1,4 @@
-"""The exact finish: keys from float64 differences, with the same bits as NumPy's."""
+"""This module measures reduced distances by float64 differences, and gives the same bits as NumPy."""
 
 import triton
 import triton.language as tl
@@ -10,7 +10,7 @@ from gpuclust._kernels.cuda.rows import Rows, multiplier, own_span
 FAMILIES = ("Squares", "Absolutes", "Largest", "Mismatches")
 SQUARES, _LARGEST, _MISMATCHES = tl.constexpr(0), tl.constexpr(2), tl.constexpr(3)
 NONE = tl.constexpr(2**30)
-"""Past every position in a tile."""
+"""This number is past every position in a tile."""
 
 
 @triton.jit
@@ -27,7 +27,7 @@ def _add_term(running: tl.tensor, difference: tl.tensor, FAMILY: tl.constexpr) -
 
 
 @triton.jit
-def exact_keys(
+def exact_reduced_distances(
     rows: Rows,
     row: tl.tensor,
     others: tl.tensor,
@@ -36,11 +36,11 @@ def exact_keys(
     B: tl.constexpr,
     FAMILY: tl.constexpr,
 ) -> tl.tensor:
-    """Between existing rows and float64 `others`, whose two-dimensional numbers broadcast to (A, B)."""
+    """Measure existing rows against float64 `others`. The two-dimensional `row` and `other` broadcast to (A, B)."""
     lane = tl.arange(0, 8)[None, None, :]
     left, right = rows.data + row * rows.n_features, others + other * rows.n_features
     factor = multiplier(rows.factors, row)
-    keys, waiting = tl.zeros((A, B), tl.float64), tl.zeros((A, B, 8), tl.float64)
+    reduced_distances, waiting = tl.zeros((A, B), tl.float64), tl.zeros((A, B, 8), tl.float64)
     start, n_waiting = 0, 0
     for run in range(rows.n_runs):
         stop = tl.load(rows.runs + 2 * run)
@@ -49,32 +49,32 @@ def exact_keys(
             points = tl.load(left[:, :, None] + (feature + lane)).to(tl.float64) * factor[:, :, None]
             lanes = _add_term(lanes, points - tl.load(right[:, :, None] + (feature + lane)), FAMILY)
         if FAMILY == _LARGEST:
-            keys = tl.maximum(keys, tl.max(lanes, 2))
+            reduced_distances = tl.maximum(reduced_distances, tl.max(lanes, 2))
         else:
             fours = tl.sum(tl.reshape(lanes, (A, B, 4, 2)), 3)
-            keys = tl.sum(tl.sum(tl.reshape(fours, (A, B, 2, 2)), 3), 2)
+            reduced_distances = tl.sum(tl.sum(tl.reshape(fours, (A, B, 2, 2)), 3), 2)
         for feature in range(odd, stop):
             point = tl.load(left + feature).to(tl.float64) * factor
-            keys = _add_term(keys, point - tl.load(right + feature), FAMILY)
+            reduced_distances = _add_term(reduced_distances, point - tl.load(right + feature), FAMILY)
         if FAMILY != _LARGEST:
             for _ in range(tl.load(rows.runs + 2 * run + 1)):
                 n_waiting -= 1
-                keys += tl.sum(tl.where(lane == n_waiting, waiting, 0.0), 2)
-            waiting = tl.where(lane == n_waiting, keys[:, :, None], waiting)
+                reduced_distances += tl.sum(tl.where(lane == n_waiting, waiting, 0.0), 2)
+            waiting = tl.where(lane == n_waiting, reduced_distances[:, :, None], waiting)
             n_waiting += 1
         start = stop
-    return keys
+    return reduced_distances
 
 
 @triton.jit
 def paired_squares(rows: Rows, row: tl.tensor, others: tl.tensor, other: tl.tensor) -> tl.tensor:
-    """Between each row and the point that `other` pairs it with."""
-    return tl.sum(exact_keys(rows, row[:, None], others, other[:, None], row.shape[0], 1, SQUARES), 1)
+    """Measure the squared distance between each row and the point that `other` pairs it with."""
+    return tl.sum(exact_reduced_distances(rows, row[:, None], others, other[:, None], row.shape[0], 1, SQUARES), 1)
 
 
 @triton.jit
 def next_column(columns: tl.tensor, after: tl.tensor) -> tl.tensor:
-    """Each row's least entry above `after`, or NONE: how kernels walk the chosen entries of a tile in order."""
+    """Find each row's least entry above `after`, or NONE. Kernels visit a tile's chosen entries in order this way."""
     return tl.min(tl.where(columns > after[:, None], columns, NONE), 1)
 
 
@@ -99,10 +99,10 @@ def _cross(
     across = tl.cdiv(n_others, SIDE)
     row = (tl.program_id(0) // across * SIDE + tl.arange(0, SIDE))[:, None]
     other = (tl.program_id(0) % across * SIDE + tl.arange(0, SIDE))[None, :]
-    keys = exact_keys(
+    reduced_distances = exact_reduced_distances(
         rows, start + tl.minimum(row, count - 1), others, tl.minimum(other, n_others - 1), SIDE, SIDE, FAMILY
     )
-    tl.store(out + row * n_others + other, keys, mask=(row < count) & (other < n_others))
+    tl.store(out + row * n_others + other, reduced_distances, mask=(row < count) & (other < n_others))
 
 
 def own_distances(gpu: Launcher, rows: Rows, centers: Array, labels: Array) -> Array:
@@ -112,7 +112,7 @@ def own_distances(gpu: Launcher, rows: Rows, centers: Array, labels: Array) -> A
 
 
 def cross_reduced_distances(gpu: Launcher, rows: Rows, family: str, span: slice, others: Array) -> Array:
-    """(rows in `span`, n_others)."""
+    """Measure the rows in `span` against `others`, giving shape (n_rows, n_others)."""
     count, n_others = span.stop - span.start, others.shape[0]
     out, grid = gpu.backend.empty((count, n_others)), (tiles_of(count, 16) * tiles_of(n_others, 16),)
     gpu(_cross, grid, rows, span.start, count, others, n_others, out, SIDE=16, FAMILY=FAMILIES.index(family), warps=8)

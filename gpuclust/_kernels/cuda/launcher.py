@@ -1,4 +1,4 @@
-"""Compiling Triton kernels and launching them on CuPy's current device and stream, with no need for PyTorch.
+"""This module compiles Triton kernels and launches them on CuPy's current device and stream, without PyTorch.
 
 A kernel is specialised by its constants and its arrays' dtypes alone: every integer is 64 bits wide and every array
 starts on a 16-byte boundary. So the configurations are few, and can all be compiled without a GPU.
@@ -32,7 +32,7 @@ class Configuration(NamedTuple):
 
 
 class Launcher:
-    """For one backend, inside its `active` context."""
+    """A launcher runs kernels for one backend, and must be used inside that backend's `active` context."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -50,18 +50,18 @@ class Launcher:
         stages: int = 2,
         **constants: int,
     ) -> None:
-        """`args` are arrays, integers and named tuples of them. Arrays that the kernel writes must be fresh ones."""
+        """Launch a kernel on arrays, integers and named tuples of them. Arrays that it writes must be new ones."""
         args = _mapped(lambda leaf: int(leaf) if isinstance(leaf, int) else self.laid_out(leaf), args)
         types = _mapped(lambda leaf: "i64" if isinstance(leaf, int) else _TYPES[leaf.dtype.name], args)
         ordered = tuple((name, constants[name]) for name in kernel.arg_names[len(args) :])
         self._run(Configuration(kernel, types, ordered, warps, stages), (*grid, 1, 1)[:3], args)
 
     def laid_out(self, array: Array) -> Array:
-        """`array`, copied if it is not C-ordered and aligned."""
+        """Return `array`, or a copy of it if it is not C-ordered and aligned."""
         return array if array.flags.c_contiguous and array.data.ptr % 16 == 0 else array.copy(order="C")
 
     def halves(self, shape: tuple[int, int]) -> Array:
-        """Uninitialised float16, a dtype that the array API lacks."""
+        """Allocate an uninitialised array of float16, a dtype that the array API lacks."""
         return import_module("cupy").empty(shape, "float16")
 
     def _run(self, configuration: Configuration, grid: tuple[int, ...], args: tuple[Any, ...]) -> None:
@@ -76,7 +76,7 @@ def compiled(configuration: Configuration, architecture: int, driver: int = 13_0
     kernel, types, constants, warps, stages = configuration
     signature = dict(zip(kernel.arg_names, [*types, *["constexpr"] * len(constants)], strict=True))
     aligned = {path: [["tt.divisibility", 16]] for path in _pointer_paths(types)}
-    # Contracting a product and a sum would change the exact keys' last bits, so kernels ask for `fma` by name.
+    # Fusing a product and a sum would change the last bits of exact distances, so kernels ask for `fma` by name.
     options = {"num_warps": warps, "num_stages": stages, "enable_fp_fusion": False}
     source = ASTSource(kernel, signature, dict(constants), aligned)
     with _compiling, triton.knobs.nvidia.scope():
@@ -92,7 +92,7 @@ def tiles_of(count: int, size: int) -> int:
 
 @cache
 def _binary_on(device: int, architecture: int, configuration: Configuration) -> Any:
-    """A binary is loaded onto the device that first runs it."""
+    """Compile a kernel and load it onto the current device. Each device needs a binary of its own."""
 
     def load() -> Any:
         binary = compiled(configuration, architecture, import_module("cupy").cuda.runtime.driverGetVersion())

@@ -1,4 +1,4 @@
-"""The two halves of a pass of EM. Both subtract a component's mean first, so an offset costs no digits."""
+"""These kernels are the E-step and the M-step of EM. Both subtract a mean first, so an offset costs no digits."""
 
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.rows import load_padded, own_span
 
 _DEPTH = tl.constexpr(32)
-_STRETCH = tl.constexpr(256)  # rows that are summed in the working dtype before they join a float64 sum
-_PROGRAMS = 4096  # enough to fill any GPU; a constant, because it fixes the order of the sums
+_STRETCH = tl.constexpr(256)  # This many rows are summed in the working dtype before they join a float64 sum.
+_PROGRAMS = 4096  # This many programs fill any GPU. The number is fixed, because it decides the order of the sums.
 _COMPONENTS = 8
 
 
@@ -22,7 +22,7 @@ class Matrix(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """For each part of the rows and each component: the sums of w, w y and w y y', where y = x - anchor."""
+    """These are the sums of w, w y and w y y', where y = x - anchor, for each part of the rows and each component."""
 
     part_rows: int
     masses: Array
@@ -48,13 +48,13 @@ def _add_product(left: tl.tensor, right: tl.tensor, running: tl.tensor) -> tl.te
 def _squared_lengths(
     X: Matrix, row: tl.tensor, means: Matrix, factors: tl.tensor, component: tl.tensor, FULL: tl.constexpr
 ) -> tl.tensor:
-    """Of the rows' whitened offsets from one component's mean."""
+    """Compute the squared lengths of the rows' whitened offsets from one component's mean."""
     d, one, depth = X.n_columns, component + tl.zeros((1,), tl.int64), tl.arange(0, _DEPTH)
     squares = tl.zeros((row.shape[0], _DEPTH), X.data.dtype.element_ty)
     for last in range(0, d, _DEPTH):
         if FULL:
             whitened = tl.zeros_like(squares)
-            for first in range(0, last + 1, _DEPTH):  # the factor is upper triangular
+            for first in range(0, last + 1, _DEPTH):  # The factor is upper triangular.
                 factor = load_padded(factors + component * d * d, d, d, first + depth, last + depth)
                 whitened = _add_product(
                     _tile(X, row, first + depth) - _tile(means, one, first + depth), factor, whitened
@@ -72,7 +72,7 @@ def _posteriors(
     means: Matrix,
     factors: tl.tensor,
     log_constants: tl.tensor,
-    shares: tl.tensor,
+    responsibilities: tl.tensor,
     log_densities: tl.tensor,
     ROWS: tl.constexpr,
     FULL: tl.constexpr,
@@ -80,21 +80,23 @@ def _posteriors(
     row = own_span(0, ROWS)
     dtype: tl.constexpr = X.data.dtype.element_ty
     exists, peaks = row < X.n_rows, tl.full((ROWS,), float("-inf"), dtype)
-    # A length stops here, so that a row far from everything still has finite shares.
+    # Lengths are capped here, so that a row far from everything still has finite responsibilities.
     farthest = tl.full((), 1e300 if dtype == tl.float64 else 1e38, dtype)
     for component in range(means.n_rows):
         lengths = _squared_lengths(X, row, means, factors, component, FULL)
         joint = tl.load(log_constants + component) - tl.where(lengths < farthest, lengths, farthest) * 0.5
-        tl.store(shares + component * X.n_rows + row, joint, mask=exists)
+        tl.store(responsibilities + component * X.n_rows + row, joint, mask=exists)
         peaks = tl.maximum(peaks, joint)
     tl.debug_barrier()
     totals = tl.zeros((ROWS,), dtype)
     for component in range(means.n_rows):
-        totals += tl.exp(tl.load(shares + component * X.n_rows + row, mask=exists, other=float("-inf")) - peaks)
+        totals += tl.exp(
+            tl.load(responsibilities + component * X.n_rows + row, mask=exists, other=float("-inf")) - peaks
+        )
     totals = tl.where(exists, totals, 1.0)
     for first in range(0, means.n_rows, 16):
         some = (first + tl.arange(0, 16))[:, None]
-        at, inside = shares + some * X.n_rows + row[None, :], (some < means.n_rows) & exists[None, :]
+        at, inside = responsibilities + some * X.n_rows + row[None, :], (some < means.n_rows) & exists[None, :]
         joints = tl.load(at, mask=inside, other=float("-inf"))
         tl.debug_barrier()
         tl.store(at, tl.exp(joints - peaks[None, :]) / totals[None, :], mask=inside)
@@ -103,7 +105,7 @@ def _posteriors(
 
 @triton.jit
 def _diagonal_sums(
-    X: Matrix, shares: Matrix, anchors: Matrix, out: Sums, ROWS: tl.constexpr, SOME: tl.constexpr
+    X: Matrix, responsibilities: Matrix, anchors: Matrix, out: Sums, ROWS: tl.constexpr, SOME: tl.constexpr
 ) -> None:
     chunks, part = tl.cdiv(X.n_columns, _DEPTH), tl.program_id(1)
     component = tl.program_id(0) // chunks * SOME + tl.arange(0, SOME)
@@ -115,22 +117,25 @@ def _diagonal_sums(
         second = tl.zeros_like(first)
         for top in range(start, tl.minimum(start + _STRETCH, X.n_rows), ROWS):
             row = top + tl.arange(0, ROWS)
-            share, offsets = _tile(shares, component, row), _tile(X, row, features)[None, :, :] - anchor
-            weighted = offsets * share[:, :, None]
-            mass, first, second = mass + share, first + weighted, tl.fma(weighted, offsets, second)
+            responsibility, offsets = (
+                _tile(responsibilities, component, row),
+                _tile(X, row, features)[None, :, :] - anchor,
+            )
+            weighted = offsets * responsibility[:, :, None]
+            mass, first, second = mass + responsibility, first + weighted, tl.fma(weighted, offsets, second)
         masses += tl.sum(mass, 1).to(tl.float64)
         firsts += tl.sum(first, 1).to(tl.float64)
         seconds += tl.sum(second, 1).to(tl.float64)
     own, real = part * anchors.n_rows + component, component < anchors.n_rows
     at, inside = own[:, None] * X.n_columns + features[None, :], real[:, None] & (features[None, :] < X.n_columns)
-    tl.store(out.masses + own, masses, mask=real)  # every chunk of features writes the same
+    tl.store(out.masses + own, masses, mask=real)  # Every chunk of features writes the same masses.
     tl.store(out.firsts + at, firsts, mask=inside)
     tl.store(out.seconds + at, seconds, mask=inside)
 
 
 @triton.jit
-def _full_sums(X: Matrix, shares: Matrix, anchors: Matrix, out: Sums, ROWS: tl.constexpr) -> None:
-    """A program takes one square of one component's matrix, and those above the diagonal stay zero."""
+def _full_sums(X: Matrix, responsibilities: Matrix, anchors: Matrix, out: Sums, ROWS: tl.constexpr) -> None:
+    """Sum the full moments. Each program takes one square of one matrix, and squares above the diagonal stay zero."""
     d, chunks, part = X.n_columns, tl.cdiv(X.n_columns, _DEPTH), tl.program_id(1)
     component, square = tl.program_id(0) // (chunks * chunks), tl.program_id(0) % (chunks * chunks)
     if square % chunks <= square // chunks:
@@ -140,14 +145,16 @@ def _full_sums(X: Matrix, shares: Matrix, anchors: Matrix, out: Sums, ROWS: tl.c
         seconds = tl.zeros((_DEPTH, _DEPTH), tl.float64)
         for top in range(part * out.part_rows, tl.minimum((part + 1) * out.part_rows, X.n_rows), ROWS):
             row = top + tl.arange(0, ROWS)
-            share = tl.load(shares.data + component * X.n_rows + row, mask=row < X.n_rows, other=0.0)
-            weighted = (_tile(X, row, down) - _tile(anchors, one, down)) * share[:, None]
+            responsibility = tl.load(responsibilities.data + component * X.n_rows + row, mask=row < X.n_rows, other=0.0)
+            weighted = (_tile(X, row, down) - _tile(anchors, one, down)) * responsibility[:, None]
             offsets = _tile(X, row, across) - _tile(anchors, one, across)
-            masses += share.to(tl.float64)
+            masses += responsibility.to(tl.float64)
             firsts += tl.sum(weighted, 0).to(tl.float64)
-            seconds += _add_product(tl.trans(weighted), offsets, tl.zeros((_DEPTH, _DEPTH), share.dtype)).to(tl.float64)
+            seconds += _add_product(tl.trans(weighted), offsets, tl.zeros((_DEPTH, _DEPTH), responsibility.dtype)).to(
+                tl.float64
+            )
         own = part * anchors.n_rows + component
-        tl.store(out.masses + own, tl.sum(masses))  # every square writes the same, as do those of a row below
+        tl.store(out.masses + own, tl.sum(masses))  # Several squares write the same masses and first moments.
         tl.store(out.firsts + own * d + down, firsts, mask=down < d)
         inside = (down[:, None] < d) & (across[None, :] < d)
         tl.store(out.seconds + (own * d + down[:, None]) * d + across[None, :], seconds, mask=inside)
@@ -158,16 +165,16 @@ def _matrix(values: Array) -> Matrix:
 
 
 def posteriors(gpu: Launcher, X: Array, means: Array, factors: Array, log_constants: Array) -> tuple[Array, Array]:
-    """Shares (k, n_rows) in the one dtype of all the arguments, and float64 log densities."""
+    """Compute the (k, n_rows) responsibilities, in the dtype that all arguments have, and float64 log densities."""
     n_rows = X.shape[0]
-    shares, log_densities = gpu.backend.empty((means.shape[0], n_rows), X.dtype), gpu.backend.empty(n_rows)
-    args = _matrix(X), _matrix(means), factors, log_constants, shares, log_densities
+    responsibilities, log_densities = gpu.backend.empty((means.shape[0], n_rows), X.dtype), gpu.backend.empty(n_rows)
+    args = _matrix(X), _matrix(means), factors, log_constants, responsibilities, log_densities
     gpu(_posteriors, (tiles_of(n_rows, 64),), *args, ROWS=64, FULL=factors.ndim == 3)
-    return shares, log_densities
+    return responsibilities, log_densities
 
 
-def moments(gpu: Launcher, X: Array, shares: Array, anchors: Array, full: bool) -> tuple[Array, ...]:
-    """The float64 totals of `Sums`, with at least the lower triangles if `full`."""
+def moments(gpu: Launcher, X: Array, responsibilities: Array, anchors: Array, full: bool) -> tuple[Array, ...]:
+    """Compute the float64 totals of `Sums`. If `full`, at least the lower triangles are right."""
     backend, n_rows, (k, d) = gpu.backend, X.shape[0], anchors.shape
     chunks, stretch = tiles_of(d, _DEPTH.value), _STRETCH.value
     per_part = k * chunks * chunks if full else tiles_of(k, _COMPONENTS) * chunks
@@ -175,7 +182,7 @@ def moments(gpu: Launcher, X: Array, shares: Array, anchors: Array, full: bool) 
     n_parts = tiles_of(n_rows, part_rows)
     seconds = backend.full((n_parts, k, d, d) if full else (n_parts, k, d), 0.0)
     out = Sums(part_rows, backend.empty((n_parts, k)), backend.empty((n_parts, k, d)), seconds)
-    args = (per_part, n_parts), _matrix(X), _matrix(shares), _matrix(anchors), out
+    args = (per_part, n_parts), _matrix(X), _matrix(responsibilities), _matrix(anchors), out
     if full:
         gpu(_full_sums, *args, ROWS=64)
     else:

@@ -1,4 +1,4 @@
-"""What the rows that changed cluster add to each cluster's sums, in row order and without atomics."""
+"""This kernel updates each cluster's sums from the rows that changed cluster, in row order and without atomics."""
 
 from typing import NamedTuple
 
@@ -12,11 +12,11 @@ from gpuclust._kernels.cuda.rows import Multipliers, Rows, load_padded, load_poi
 
 PART_ROWS = 128
 """Parts are whole multiples of this many rows."""
-_PROGRAMS = 4096  # enough to fill any GPU; a constant, because it fixes the order of the sums
+_PROGRAMS = 4096  # This many programs fill any GPU. The number is fixed, because it decides the order of the sums.
 
 
 class Tally(NamedTuple):
-    """The inputs of a tally, and its outputs for each part of the rows."""
+    """This holds the inputs of a tally, and its outputs for each part of the rows."""
 
     weights: Multipliers
     previous: Array
@@ -24,9 +24,9 @@ class Tally(NamedTuple):
     n_clusters: int
     part_rows: int
     sums: Array
-    """(n_parts, n_clusters, n_features)."""
+    """The sums have shape (n_parts, n_clusters, n_features)."""
     ledgers: Array
-    """(n_parts * n_chunks of features, n_clusters, 4)."""
+    """The ledgers, which `tally_moves` in the protocol describes, have shape (n_parts * n_chunks, n_clusters, 4)."""
 
 
 @triton.jit
@@ -69,7 +69,9 @@ def add_moves(
 def store_tally(
     rows: Rows, tally: Tally, cluster: tl.tensor, features: tl.tensor, sums: tl.tensor, ledger: tl.tensor
 ) -> None:
-    """The grid's second axis runs over the parts and its third over the features, whose first chunk counts weights."""
+    """Store a program's sums. The grid's second axis is the part, and its third the chunk of features, of which only
+    the first counts the weights.
+    """
     part, chunk, entry = tl.program_id(1), tl.program_id(2), tl.arange(0, 4)[None, :]
     exists = cluster[:, None] < tally.n_clusters
     at = (part * tally.n_clusters + cluster[:, None]) * rows.n_features + features[None, :]
@@ -94,14 +96,14 @@ def _tally(
 def new_tally(
     gpu: Launcher, rows: Rows, weights: Multipliers, previous: Array, anchors: Array, clusters: int, depth: int
 ) -> tuple[Tally, tuple[int, int, int]]:
-    """With the grid of programs that each take this many `clusters` and features."""
+    """Allocate a tally, and return it with a grid whose programs each take `clusters` clusters and `depth` features."""
     n_clusters = anchors.shape[0]
-    n_shares, n_chunks = tiles_of(n_clusters, clusters), tiles_of(rows.n_features, depth)
-    part_rows = PART_ROWS * max(4, tiles_of(rows.n_rows, PART_ROWS * tiles_of(_PROGRAMS, n_shares * n_chunks)))
+    n_groups, n_chunks = tiles_of(n_clusters, clusters), tiles_of(rows.n_features, depth)
+    part_rows = PART_ROWS * max(4, tiles_of(rows.n_rows, PART_ROWS * tiles_of(_PROGRAMS, n_groups * n_chunks)))
     n_parts = tiles_of(rows.n_rows, part_rows)
     sums = gpu.backend.empty((n_parts, n_clusters, rows.n_features))
     ledgers = gpu.backend.empty((n_parts * n_chunks, n_clusters, 4))
-    return Tally(weights, previous, anchors, n_clusters, part_rows, sums, ledgers), (n_shares, n_parts, n_chunks)
+    return Tally(weights, previous, anchors, n_clusters, part_rows, sums, ledgers), (n_groups, n_parts, n_chunks)
 
 
 def merged(gpu: Launcher, tally: Tally) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""The nearest-centre reduction: a screen labels most rows and queues the rest, which a second kernel settles."""
+"""These kernels find nearest centres. A screen labels most rows and queues the rest, which a second kernel settles."""
 
 from typing import NamedTuple
 
@@ -12,11 +12,11 @@ from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.rows import Rows, own_span
 from gpuclust._kernels.cuda.tiles import screen_tile
 
-_MAX_SETTLERS = 2048  # programs, launched before the host could know how long the queue is
+_MAX_SETTLERS = 2048  # At most this many programs settle the queue. They start before the host could know its length.
 
 
 class Queue(NamedTuple):
-    """The undecided rows in any order, each with an upper bound on the squared distance to its nearest centre."""
+    """The queue holds the undecided rows in any order, each with an upper bound on its least squared distance."""
 
     length: Array
     points: Array
@@ -40,7 +40,7 @@ def _screen(
     label = tl.zeros((ROWS,), tl.int32)
     for first in range(0, tl.cast(right.n_points, tl.int32), COLUMNS):
         bounds = lower_bounds(left, tile, right, (first + column).to(tl.int64), DEPTH, WHOLE)
-        # With its column in its low bits, which costs 2**-16 of it, the least bound also names its centre.
+        # Each bound carries its column in its low bits, which costs 2**-16 of it, so the least also names its centre.
         named = ((bounds.to(tl.int32, bitcast=True) & -COLUMNS) | column[None, :]).to(tl.float32, bitcast=True)
         least = tl.min(named, 1)
         runner_up = tl.min(tl.where(named == least[:, None], NEVER, named), 1)
@@ -58,17 +58,21 @@ def _screen(
 
 @triton.jit
 def no_candidates(ROWS: tl.constexpr) -> tl.tuple:
-    """For each row: the least exact key so far, its centre, and a candidate that is not yet settled, or -1."""
+    """Start each row's state: its least exact distance so far, that centre, and a candidate still to settle, or -1."""
     return tl.full((ROWS,), float("inf"), tl.float64), tl.zeros((ROWS,), tl.int32), tl.full((ROWS,), -1, tl.int32)
 
 
 @triton.jit
 def settle_held(
-    rows: Rows, row: tl.tensor, centers: tl.tensor, key: tl.tensor, label: tl.tensor, held: tl.tensor
+    rows: Rows, row: tl.tensor, centers: tl.tensor, reduced: tl.tensor, label: tl.tensor, held: tl.tensor
 ) -> tl.tuple:
-    keys = paired_squares(rows, row, centers, tl.maximum(held, 0))
-    nearer = (held >= 0) & (keys < key)
-    return tl.where(nearer, keys, key), tl.where(nearer, held, label), tl.full(held.shape, -1, tl.int32)
+    reduced_distances = paired_squares(rows, row, centers, tl.maximum(held, 0))
+    nearer = (held >= 0) & (reduced_distances < reduced)
+    return (
+        tl.where(nearer, reduced_distances, reduced),
+        tl.where(nearer, held, label),
+        tl.full(held.shape, -1, tl.int32),
+    )
 
 
 @triton.jit
@@ -77,7 +81,7 @@ def offer(
     row: tl.tensor,
     centers: tl.tensor,
     candidates: tl.tensor,
-    key: tl.tensor,
+    reduced: tl.tensor,
     label: tl.tensor,
     held: tl.tensor,
 ) -> tl.tuple:
@@ -88,10 +92,10 @@ def offer(
     center = tl.min(candidates, 1)
     while tl.min(center) < NONE:
         if tl.max(tl.where(center < NONE, held, -1)) >= 0:
-            key, label, held = settle_held(rows, row, centers, key, label, held)
+            reduced, label, held = settle_held(rows, row, centers, reduced, label, held)
         held = tl.where(center < NONE, center, held)
         center = next_column(candidates, center)
-    return key, label, held
+    return reduced, label, held
 
 
 @triton.jit
@@ -110,17 +114,17 @@ def _settle(
         slot = tl.minimum(head + column, length - 1)
         point, limit = tl.load(queue.points + slot), tl.load(queue.limits + slot)
         tile = load_tile(left, point, 32)
-        key, label, held = no_candidates(SIDE)
+        reduced, label, held = no_candidates(SIDE)
         for first in range(0, tl.cast(right.n_points, tl.int32), SIDE):
             bounds = lower_bounds(left, tile, right, (first + column).to(tl.int64), 32, False)
             candidates = tl.where(bounds <= limit[:, None], first + column[None, :], NONE)
-            key, label, held = offer(rows, start + point, centers, candidates, key, label, held)
-        key, label, held = settle_held(rows, start + point, centers, key, label, held)
+            reduced, label, held = offer(rows, start + point, centers, candidates, reduced, label, held)
+        reduced, label, held = settle_held(rows, start + point, centers, reduced, label, held)
         tl.store(labels + point, label, mask=head + column < length)
 
 
 def nearest_centers(gpu: Launcher, rows: Rows, start: int, left: Packed, centers: Array, right: Packed) -> Array:
-    """Labels for the rows from `start` that `left` holds."""
+    """Label the rows that `left` holds, which begin at row `start`."""
     backend, xp, count, tile = gpu.backend, gpu.backend.xp, left.n_points, screen_tile(gpu.architecture)
     labels = backend.empty(count, xp.int32)
     queue = Queue(backend.full(1, 0, xp.int64), backend.empty(count, xp.int64), backend.empty(count, xp.float32))

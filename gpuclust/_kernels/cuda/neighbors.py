@@ -1,7 +1,7 @@
-"""The top-k reduction, for squared distances.
+"""These kernels find the k nearest rows by squared distance.
 
-One screen deals the rows into groups and keeps each group's least upper bound; the k-th least of those is a limit that
-at least k rows meet. A second screen lists the rows that might meet it, and their exact keys rank them.
+One screen deals the rows into groups and keeps each group's least upper bound. The k-th least of those is a limit that
+at least k rows meet. A second screen lists the rows that might meet it, and their exact distances rank them.
 """
 
 from typing import NamedTuple
@@ -17,17 +17,17 @@ from gpuclust._kernels.cuda.rows import Rows, own_span
 from gpuclust._kernels.cuda.tiles import screen_tile
 
 MAX_K = 1024
-"""Ranking takes time in the square of k."""
-_GROUPS_PER_NEIGHBOR = 8  # few of the k nearest then share a group, which would loosen the limit
+"""A larger k goes to the portable body, because the time to rank candidates grows with the square of k."""
+_GROUPS_PER_NEIGHBOR = 8  # Few of the k nearest rows then share a group, which would loosen the limit.
 _PROGRAMS = 512
 
 
 class Lists(NamedTuple):
-    """Each query's candidates in any order. A count above `capacity` means that its list is not whole."""
+    """These lists hold each query's candidates in any order. A count above `capacity` means that some are missing."""
 
     counts: Array
     rows: Array
-    keys: Array
+    reduced_distances: Array
     capacity: int
 
 
@@ -53,15 +53,15 @@ def _group_minima(
 
 @triton.jit
 def _kth_least(minima: tl.tensor, n_groups: tl.tensor, k: tl.tensor, limits: tl.tensor, CHUNK: tl.constexpr) -> None:
-    """Found bit by bit, since positive floats sort as their bits do."""
+    """Find the k-th least value one bit at a time, which works because positive floats sort as their bits do."""
     own, limit = minima + tl.program_id(0) * n_groups, tl.zeros((), tl.int32)
     for bit in range(31):
-        trial, n_below = limit | (tl.full((), NONE, tl.int32) >> bit), 0
+        guess, n_below = limit | (tl.full((), NONE, tl.int32) >> bit), 0
         for first in range(0, n_groups, CHUNK):
             group = first + tl.arange(0, CHUNK)
             values = tl.load(own + group, mask=group < n_groups, other=NEVER)
-            n_below += tl.sum((values.to(tl.int32, bitcast=True) < trial).to(tl.int32))
-        limit = tl.where(n_below < k, trial, limit)
+            n_below += tl.sum((values.to(tl.int32, bitcast=True) < guess).to(tl.int32))
+        limit = tl.where(n_below < k, guess, limit)
     tl.store(limits + tl.program_id(0), limit.to(tl.float32, bitcast=True))
 
 
@@ -95,27 +95,35 @@ def _list_candidates(
 
 @triton.jit
 def _rank(
-    rows: Rows, points: tl.tensor, lists: Lists, k: tl.tensor, keys: tl.tensor, found: tl.tensor, SIDE: tl.constexpr
+    rows: Rows,
+    points: tl.tensor,
+    lists: Lists,
+    k: tl.tensor,
+    reduced_distances: tl.tensor,
+    found: tl.tensor,
+    SIDE: tl.constexpr,
 ) -> None:
     query, position = tl.program_id(0).to(tl.int64), tl.arange(0, SIDE)
     count = tl.minimum(tl.load(lists.counts + query).to(tl.int64), lists.capacity)
-    own_rows, own_keys = lists.rows + query * lists.capacity, lists.keys + query * lists.capacity
+    own_rows, own_reduced = lists.rows + query * lists.capacity, lists.reduced_distances + query * lists.capacity
     for first in range(0, count, SIDE):
         row = tl.load(own_rows + tl.minimum(first + position, count - 1))
-        key = paired_squares(rows, row, points, query + tl.zeros((SIDE,), tl.int64))
-        tl.store(own_keys + first + position, key, mask=first + position < count)
+        reduced = paired_squares(rows, row, points, query + tl.zeros((SIDE,), tl.int64))
+        tl.store(own_reduced + first + position, reduced, mask=first + position < count)
     tl.debug_barrier()
     for first in range(0, count, SIDE):
         slot = tl.minimum(first + position, count - 1)
-        row, key, rank = tl.load(own_rows + slot), tl.load(own_keys + slot), tl.zeros((SIDE,), tl.int32)
+        row, reduced, rank = tl.load(own_rows + slot), tl.load(own_reduced + slot), tl.zeros((SIDE,), tl.int32)
         for first_rival in range(0, count, SIDE):
             rival = first_rival + position
             rival_row = tl.load(own_rows + rival, mask=rival < count, other=0)[None, :]
-            rival_key = tl.load(own_keys + rival, mask=rival < count, other=float("inf"))[None, :]
-            ahead = (rival_key < key[:, None]) | ((rival_key == key[:, None]) & (rival_row < row[:, None]))
+            rival_reduced = tl.load(own_reduced + rival, mask=rival < count, other=float("inf"))[None, :]
+            ahead = (rival_reduced < reduced[:, None]) | (
+                (rival_reduced == reduced[:, None]) & (rival_row < row[:, None])
+            )
             rank += tl.sum(ahead.to(tl.int32), 1)
         kept = (first + position < count) & (rank < k)
-        tl.store(keys + query * k + rank, key, mask=kept)
+        tl.store(reduced_distances + query * k + rank, reduced, mask=kept)
         tl.store(found + query * k + rank, row, mask=kept)
 
 
@@ -128,7 +136,7 @@ def _capacity(k: int) -> int:
 
 
 def top_k(gpu: Launcher, rows: Rows, right: Packed, points: Array, left: Packed, k: int) -> tuple[Array, Array, Array]:
-    """Keys and rows, and which queries had too many candidates to list, so that theirs are not to be used."""
+    """Return the reduced distances and rows, and a mask of the queries whose lists overflowed and must be redone."""
     backend, xp, n_queries, tile = gpu.backend, gpu.backend.xp, left.n_points, screen_tile(gpu.architecture)
     n_tiles = tiles_of(n_queries, tile.ROWS)
     wanted = max(tiles_of(_GROUPS_PER_NEIGHBOR * k, tile.COLUMNS), _PROGRAMS // n_tiles)
@@ -141,6 +149,6 @@ def top_k(gpu: Launcher, rows: Rows, right: Packed, points: Array, left: Packed,
     counts, slots = backend.full(n_queries, 0, xp.int32), (n_queries, capacity)
     lists = Lists(counts, backend.empty(slots, xp.int64), backend.empty(slots), capacity)
     gpu(_list_candidates, grid, left, right, limits, lists, **shape)
-    keys, found = backend.empty((n_queries, k)), backend.empty((n_queries, k), xp.int64)
-    gpu(_rank, (n_queries,), rows, points, lists, k, keys, found, SIDE=32)
-    return keys, found, counts > capacity
+    reduced_distances, found = backend.empty((n_queries, k)), backend.empty((n_queries, k), xp.int64)
+    gpu(_rank, (n_queries,), rows, points, lists, k, reduced_distances, found, SIDE=32)
+    return reduced_distances, found, counts > capacity

@@ -1,4 +1,4 @@
-"""For few centres and features, where memory bandwidth is the limit: label and tally the rows in one read of X.
+"""This kernel labels and tallies the rows in one read of X. It serves small shapes, which memory bandwidth limits.
 
 There is no packed copy. The screen is a "tf32x3" product of float32 points, which splits each into a TF32 value and a
 remainder and leaves out under 2**-19 |x| |c|. Its 3d terms are added with truncation, by under 2**-22 |x| |c| each.
@@ -16,7 +16,8 @@ from gpuclust._kernels.cuda.moves import Tally, add_moves, merged, new_tally, st
 from gpuclust._kernels.cuda.nearest import no_candidates, offer, settle_held
 from gpuclust._kernels.cuda.rows import Multipliers, Rows, load_padded
 
-_SHAPES = ((32, 32), (16, 64), (128, 16), (64, 64))  # features and centres whose sums fit in registers
+# The sums for these numbers of features and centres fit in registers.
+_SHAPES = ((32, 32), (16, 64), (128, 16), (64, 64))
 
 
 def shape_for(n_features: int, n_centers: int) -> tuple[int, int] | None:
@@ -42,7 +43,7 @@ def framed_tile(
 
 @triton.jit
 def score_bounds(points: tl.tensor, others: tl.tensor, n_features: tl.tensor) -> tl.tuple:
-    """Lower and upper bounds on the squared distances between framed float32 points."""
+    """Compute lower and upper bounds on the squared distances between framed float32 points."""
     norms = tl.sum(points * points, 1)[:, None] + tl.sum(others * others, 1)[None, :]
     scores = norms - 2 * tl.dot(points, tl.trans(others), input_precision="tf32x3")
     slacks = norms * ((4 * n_features + 16).to(tl.float32) * 2.0**-22) + UNDERFLOW
@@ -76,10 +77,10 @@ def _reassign(
         label = tl.min(candidates, 1)
         undecided = tl.sum(is_open.to(tl.int32), 1) > 1
         if tl.max(undecided.to(tl.int32)) > 0:
-            key, settled, held = no_candidates(ROWS)
+            reduced, settled, held = no_candidates(ROWS)
             candidates = tl.where(undecided[:, None], candidates, NONE)
-            key, settled, held = offer(rows, first_row + existing, centers, candidates, key, settled, held)
-            key, settled, held = settle_held(rows, first_row + existing, centers, key, settled, held)
+            reduced, settled, held = offer(rows, first_row + existing, centers, candidates, reduced, settled, held)
+            reduced, settled, held = settle_held(rows, first_row + existing, centers, reduced, settled, held)
             label = tl.where(undecided, settled, label)
         tl.store(labels + first_row + position, label, mask=position == existing)
         if tallied != 0:
@@ -96,7 +97,7 @@ def reassign(
     previous: Array | None,
     anchors: Array,
 ) -> tuple[Array, Array, Array]:
-    """Labels, and what `tally_moves` gives for them: nothing but zeros if `previous` is None."""
+    """Return the labels, and what `tally_moves` gives for them, which is all zeros if `previous` is None."""
     depth, clusters = shape_for(rows.n_features, centers.shape[0]) or (0, 0)
     labels = gpu.backend.empty(rows.n_rows, gpu.backend.xp.int32)
     tally, grid = new_tally(gpu, rows, weights, labels if previous is None else previous, anchors, clusters, depth)

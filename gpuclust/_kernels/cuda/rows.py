@@ -1,4 +1,4 @@
-"""Stored rows, as every kernel reads them."""
+"""This module defines the form in which every GPU kernel reads the stored rows."""
 
 from typing import NamedTuple
 
@@ -12,21 +12,21 @@ from gpuclust._kernels.cuda.launcher import Launcher
 
 
 class Multipliers(NamedTuple):
-    """One for each row. With a `step` of 0, a single 1 serves them all."""
+    """Each row has a multiplier. With a `step` of 0, a single 1 serves them all."""
 
     data: Array
     step: int
 
 
 class Rows(NamedTuple):
-    """The points `data[i] * factors[i]`. (Triton reserves `values` in tuples.)"""
+    """The rows stand for the points `data[i] * factors[i]`. Triton reserves the name `values` in tuples."""
 
     data: Array
     factors: Multipliers
     n_rows: int
     n_features: int
     runs: Array
-    """`pairwise_runs` of the features."""
+    """These are the `pairwise_runs` of the features."""
     n_runs: int
 
 
@@ -47,7 +47,7 @@ def multiplier(per_row: Multipliers, row: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def load_points(rows: Rows, row: tl.tensor, features: tl.tensor) -> tl.tensor:
-    """float64 (rows, features), with zeros past the last feature. Every row must exist."""
+    """Load a float64 tile of points, with zeros past the last feature. Every row must exist."""
     at = rows.data + row[:, None] * rows.n_features + features[None, :]
     stored = tl.load(at, mask=features[None, :] < rows.n_features, other=0.0)
     return stored.to(tl.float64) * multiplier(rows.factors, row)[:, None]
@@ -57,12 +57,12 @@ def load_points(rows: Rows, row: tl.tensor, features: tl.tensor) -> tl.tensor:
 def load_padded(
     matrix: tl.tensor, n_rows: tl.tensor, n_columns: tl.tensor, row: tl.tensor, column: tl.tensor
 ) -> tl.tensor:
-    """A tile of a matrix, with zeros outside it."""
+    """Load a tile of a matrix, with zeros outside the matrix."""
     inside = (row[:, None] < n_rows) & (column[None, :] < n_columns)
     return tl.load(matrix + row[:, None] * n_columns + column[None, :], mask=inside, other=0.0)
 
 
 @triton.jit
 def own_span(axis: tl.constexpr, SIZE: tl.constexpr) -> tl.tensor:
-    """This program's share of an axis of the grid, in 64 bits."""
+    """Return the 64-bit indices that this program takes along an axis of the grid."""
     return tl.program_id(axis).to(tl.int64) * SIZE + tl.arange(0, SIZE)

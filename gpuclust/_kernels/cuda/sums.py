@@ -1,4 +1,4 @@
-"""The distance-sum reduction: from each of some points, the weighted sum of the distances to each run of rows.
+"""This kernel sums the weighted distances from each of some points to each run of rows.
 
 Squared distances come from a float64 product about the run's first row, which errs by under (d + 8) 2**-52 of the
 squared norms. It stands only for a tile in which that is under 2**-30 of every pair's; other tiles take differences.
@@ -10,11 +10,11 @@ import triton
 import triton.language as tl
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cuda.exact import FAMILIES, SQUARES, exact_keys
+from gpuclust._kernels.cuda.exact import FAMILIES, SQUARES, exact_reduced_distances
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.rows import Multipliers, Rows, load_padded, load_points, multiplier
 
-_FINE = tl.constexpr(4)  # rows at a time by differences
+_FINE = tl.constexpr(4)  # Direct differences take this many rows at a time.
 
 
 class Runs(NamedTuple):
@@ -27,17 +27,19 @@ class Runs(NamedTuple):
 
 
 @triton.jit
-def _weighed(keys: tl.tensor, rooted: tl.tensor, runs: Runs, row: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+def _weighed(
+    reduced_distances: tl.tensor, rooted: tl.tensor, runs: Runs, row: tl.tensor, wanted: tl.tensor
+) -> tl.tensor:
     if rooted != 0:
-        keys = tl.sqrt(keys)
-    return tl.sum(keys * tl.where(wanted, multiplier(runs.weights, row), 0.0)[None, :], 1)
+        reduced_distances = tl.sqrt(reduced_distances)
+    return tl.sum(reduced_distances * tl.where(wanted, multiplier(runs.weights, row), 0.0)[None, :], 1)
 
 
 @triton.jit
 def _by_products(
     rows: Rows, row: tl.tensor, anchor: tl.tensor, points: tl.tensor, n_points: tl.tensor, point: tl.tensor
 ) -> tl.tuple:
-    """Squared distances, and whether all of them are sharp enough."""
+    """Compute squared distances by a matrix product, and say whether all of them are precise enough."""
     products = tl.zeros((point.shape[0], row.shape[0]), tl.float64)
     point_norms, row_norms = tl.zeros(point.shape, tl.float64), tl.zeros(row.shape, tl.float64)
     for first in range(0, rows.n_features, 16):
@@ -49,8 +51,10 @@ def _by_products(
         point_norms += tl.sum(ours * ours, 1)
         row_norms += tl.sum(theirs * theirs, 1)
     norms = point_norms[:, None] + row_norms[None, :]
-    keys = norms - 2 * products
-    return keys, tl.min(keys - norms * (tl.cast(rows.n_features + 8, tl.float64) * 2.0**-22)) >= 0
+    reduced_distances = norms - 2 * products
+    return reduced_distances, tl.min(
+        reduced_distances - norms * (tl.cast(rows.n_features + 8, tl.float64) * 2.0**-22)
+    ) >= 0
 
 
 @triton.jit
@@ -73,20 +77,20 @@ def _run_sums(
         if FAMILY == SQUARES:
             place = first + tl.arange(0, SIDE)
             row = tl.load(runs.order + tl.minimum(place, stop - 1))
-            keys, sharp = _by_products(rows, row, tl.load(runs.order + start), points, n_points, existing)
+            reduced_distances, sharp = _by_products(rows, row, tl.load(runs.order + start), points, n_points, existing)
             if sharp:
-                sums += _weighed(keys, rooted, runs, row, place < stop)
+                sums += _weighed(reduced_distances, rooted, runs, row, place < stop)
         if not sharp:
             for fine in range(first, tl.minimum(first + SIDE, stop), _FINE):
                 places = fine + tl.arange(0, _FINE)
                 few = tl.load(runs.order + tl.minimum(places, stop - 1))
-                exact = exact_keys(rows, few[None, :], points, existing[:, None], SIDE, _FINE, FAMILY)
+                exact = exact_reduced_distances(rows, few[None, :], points, existing[:, None], SIDE, _FINE, FAMILY)
                 sums += _weighed(exact, rooted, runs, few, places < stop)
     tl.store(out + point * runs.n_runs + run, sums, mask=point < n_points)
 
 
 def run_sums(gpu: Launcher, rows: Rows, runs: Runs, family: str, rooted: bool, points: Array) -> Array:
-    """(n_points, n_runs) sums of keys, or of their square roots if `rooted`."""
+    """Sum the reduced distances, or their square roots if `rooted`, into shape (n_points, n_runs)."""
     n_points = points.shape[0]
     out, grid = gpu.backend.empty((n_points, runs.n_runs)), (tiles_of(n_points, 64) * runs.n_runs,)
     gpu(_run_sums, grid, rows, runs, points, n_points, rooted, out, SIDE=64, FAMILY=FAMILIES.index(family), warps=8)

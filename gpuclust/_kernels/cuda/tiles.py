@@ -1,4 +1,4 @@
-"""The shape of the screen's tiles on each architecture.
+"""This module chooses the shape of the screen's tiles for each GPU architecture.
 
 They are sized to the chips' registers and shared memory, and have not been tuned by timing. No result depends on
 them: the kernels that sum have fixed tiles of their own.
@@ -17,7 +17,7 @@ class Tile(NamedTuple):
 MAX_SIDE = 128
 """Packed points are padded to a multiple of this, so that no tile is ragged."""
 
-_COMPACT = Tile(128, 64, 4, 2)  # fits the 99 KiB of shared memory that every supported chip has
+_COMPACT = Tile(128, 64, 4, 2)  # This fits the 99 KiB of shared memory that every supported chip has.
 _TILES = {80: Tile(128, 128, 8, 2), 90: Tile(128, 128, 8, 3)}
 
 

@@ -1,4 +1,4 @@
-"""The portable body: the primitives on the array API. It is their specification, and runs on any backend."""
+"""This body runs the primitives on the array API, and so on any backend. The other bodies must give its answers."""
 
 from gpuclust._data.block import Block
 from gpuclust._kernels.portable.columns import map_columns

@@ -1,4 +1,4 @@
-"""An affine map of each column, and the tiles that make operations on columns quick."""
+"""This module applies an affine map to each column, and shapes tiles so that operations on columns are quick."""
 
 import math
 from collections.abc import Callable
@@ -7,21 +7,20 @@ from typing import NamedTuple
 from gpuclust._backend.arrays import Array, is_stored_by_columns
 from gpuclust._data.block import Block
 
-_WIDE = 512  # rows are laid side by side up to this width, because NumPy is slow along short rows
+_WIDE = 512  # Rows are laid side by side up to this width, because NumPy is slow along short rows.
 
 
 class ColumnMap(NamedTuple):
-    """x becomes `((x * before - origin) / unit * stretch + start) * after`, held to `limits`."""
+    """This map takes x to `((x * before - origin) / unit * stretch + start) * after`, clipped to `limits`."""
 
     terms: Array
-    """On the host, (4, n_features): the origins, units, stretches and starts."""
+    """This host array of shape (4, n_features) holds the origins, units, stretches and starts."""
     before: float = 1.0
     after: float = 1.0
     limits: tuple[float, float] = (-math.inf, math.inf)
 
 
 def map_columns(block: Block, formula: ColumnMap) -> Array:
-    """In float64, stored in the block's dtype and order."""
     backend, xp, (terms, before, after, (low, high)) = block.backend, block.backend.xp, formula
     origins, units, stretches, starts = map(backend.asarray, terms)
     stretched = (terms[2] != 1).any() or terms[3].any()

@@ -1,4 +1,4 @@
-"""Keys by direct float64 differences: the definition that every other path must equal."""
+"""This module measures reduced distances by direct float64 differences, which every other path must equal."""
 
 import operator
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from gpuclust._kernels.reduced_distances import FEW_FEATURES, SQUARES, ReducedDi
 def paired_reduced_distances(
     block: Block, distance: ReducedDistance, rows: Array, others: Array, which: Array
 ) -> Array:
-    """Between each of `rows` and the point of `others` that `which` pairs it with."""
+    """Measure the reduced distance between each of `rows` and the point of `others` that `which` pairs it with."""
     backend, xp = block.backend, block.backend.xp
     reduced = backend.empty(rows.shape[0])
     for pairs in until_cancelled(spans(rows.shape[0], backend.tile_rows(4 * block.n_features))):
@@ -27,13 +27,13 @@ def paired_reduced_distances(
 
 
 def squares_by_product(block: Block, others: Array, bits: int) -> Callable[[slice], Array]:
-    """For a slice of rows, their squared distances to `others`, good to about this many bits.
+    """Make a function from a slice of rows to their squared distances to `others`, good to about this many bits.
 
     A float64 product errs by about sqrt(d) 2^-53 of the two squared norms, so nearer pairs are measured directly.
     """
     xp = block.backend.xp
     origin = xp.mean(others, axis=0)
-    centred, share = others - origin, 4 * block.n_features**0.5 * 2.0 ** (bits - 53)
+    centred, relative_error = others - origin, 4 * block.n_features**0.5 * 2.0 ** (bits - 53)
     other_norms, minus_twice = row_dots(xp, centred, centred), -2 * centred.T
 
     def measure(rows: slice) -> Array:
@@ -45,7 +45,7 @@ def squares_by_product(block: Block, others: Array, bits: int) -> Callable[[slic
         reduced += other_norms
         reduced += norms
         # In a near pair the other norm is at most about this one.
-        near = reduced <= 4 * share * norms + 2.0**-960
+        near = reduced <= 4 * relative_error * norms + 2.0**-960
         (flat,) = xp.nonzero(xp.reshape(near, (-1,)))
         if flat.shape[0]:
             reduced[near] = paired_reduced_distances(
@@ -57,7 +57,6 @@ def squares_by_product(block: Block, others: Array, bits: int) -> Callable[[slic
 
 
 def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array) -> Callable[[Any], Array]:
-    """Make a function from a slice or an array of rows to their reduced distances to `others`."""
     return partial(distance.between, block, others=others)
 
 
@@ -71,16 +70,16 @@ def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Ar
 
     def measure(rows: slice) -> Array:
         reduced = reduced_of(rows)
-        shares = groups.membership(groups.columns[:, rows])
+        memberships = groups.membership(groups.columns[:, rows])
         if block.weights is not None:
-            shares *= block.weights[rows, None]
-        return (xp.sqrt(reduced) if rooted else reduced).T @ shares
+            memberships *= block.weights[rows, None]
+        return (xp.sqrt(reduced) if rooted else reduced).T @ memberships
 
     return sum(backend.map_tiles(measure, block.n_rows, backend.tile_rows(points.shape[0] + groups.n_columns, 64)))
 
 
 def settle(block: Block, rows: Array, others: Array, open_pairs: Array) -> Array:
-    """(n_others, len(rows)): the squared distance where `open_pairs` is true, and infinity elsewhere."""
+    """Measure the (n_others, len(rows)) squared distances where `open_pairs` is true, and give infinity elsewhere."""
     xp = block.backend.xp
     which_other, which_row = xp.nonzero(open_pairs)
     settled = block.backend.full(open_pairs.shape, xp.inf)

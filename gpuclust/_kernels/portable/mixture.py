@@ -1,4 +1,4 @@
-"""Posteriors and moments of a Gaussian mixture, in float64, a tile at a time."""
+"""This module computes the posteriors and moments of a Gaussian mixture, in float64 and a tile at a time."""
 
 import functools
 import operator
@@ -14,13 +14,14 @@ from gpuclust._data.block import Block
 from gpuclust._kernels.gaussians import Components, Moments
 
 Chunks = Iterator[tuple[slice, Array, Array]]
-"""For a few rows at a time: their span, shares (k, at least that many rows) and log densities."""
+"""Each chunk has the span of a few rows, their (k, at least that many) responsibilities, and their log densities."""
 Responsibilities = Callable[[slice], Chunks]
 
 _MATMUL_ROWS = 64
-_MOST_CANCELLED = 2.0**16  # so that a result from products keeps eleven digits
+_MOST_CANCELLED = 2.0**16  # A result from products then keeps eleven digits.
 _WIDE_IN_FLOAT32 = 1024  # From this many columns, float32 products pay for one covariance (benchmark "pca").
-_FARTHEST = 1e150  # whitened offsets stop here, so that a row far from everything still has finite shares
+# Whitened offsets are capped here, so that a row far from everything still has finite responsibilities.
+_FARTHEST = 1e150
 
 
 def _tiles(block: Block, n_components: int, part: slice) -> list[slice]:
@@ -28,7 +29,7 @@ def _tiles(block: Block, n_components: int, part: slice) -> list[slice]:
 
 
 def _columns(block: Block, span: slice) -> Array:
-    """(n_features, n_rows), stored that way so that operations run along the rows however few the features."""
+    """Copy the rows as (n_features, n_rows), so that operations run along the rows however few the features are."""
     return block.backend.transposed(block.points(span))
 
 
@@ -38,7 +39,7 @@ def _product(block: Block, left: Array, right: Array) -> Array:
 
 
 def posteriors(block: Block, components: Components, dtype: Any) -> Responsibilities:
-    """A kernel may work in `dtype`; this is always float64."""
+    """Compute in float64, whatever `dtype` is."""
     return partial(_posteriors, block, components)
 
 
@@ -53,7 +54,7 @@ def _posteriors(block: Block, components: Components, part: slice) -> Chunks:
 
 
 def _whitened_squares(block: Block, components: Components, part: slice) -> Iterator[tuple[slice, Array]]:
-    """(k, a few rows) squared Mahalanobis distances."""
+    """Yield the span of a few rows at a time, with their (k, n_rows) squared Mahalanobis distances."""
     xp, means, factors = block.backend.xp, components.means, components.factors
     reach = xp.max(xp.abs(factors)) * (block.magnitude / _FARTHEST) * block.n_features**2
     may_overflow = block.backend.waits_to_read or reach > 1  # A wait would cost more than the clipping.
@@ -75,14 +76,14 @@ def _whitened_squares(block: Block, components: Components, part: slice) -> Iter
 
 
 def _is_worth_expanding(block: Block, means: Array, part: slice) -> bool:
-    """Whether to get sums of squared differences from matrix products, where a check shows that they cancel little."""
+    """Say whether matrix products would sum the squared differences more quickly. Cancellation is checked later."""
     return not block.backend.waits_to_read and min(means.shape) > 2 and means.size * (part.stop - part.start) >= 2**14
 
 
 def memberships(
     block: Block, labels: Array, n_components: int, dtype: Any, tiles: Callable[..., list[slice]] = _tiles
 ) -> Responsibilities:
-    """Like `posteriors`, for rows that each belong to one component."""
+    """Make the responsibilities a tile at a time. Another body can pass its own `tiles`."""
     backend, xp = block.backend, block.backend.xp
 
     def chunks(part: slice) -> Chunks:
@@ -94,7 +95,6 @@ def memberships(
 
 
 def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[Array, Array, Array, Array]:
-    """The sums of w, w y and w y y' (lower triangle at least) for y = x - anchor, and of w times the log density."""
     xp = block.backend.xp
     masses = firsts = seconds = log_likelihood = 0.0
     for span, responsibilities, log_densities in chunks:
@@ -119,7 +119,7 @@ def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[A
 def _by_products(
     block: Block, span: slice, responsibilities: Array, masses: Array, anchors: Array
 ) -> tuple[Array, Array] | None:
-    """The first and diagonal second moments; None if too much of any would cancel."""
+    """Sum the first and the diagonal second moments by matrix products, or return None if too much would cancel."""
     if not _is_worth_expanding(block, anchors, span):
         return None
     xp, rows = block.backend.xp, block.points(span) - anchors[0, :]

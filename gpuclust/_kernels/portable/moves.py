@@ -1,4 +1,4 @@
-"""What the rows that changed cluster add to each cluster's sums."""
+"""This module updates each cluster's sums from the rows that changed cluster."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,7 @@ from gpuclust._data.block import Block
 from gpuclust._kernels.portable.nearest import nearest_centers
 
 Reassign = Callable[[Array, Array, Array], tuple[Array, Array, Array]]
-"""From centres, previous labels and anchors: the new labels, and what `tally_moves` gives for them."""
+"""Such a function takes centres, previous labels and anchors. It returns the new labels and their `tally_moves`."""
 
 _MATMUL_ROWS = 256
 _MAX_MEMBERSHIPS = 2**22
@@ -23,7 +23,7 @@ def in_two_reads(label: Callable[[Array], Array], tally: Callable[..., tuple[Arr
 
 
 def reassigner(block: Block, n_centers: int) -> Reassign:
-    """For centres that move a little between calls, which a kernel can exploit."""
+    """Label every row afresh in each call, since this body keeps no bounds."""
     return in_two_reads(partial(nearest_centers, block), partial(tally_moves, block))
 
 
@@ -32,7 +32,7 @@ def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) ->
     clusters = backend.arange(n_clusters, xp.int32)[:, None]
 
     def side(membership: Array, moved: Array) -> Array:
-        """Per cluster, the sums of w (x - anchor), of w and of w |x - anchor|^2 over the rows `moved`."""
+        """Sum w (x - anchor), w and w |x - anchor|^2 over the rows `moved`, for each cluster."""
 
         def tally(span: slice) -> Array:
             rows = moved[span]

@@ -1,4 +1,4 @@
-"""Each row's nearest centre: a matrix-product screen, then direct differences for the rows it leaves open."""
+"""This module finds nearest centres. A matrix product screens them, and differences settle the close calls."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,8 +10,8 @@ from gpuclust._kernels.portable.distances import settle
 from gpuclust._kernels.portable.screen import Screen
 from gpuclust._kernels.reduced_distances import SQUARES
 
-_TOO_SMALL_TO_SCREEN = 2**14  # rows x centres x features
-_MATMUL_ROWS = 256  # fewer leave BLAS short of its peak
+_TOO_SMALL_TO_SCREEN = 2**14  # This counts rows times centres times features.
+_MATMUL_ROWS = 256  # With fewer rows, BLAS does not reach its peak speed.
 _MAX_SCORES = 2**23
 
 

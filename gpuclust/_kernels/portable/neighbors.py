@@ -1,4 +1,4 @@
-"""Each query's nearest rows, a tile of rows at a time, keeping only the pairs that can still matter."""
+"""This module finds each query's nearest rows, a tile at a time, keeping only the pairs that can still matter."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,13 +15,13 @@ from gpuclust._kernels.reduced_distances import ReducedDistance
 
 _ROWS_PER_TILE = 1024
 _THINNING = 32
-_TOO_SMALL_TO_SCREEN = 2**14  # queries x rows x features
+_TOO_SMALL_TO_SCREEN = 2**14  # This counts queries times rows times features.
 
 ReducedDistancesTo = Callable[[Block, ReducedDistance, Array], Callable[[slice], Array]]
 
 
 class Matches(NamedTuple):
-    """Flat lists of (query, key, row)."""
+    """These flat arrays list the query, the reduced distance and the row of each pair."""
 
     queries: Array
     reduced: Array
@@ -136,7 +136,7 @@ def _tile_queries(block: Block, least_rows: int) -> int:
 
 
 class _Finder:
-    """For a few queries, a superset of the pairs that are within their limits and among their tile's k best."""
+    """For a few queries, a finder lists at least the pairs that are within their limits and their tile's k best."""
 
     def __init__(self, block: Block, distance: ReducedDistance, points: Array, against: ReducedDistancesTo) -> None:
         self._block, self._distance, self._points, self._reduced = (
@@ -176,7 +176,7 @@ class _Finder:
         lowest += norms - screen.slack(norms, 0.0)
         wanted = lowest <= reach + screen.slack(0.0, reach)
         if k and self._too_many(wanted, k):
-            # A score plus its slack bounds the key from above, to first order; the second slack covers the rest.
+            # A score plus its slack bounds the distance from above, to first order. The second slack covers the rest.
             reach = xp.abs(block.backend.kth_smallest(lowest + 2 * screen.slack(norms, 0.0), k))
             wanted &= lowest <= reach + 3 * screen.slack(0.0, reach)
         (flat,) = xp.nonzero(xp.reshape(wanted, (-1,)))

@@ -1,14 +1,14 @@
-"""Squared distances by matrix product, with a bound on their error."""
+"""This module estimates squared distances by a matrix product, and bounds their error."""
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 from gpuclust._kernels.frame import frame_of
 
-_MAX_FLOAT32_FEATURES = 2**14  # keeps `error` under 2**-9
+_MAX_FLOAT32_FEATURES = 2**14  # This keeps the relative error under 2**-9.
 
 
 class Screen:
-    """Scores of a block's rows against a few other points, in the block's frame.
+    """A screen scores a block's rows against a few other points, in the block's frame.
 
     With x and c framed, D = |x - c|^2, and u the unit roundoff, the score is S = |c|^2 - 2 x.c. Rounding x and c
     moves D by at most 4u(|x|^2 + |c|^2), and a dot product summed in any order errs by at most d u |x| |c|. So
@@ -29,7 +29,7 @@ class Screen:
         self._minus_twice = -2 * framed
 
     def frame_rows(self, rows: slice) -> tuple[Array, Array]:
-        """These rows in the frame, and their squared norms."""
+        """Return these rows in the frame, and their squared norms."""
         block, frame, xp = self._block, self.frame, self._block.backend.xp
         if frame.narrow and self.dtype == xp.float32:
             framed = block.values[rows, :] * frame.scale
@@ -39,16 +39,16 @@ class Screen:
         return framed, (framed * framed) @ self._ones
 
     def scores(self, framed: Array) -> Array:
-        """(n_others, n_rows): rows run along the last axis, where reducing over the others is elementwise."""
+        """Score the rows, giving shape (n_others, n_rows), in which a reduction over the others is elementwise."""
         scores = self._minus_twice @ framed.T
         scores += self._norms
         return scores
 
     def in_frame(self, squared: Array) -> Array:
-        """Squared distances in the frame's units. Any beyond all pairs' are cut down, so as to stay finite."""
+        """Convert squared distances to the frame's units. Any beyond the farthest pair is capped, to stay finite."""
         beyond = self._block.n_features * 2.0**84 / self.frame.scale / self.frame.scale
         return self._block.backend.xp.where(squared < beyond, squared, beyond) * self.frame.scale * self.frame.scale
 
     def slack(self, norms: Array, squared: Array) -> Array:
-        """How far a score can be off, for pairs up to about `squared` apart. The constant covers underflow."""
+        """Bound a score's error, for pairs up to about `squared` apart. The constant covers underflow."""
         return 1.125 * self._error * (3 * norms + 2 * abs(squared)) + 2.0**-100

@@ -1,4 +1,4 @@
-"""The best cut of each sorted column by Gini impurity, from running sums of the classes' weights."""
+"""This module finds the best cut of each sorted column by Gini impurity, from running sums of the classes' weights."""
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.threads import until_cancelled

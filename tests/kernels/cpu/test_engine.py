@@ -42,7 +42,7 @@ def bound_pairs(screen, tile, points, scores, lower, upper):
     tiles.load_tile(screen, tile)
     slack = tiles.slacks(screen, tile)
     for point in range(len(scores)):
-        four = tiles.score_four(screen.form, tile.words, tile.facts, points, point - point % 4)
+        four = tiles.score_four(screen.form, tile.words, tile.stats, points, point - point % 4)
         score = four[point % 4]
         store(scores, point * TILE, score)
         store(upper, point * TILE, slack)

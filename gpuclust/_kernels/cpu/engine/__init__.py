@@ -1,1 +1,1 @@
-"""The tiled distance engine: low-precision screens, their error bounds, and the exact float64 finish."""
+"""This package is the tiled distance engine. It has low-precision screens, their bounds, and exact distances."""

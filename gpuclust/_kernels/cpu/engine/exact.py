@@ -1,4 +1,4 @@
-"""The exact finish: float64 differences, summed in NumPy's pairwise order.
+"""This module measures exact distances by float64 differences, which it sums in NumPy's pairwise order.
 
 That order gives the same bits as the portable body, so even ties that only rounding decides fall the same way.
 """
@@ -36,7 +36,7 @@ def _run_sum(metric: Any, values: Array, at: int, factor: float, others: Array, 
 
 @subroutine
 def _halved_sum(metric: Any, values: Array, at: int, factor: float, others: Array, other_at: int, length: int) -> Any:
-    """Recursive halving, with the recursion on a stack: the right half's length, or 0 once the left is summed."""
+    """Sum by recursive halving. A stack holds each right half's length, or 0 once its left half has been summed."""
     right_lengths, left_sums, depth = stack_array(32, np.int64), stack_array(32, np.float64), 0
     while True:
         while length > RUN:
@@ -58,7 +58,7 @@ def _halved_sum(metric: Any, values: Array, at: int, factor: float, others: Arra
 def _root_of_powers(
     metric: Any, values: Array, at: int, factor: float, others: Array, other_at: int, length: int
 ) -> Any:
-    """Powers can overflow or vanish, in which case they are taken again, of shares of the largest difference."""
+    """Compute a p-norm. If the powers overflow or vanish, divide the differences by the largest and try again."""
     unit, powers = 1.0, _halved_sum(metric, values, at, factor, others, other_at, length)
     if not 1e-280 < powers < 1e280:
         unit = _halved_sum(Largest(np.inf), values, at, factor, others, other_at, length)
@@ -67,8 +67,10 @@ def _root_of_powers(
 
 
 @by_type
-def exact_key(metric: Any, values: Any, at: Any, factor: Any, others: Any, other_at: Any, length: Any) -> Any:
-    """What `metric` ranks by, between `length` stored values times `factor` and as many of `others`."""
+def exact_reduced_distance(
+    metric: Any, values: Any, at: Any, factor: Any, others: Any, other_at: Any, length: Any
+) -> Any:
+    """Measure the reduced distance between `length` stored values, times `factor`, and as many of `others`."""
     return _root_of_powers if metric.instance_class is Powers else lambda *args: _halved_sum(*args)
 
 
@@ -80,7 +82,7 @@ def call_squared_distance(rows: Rows, row: int, others: Array, other: int) -> An
 
 @inlined
 def squared_distance(rows: Rows, row: int, others: Array, other: int) -> Any:
-    """Quicker than a call for short rows, at the cost of more code to compile."""
+    """Measure a squared distance. Short rows are summed inline, which is quicker but takes longer to compile."""
     n_features, factor = others.shape[1], one_if_absent(rows.factors, row)
     if n_features <= RUN:
         return _run_sum(Squares(2.0), rows.values, row * n_features, factor, others, other * n_features, n_features)

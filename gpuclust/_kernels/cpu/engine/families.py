@@ -1,12 +1,11 @@
-"""The families of metrics, as kernels see them. Numba compiles a kernel once for each family that it meets.
+"""This module defines the families of metrics for kernels. Numba compiles a kernel once for each family.
 
-A family turns differences into terms and merges those into a key, which ranks pairs as their distances do. For a
-screen it also gives `scores`, `limit` and `slack`, such that a pair whose key is at most some K has a score of at
-most `limit(K) + slack`.
+A family turns differences into terms, and merges those into a reduced distance. For a screen it also gives `scores`,
+`limit` and `slack`, such that a pair whose reduced distance is at most K has a score of at most `limit(K) + slack`.
 
-Squares uses the engine's screens. The other families score the same float32 tiles by direct differences. Rounding
-x and c to float32 moves a p-norm distance D by at most u(|x|_p + |c|_p) <= u(2 sqrt(d) |x|_2 + D), for u = 2**-24:
-the first part is their slack, and the second is covered, with the rounding of the sum, by the screen's `grow`.
+Squares uses the engine's screens. The other families score the same float32 tiles by direct differences. Rounding x and
+c to float32 moves a p-norm distance D by at most u(|x|_p + |c|_p) <= u(2 sqrt(d) |x|_2 + D), for u = 2**-24. The first
+part is their slack. The screen's `grow` covers the second part and the rounding of the sum.
 """
 
 from typing import Any, NamedTuple
@@ -51,13 +50,13 @@ class Largest(NamedTuple):
 
 
 class Mismatches(NamedTuple):
-    """For small whole-number codes, which are screened as they are."""
+    """This family compares small whole-number codes, which are screened as they are."""
 
     p: float
 
 
 class Gower(NamedTuple):
-    """Only for `direct_keys`."""
+    """This family has no screen, and only `direct_reduced_distances` takes it."""
 
     p: float
 
@@ -91,7 +90,7 @@ def merge(metric: Any, left: Any, right: Any) -> Any:
 
 @by_type
 def fold(metric: Any, terms: Any) -> Any:
-    """`merge` across the lanes."""
+    """Apply `merge` across the lanes."""
     if metric.instance_class is Largest:
         return lambda metric, terms: largest(terms)
     return lambda metric, terms: total(terms)
@@ -116,39 +115,39 @@ def _mean_or_one(sums: Any, counts: Any) -> Any:
     return select(counts != 0, sums / counts, 1)
 
 
-def _gower_keys(metric: Any, words: Any, points: Any, first: Any, zeros: Any) -> Any:
+def _gower_distances(metric: Any, words: Any, points: Any, first: Any, zeros: Any) -> Any:
     a, b, c, d = _sweep_capped(words, points, first, points.shape[1], zeros, zeros, zeros, zeros)
     p, q, r, s = _sweep_present(words, points, first, points.shape[1], zeros, zeros, zeros, zeros)
     return _mean_or_one(a, p), _mean_or_one(b, q), _mean_or_one(c, r), _mean_or_one(d, s)
 
 
 @by_type
-def direct_keys(metric: Any, words: Any, points: Any, first: Any, zeros: Any) -> Any:
-    """A tile's keys against four points, by direct differences in the dtype of `zeros`. Not for Powers."""
+def direct_reduced_distances(metric: Any, words: Any, points: Any, first: Any, zeros: Any) -> Any:
+    """Measure a tile against four points by differences, in the dtype of `zeros`. Powers is not supported."""
     if metric.instance_class is Gower:
-        return _gower_keys
+        return _gower_distances
     sweep = _SWEEPS[metric.instance_class]
     return lambda metric, words, points, first, zeros: sweep(
         words, points, first, points.shape[1], zeros, zeros, zeros, zeros
     )
 
 
-_ONE = np.float32(127 * 2**23)  # the bits of 1.0
+_ONE = np.float32(127 * 2**23)  # These are the bits of 1.0.
 
 
 @inlined
 def _within_powers(p: float, tile: Tile, points: Array, point: int, reach: Any) -> Any:
-    """0 where the p-norm distance may be within `reach`, and infinity where it is not.
+    """Return 0 where the p-norm distance may be within `reach`, and infinity where it is not.
 
     A float's bits, read as an integer, are a piecewise linear logarithm that never exceeds the true one; the way
     back overshoots by at most 6.2%. Measuring in units of `reach` keeps the powers in range for any p.
     """
     per_reach, sums = splat(np.float32(1), TILE) / reach, splat(np.float32(0), TILE)
     for word in range(points.shape[1]):
-        shares = (
+        fractions = (
             absolute(load(tile.words, word * TILE, TILE) - item(points, point * points.shape[1] + word)) * per_reach
         )
-        logarithms = fma(convert(reinterpret(shares, np.int32), np.float32) - _ONE, minimum(p, 1e20), _ONE)
+        logarithms = fma(convert(reinterpret(fractions, np.int32), np.float32) - _ONE, minimum(p, 1e20), _ONE)
         sums = sums + reinterpret(convert(minimum(maximum(logarithms, 2.0**23), 2.0**30), np.int32), np.float32)
     return select(sums >= 1.07, splat(np.float32(np.inf), TILE), 0)
 
@@ -167,26 +166,28 @@ def _power_scores(
 def _square_scores(
     metric: Any, screen: Screen, tile: Tile, points: Packed, first: int, limits: Array, slack: Any
 ) -> Any:
-    return score_four(screen.form, tile.words, tile.facts, points, first)
+    return score_four(screen.form, tile.words, tile.stats, points, first)
 
 
 def _direct_scores(
     metric: Any, screen: Screen, tile: Tile, points: Packed, first: int, limits: Array, slack: Any
 ) -> Any:
-    return direct_keys(metric, tile.words, points.words, first, splat(np.float32(0), TILE))
+    return direct_reduced_distances(metric, tile.words, points.words, first, splat(np.float32(0), TILE))
 
 
 @by_type
 def scores(metric: Any, screen: Any, tile: Any, points: Any, first: Any, limits: Any, slack: Any) -> Any:
-    """The tile's scores against points `first` to `first + 3`, whose present limits are in `limits`."""
+    """Score the tile against points `first` to `first + 3`, whose present limits are in `limits`."""
     return {Squares: _square_scores, Powers: _power_scores}.get(metric.instance_class, _direct_scores)
 
 
 @by_type
-def limit(metric: Any, screen: Any, key: Any) -> Any:
+def limit(metric: Any, screen: Any, reduced: Any) -> Any:
     if metric.instance_class is Squares:
-        return lambda metric, screen, key: highest_score(screen, np.float32(np.sqrt(key) * screen.scale), np.float32(0))
-    return lambda metric, screen, key: np.float32(key * screen.scale) * screen.grow
+        return lambda metric, screen, reduced: highest_score(
+            screen, np.float32(np.sqrt(reduced) * screen.scale), np.float32(0)
+        )
+    return lambda metric, screen, reduced: np.float32(reduced * screen.scale) * screen.grow
 
 
 @by_type
@@ -198,4 +199,4 @@ def slack(metric: Any, screen: Any, tile: Any) -> Any:
 
 
 def _norm_slack(metric: Any, screen: Screen, tile: Tile) -> Any:
-    return fma(sqrt(load(tile.facts, NORM * TILE, TILE) * screen.rows.values.shape[1]), 2.1 * 2.0**-24, 2.0**-60)
+    return fma(sqrt(load(tile.stats, NORM * TILE, TILE) * screen.rows.values.shape[1]), 2.1 * 2.0**-24, 2.0**-60)

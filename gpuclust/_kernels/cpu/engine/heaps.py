@@ -1,4 +1,4 @@
-"""Each query's best rows so far, by (key, row). Both neighbour searches collect into these."""
+"""Both neighbour searches keep each query's best rows in these heaps, ordered by reduced distance and then row."""
 
 from typing import Any, NamedTuple
 
@@ -10,27 +10,31 @@ from gpuclust._kernels.cpu.simd.intrinsics import cancelled
 from gpuclust._kernels.cpu.simd.vectors import item, store
 
 _NO_ROW = 2**62
-_SHORT = 48  # up to this size a heap is kept in descending order, since shifting is then quicker than sifting
+_SHORT = 48  # A heap of up to this size is kept in descending order, since shifting is then quicker than sifting.
 
 
 class Heaps(NamedTuple):
-    """Max-heaps of fixed sizes, laid end to end. Unused places hold an infinite key."""
+    """These max-heaps have fixed sizes and lie end to end. Unused places hold the heap's limit, or infinity."""
 
     starts: Array
-    keys: Array
+    reduced_distances: Array
     rows: Array
     radius: float
-    """If not negative, exactly the rows with keys up to this are wanted, and are counted even when they do not fit."""
+    """If this is not negative, exactly the rows within it are wanted, and they are counted even if they do not fit."""
     counts: Array
     limits: Array
     """If this is not empty, each heap wants only the rows that are no farther than its limit."""
 
 
 def new_heaps(sizes: Array, radius: float = -1.0, limits: Array | None = None) -> Heaps:
-    """Every size is at least 1. `clear` makes a heap ready."""
+    """Allocate heaps of these sizes, which are at least 1. Each must be cleared before it is used."""
     starts = np.concatenate([[0], np.cumsum(sizes)])
-    keys, rows, counts = np.empty(starts[-1]), np.empty(starts[-1], np.int64), np.zeros(len(sizes), np.int64)
-    return Heaps(starts, keys, rows, radius, counts, np.empty(0) if limits is None else limits)
+    reduced_distances, rows, counts = (
+        np.empty(starts[-1]),
+        np.empty(starts[-1], np.int64),
+        np.zeros(len(sizes), np.int64),
+    )
+    return Heaps(starts, reduced_distances, rows, radius, counts, np.empty(0) if limits is None else limits)
 
 
 @inlined
@@ -44,85 +48,96 @@ def swap(array: Array, i: int, j: int) -> None:
 def clear(heaps: Heaps, heap: int) -> None:
     limit = item(heaps.limits, heap) if heaps.limits.size else np.inf
     for at in range(item(heaps.starts, heap), item(heaps.starts, heap + 1)):
-        store(heaps.keys, at, limit)
+        store(heaps.reduced_distances, at, limit)
         store(heaps.rows, at, _NO_ROW)
 
 
 @inlined
 def worst_wanted(heaps: Heaps, heap: int) -> Any:
-    """No row with a larger key is of any use."""
-    return heaps.radius if heaps.radius >= 0 else item(heaps.keys, item(heaps.starts, heap))
+    """Return the largest reduced distance that the heap may still accept."""
+    return heaps.radius if heaps.radius >= 0 else item(heaps.reduced_distances, item(heaps.starts, heap))
 
 
 @inlined
 def cannot_enter(heaps: Heaps, heap: int, row: int) -> Any:
-    """Whether the heap is full of earlier copies of its query, which spares comparing the many later ones."""
+    """Say whether the heap is full of earlier copies of its query, so that later rows need not be measured."""
     top = item(heaps.starts, heap)
-    return heaps.radius < 0 and item(heaps.keys, top) == 0 and item(heaps.rows, top) < row
+    return heaps.radius < 0 and item(heaps.reduced_distances, top) == 0 and item(heaps.rows, top) < row
 
 
 @inlined
-def _after(key: float, row: int, other_key: float, other_row: int) -> Any:
-    return (key > other_key) | ((key == other_key) & (row > other_row))
+def _after(reduced: float, row: int, other_reduced: float, other_row: int) -> Any:
+    return (reduced > other_reduced) | ((reduced == other_reduced) & (row > other_row))
 
 
 @inlined
-def _sink(keys: Array, rows: Array, top: int, stop: int, key: float, row: int) -> None:
-    """Put (key, row) in place of the heap's largest."""
+def _sink(reduced_distances: Array, rows: Array, top: int, stop: int, reduced: float, row: int) -> None:
+    """Replace the heap's largest entry, and sift the new one down."""
     at = top
     while 2 * at - top + 1 < stop:
         child = 2 * at - top + 1
         sibling = child + (child + 1 < stop)
-        child += _after(item(keys, sibling), item(rows, sibling), item(keys, child), item(rows, child))
-        if not _after(item(keys, child), item(rows, child), key, row):
+        child += _after(
+            item(reduced_distances, sibling), item(rows, sibling), item(reduced_distances, child), item(rows, child)
+        )
+        if not _after(item(reduced_distances, child), item(rows, child), reduced, row):
             break
-        store(keys, at, item(keys, child))
+        store(reduced_distances, at, item(reduced_distances, child))
         store(rows, at, item(rows, child))
         at = child
-    store(keys, at, key)
+    store(reduced_distances, at, reduced)
     store(rows, at, row)
 
 
 @inlined
-def _shift(keys: Array, rows: Array, top: int, stop: int, key: float, row: int) -> None:
-    """`_sink` for a heap in descending order."""
+def _shift(reduced_distances: Array, rows: Array, top: int, stop: int, reduced: float, row: int) -> None:
+    """Do as `_sink` does, for a heap that is kept in descending order."""
     at = top + 1
-    while at < stop and (item(keys, at) > key or (item(keys, at) == key and item(rows, at) > row)):
-        store(keys, at - 1, item(keys, at))
+    while at < stop and (
+        item(reduced_distances, at) > reduced or (item(reduced_distances, at) == reduced and item(rows, at) > row)
+    ):
+        store(reduced_distances, at - 1, item(reduced_distances, at))
         store(rows, at - 1, item(rows, at))
         at += 1
-    store(keys, at - 1, key)
+    store(reduced_distances, at - 1, reduced)
     store(rows, at - 1, row)
 
 
 @inlined
-def offer(heaps: Heaps, heap: int, key: float, row: int) -> bool:
+def offer(heaps: Heaps, heap: int, reduced: float, row: int) -> bool:
     """Keep or count the row if it is wanted, and say whether it was."""
-    top, counted = item(heaps.starts, heap), key <= heaps.radius
+    top, counted = item(heaps.starts, heap), reduced <= heaps.radius
     if counted:
         store(heaps.counts, heap, item(heaps.counts, heap) + 1)
-    if (counted or heaps.radius < 0) and _after(item(heaps.keys, top), item(heaps.rows, top), key, row):
+    if (counted or heaps.radius < 0) and _after(
+        item(heaps.reduced_distances, top), item(heaps.rows, top), reduced, row
+    ):
         stop = item(heaps.starts, heap + 1)
         if stop - top <= _SHORT:
-            _shift(heaps.keys, heaps.rows, top, stop, key, row)
+            _shift(heaps.reduced_distances, heaps.rows, top, stop, reduced, row)
         else:
-            _sink(heaps.keys, heaps.rows, top, stop, key, row)
+            _sink(heaps.reduced_distances, heaps.rows, top, stop, reduced, row)
         return True
     return counted
 
 
 @inlined
 def put_in_order(tickets: Array, heaps: Heaps, heap: int) -> None:
-    keys, rows, top, stop = heaps.keys, heaps.rows, item(heaps.starts, heap), item(heaps.starts, heap + 1)
+    reduced_distances, rows, top, stop = (
+        heaps.reduced_distances,
+        heaps.rows,
+        item(heaps.starts, heap),
+        item(heaps.starts, heap + 1),
+    )
     if stop - top <= _SHORT:
         for place in range((stop - top) // 2):
-            swap(keys, top + place, stop - 1 - place)
+            swap(reduced_distances, top + place, stop - 1 - place)
             swap(rows, top + place, stop - 1 - place)
         return
     for last in range(stop - 1, top, -1):
         if last & 0xFFFF == 0 and cancelled(tickets):
             return
-        key, row = item(keys, last), item(rows, last)
-        store(keys, last, item(keys, top))
+        reduced, row = item(reduced_distances, last), item(rows, last)
+        store(reduced_distances, last, item(reduced_distances, top))
         store(rows, last, item(rows, top))
-        _sink(keys, rows, top, last, key, row)
+        _sink(reduced_distances, rows, top, last, reduced, row)

@@ -1,4 +1,4 @@
-"""Points in the forms that screens read: float32 in the block's frame, or int8 with a measured rounding error."""
+"""This module packs points for the screens, as float32 in the block's frame or as int8 with a measured error."""
 
 from typing import NamedTuple
 
@@ -26,25 +26,25 @@ from gpuclust._kernels.cpu.simd.vectors import (
     total,
 )
 
-# The facts kept with each point x. The last four belong to its int8 form x' = STEP * bytes.
-NORM = 0  # |x|^2
+# These statistics are kept with each point x. The last four describe its int8 form, x' = STEP * bytes.
+NORM = 0  # This is |x|^2.
 STEP = 1
-ERROR = 2  # at least |x - x'|
-LENGTH = 3  # at least |x| and |x'|
+ERROR = 2  # This is at least |x - x'|.
+LENGTH = 3  # This is at least |x| and at least |x'|.
 BYTE_SUM = 4
-N_FACTS = 5
+N_STATS = 5
 
 _ELEMENTS_PER_TICKET = 2**16
 _LEAST_STEP = np.float32(2.0**-60)
-# float32 sums of up to 2**16 squares are off by under 2**-10, and by under 2**-55 through underflow.
+# A float32 sum of up to 2**16 squares has a relative error under 2**-10, and loses under 2**-55 to underflow.
 _ERROR_MARGIN, _UNDERFLOW = np.float32(1 + 2.0**-9), np.float32(2.0**-55)
 
 
 class Packed(NamedTuple):
     words: Array
-    """(n, n_words) float32: coordinates, or the bits of four int8 each."""
-    facts: Array
-    """(n, N_FACTS) float32."""
+    """Each of the (n, n_words) float32 words holds one coordinate, or the bits of four int8 coordinates."""
+    stats: Array
+    """These are float32, of shape (n, N_STATS)."""
 
 
 @inlined
@@ -83,19 +83,19 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
                 )
                 store(out.words, row * n_words + (feature >> 2), convert(convert(steps, np.int32), np.int8))
             norm, error = total(norms), np.sqrt(total(errors)) * _ERROR_MARGIN + _UNDERFLOW
-            at = row * N_FACTS
-            store(out.facts, at + NORM, norm)
-            store(out.facts, at + STEP, step)
-            store(out.facts, at + ERROR, error)
-            store(out.facts, at + LENGTH, np.sqrt(norm) * _ERROR_MARGIN + error + _UNDERFLOW)
-            store(out.facts, at + BYTE_SUM, total(byte_sums))
+            at = row * N_STATS
+            store(out.stats, at + NORM, norm)
+            store(out.stats, at + STEP, step)
+            store(out.stats, at + ERROR, error)
+            store(out.stats, at + LENGTH, np.sqrt(norm) * _ERROR_MARGIN + error + _UNDERFLOW)
+            store(out.stats, at + BYTE_SUM, total(byte_sums))
 
 
 def pack_bytes(rows: Rows, scale: float, origin: Array, threads: int) -> Packed:
-    """`origin` is padded with zeros to whole vectors."""
+    """Pack rows as int8. `origin` must be padded with zeros to whole vectors."""
     n_rows, n_features = rows.values.shape
     padded, piece = round_up(n_features, LANES), -(-_ELEMENTS_PER_TICKET // n_features)
-    out = Packed(aligned((n_rows, padded // 4), np.float32), np.empty((n_rows, N_FACTS), np.float32))
+    out = Packed(aligned((n_rows, padded // 4), np.float32), np.empty((n_rows, N_STATS), np.float32))
 
     def run(tickets: Array, worker: int) -> None:
         _quantise(tickets, piece, rows, scale, origin, aligned(padded, np.float32), out)
@@ -105,11 +105,11 @@ def pack_bytes(rows: Rows, scale: float, origin: Array, threads: int) -> Packed:
 
 
 def pack_floats(points: Array, scale: float, origin: Array, products: bool) -> Packed:
-    """A few float64 points. For `products` the words are -2x, the factor that the expanded square needs."""
+    """Pack a few float64 points as float32. For `products` the words are -2x, as the expanded square needs."""
     framed = points * scale
     framed -= origin[: points.shape[1]]
-    out = Packed(framed.astype(np.float32), np.zeros((len(points), N_FACTS), np.float32))
+    out = Packed(framed.astype(np.float32), np.zeros((len(points), N_STATS), np.float32))
     if products:
-        out.facts[:, NORM] = np.vecdot(out.words, out.words)
+        out.stats[:, NORM] = np.vecdot(out.words, out.words)
         np.multiply(out.words, -2, out=out.words)
     return out

@@ -1,4 +1,4 @@
-"""Stored rows, as every kernel reads them."""
+"""This module defines the form in which every CPU kernel reads the stored rows."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from gpuclust._kernels.cpu.simd.vectors import item, minimum
 
 
 class Rows(NamedTuple):
-    """The points `values[i] * factors[i]`; `factors` is empty if all are one."""
+    """The rows stand for the points `values[i] * factors[i]`. If all the factors are 1, `factors` is empty."""
 
     values: Array
     factors: Array
@@ -23,7 +23,7 @@ def rows_from(values: Array, factors: Array | None = None) -> Rows:
 
 
 def optional(per_row: Array | None) -> Array:
-    """A multiplier for each row, or None for all ones, as the one type that `one_if_absent` reads."""
+    """Convert each row's multiplier, or None for all ones, to the one array type that `one_if_absent` reads."""
     return readonly(np.empty(0) if per_row is None else per_row)
 
 

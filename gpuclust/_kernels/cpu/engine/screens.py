@@ -1,4 +1,4 @@
-"""The distance engine, from the host's side: the three screens, their error bounds, and the choice among them.
+"""This module is the Python side of the distance engine. It derives the three screens' bounds and chooses one.
 
 A screen scores a tile of rows x against other points c, all in the block's frame. With D = |x - c|^2 and
 u = 2**-24, every screen's score S satisfies
@@ -26,15 +26,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cpu.engine.packing import N_FACTS, NORM, Packed, pack_bytes, pack_floats
+from gpuclust._kernels.cpu.engine.packing import N_STATS, NORM, Packed, pack_bytes, pack_floats
 from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
 from gpuclust._kernels.cpu.launch import aligned, round_up
 from gpuclust._kernels.cpu.simd.target import HAS_INT8_DOT, LANES, TILE
 
 UNDERFLOW = np.float32(2.0**-100)
-_NEVER = 2.0**120  # the score of padding, above any real one
+_NEVER = 2.0**120  # Padding gets this score, which is above any real one.
 
-# Where each screen starts to pay, from the "shapes" benchmarks.
+# Each screen starts to pay at these sizes, according to the "shapes" benchmarks.
 _PRODUCTS_FROM_FEATURES = 3
 _BYTES_FROM_FEATURES = 64
 _BYTES_FROM_FEATURES_IN_SEARCHES = 24
@@ -43,7 +43,7 @@ _BYTES_FROM_POINTS, _BYTES_FROM_POINTS_IF_REPEATED = 64, 24
 
 
 class Form(IntEnum):
-    """The screens, from the sharpest to the quickest."""
+    """The screens are listed from the most precise to the quickest."""
 
     DIFFERENCES = 0
     PRODUCTS = 1
@@ -54,7 +54,7 @@ _OPERATIONS_PER_FEATURE = {Form.DIFFERENCES: 1.5, Form.PRODUCTS: 1.0, Form.BYTES
 
 
 class Screen(NamedTuple):
-    """A block's rows with all that one screen needs."""
+    """This holds a block's rows, with everything that one screen needs."""
 
     form: int
     rows: Rows
@@ -62,26 +62,26 @@ class Screen(NamedTuple):
     scale: float
     origin: Array
     codes: Packed
-    """Empty unless the form is BYTES. The float forms read the stored rows, so they keep no copy."""
+    """This is empty unless the form is BYTES. The float forms read the stored rows, so they keep no copy."""
     slack_per_norm: np.float32
     shrink: np.float32
     grow: np.float32
-    """These two apply RELATIVE to a distance, with room for the rounding of the bounds themselves."""
+    """`shrink` and `grow` apply RELATIVE to a distance, with room for the rounding of the bounds themselves."""
 
 
 class Tile(NamedTuple):
-    """One thread's scratch: TILE rows, one in each lane, so that reducing over other points needs no shuffles."""
+    """A tile is one thread's copy of TILE rows, one in each lane, so that reducing over points needs no shuffles."""
 
     rows: Array
-    """The numbers of this tile's rows, and then of the next tile's."""
+    """These are the numbers of this tile's rows, and then of the next tile's."""
     words: Array
-    facts: Array
+    stats: Array
     starts: Array
     staging: Array
 
 
 class Engine:
-    """One block's rows, ready to be screened against other points."""
+    """An engine prepares one block's rows to be screened against other points."""
 
     def __init__(self, rows: Rows, scale: float, origin: Array, narrow: bool, threads: int) -> None:
         self.rows, self.scale, self.threads = rows, scale, threads
@@ -92,7 +92,7 @@ class Engine:
         self._quickest = Form.BYTES if HAS_INT8_DOT else Form.PRODUCTS
 
     def choose(self, n_points: int, repeated: bool) -> Form:
-        """The quickest screen for meeting each row with this many points. Repeats share the cost of packing."""
+        """Choose the quickest screen for this many points per row. Repeated passes share the cost of packing."""
         if self.n_features < _PRODUCTS_FROM_FEATURES:
             return Form.DIFFERENCES
         packing_pays = (
@@ -103,7 +103,7 @@ class Engine:
         return min(self._quickest, Form.BYTES if packing_pays else Form.PRODUCTS)
 
     def choose_for_search(self) -> Form:
-        """The quickest screen for an index that will meet any number of queries."""
+        """Choose the quickest screen for an index that will serve any number of queries."""
         form = self.choose(1, repeated=True)
         return self._quickest if self.n_features >= _BYTES_FROM_FEATURES_IN_SEARCHES else form
 
@@ -111,14 +111,14 @@ class Engine:
         return float(self.n_features * _OPERATIONS_PER_FEATURE[form] + 8) / 16
 
     def review(self, form: Form, n_screened: int, n_settled: int) -> bool:
-        """Give up a screen that left so many pairs to settle that a sharper one would be quicker; say if so."""
+        """Give up a screen if it left so many pairs open that a finer one would be quicker, and say if it did."""
         if form == Form.DIFFERENCES:
             return False
         saved = n_screened * (self.cycles_per_pair(Form(form - 1)) - self.cycles_per_pair(form))
-        too_blunt = bool(n_settled * (0.6 * self.n_features + 40) > 1.5 * saved)
-        if too_blunt:
+        too_coarse = bool(n_settled * (0.6 * self.n_features + 40) > 1.5 * saved)
+        if too_coarse:
             self._quickest = Form(form - 1)
-        return too_blunt
+        return too_coarse
 
     def screen(self, form: Form) -> Screen:
         d, u = self.n_features, 2.0**-24
@@ -129,7 +129,7 @@ class Engine:
         return Screen(int(form), self.rows, self._narrow, self.scale, self._origin, codes, *margins)
 
     def pack(self, form: Form, points: Array, order: Array | None = None) -> Packed:
-        """float64 `points` for the other side of a screen, in `order`, and padded to a multiple of four."""
+        """Pack float64 `points` for the other side of a screen, in `order` and padded to a multiple of four."""
         if form == Form.BYTES:
             packed = pack_bytes(rows_from(points), self.scale, self._origin, self.threads)
         else:
@@ -138,8 +138,8 @@ class Engine:
             return packed
         slots = np.zeros(round_up(len(points), 4), np.intp)
         slots[: len(points)] = np.arange(len(points)) if order is None else order
-        packed = Packed(packed.words[slots], packed.facts[slots])
-        packed.facts[len(points) :, NORM] = _NEVER
+        packed = Packed(packed.words[slots], packed.stats[slots])
+        packed.stats[len(points) :, NORM] = _NEVER
         return packed
 
     def new_tile(self) -> Tile:
@@ -147,7 +147,7 @@ class Engine:
         return Tile(
             rows=aligned(2 * TILE, np.int64),
             words=aligned((padded, TILE), np.float32),
-            facts=aligned((N_FACTS, TILE), np.float32),
+            stats=aligned((N_STATS, TILE), np.float32),
             starts=aligned(2 * TILE, np.int64),
             staging=aligned((LANES, padded), np.float32),
         )
@@ -157,4 +157,4 @@ class Engine:
         return pack_bytes(self.rows, self.scale, self._origin, self.threads)
 
 
-_NO_CODES = Packed(np.empty((0, 0), np.float32), np.empty((0, N_FACTS), np.float32))
+_NO_CODES = Packed(np.empty((0, 0), np.float32), np.empty((0, N_STATS), np.float32))

@@ -1,7 +1,7 @@
-"""The distance engine, from a kernel's side: load a tile of rows, score it against four points, bound the scores.
+"""This module is the kernel side of the distance engine. It loads tiles of rows, scores them and bounds the scores.
 
-A reduction calls `load_tile` for any TILE rows, then `score_four` along the other points, and folds the scores
-while they are still in registers. `engine` derives the bounds.
+A reduction calls `load_tile` for any TILE rows, and then `score_four` along the other points. It reduces the scores
+while they are still in registers. The `screens` module derives the bounds.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, subroutine
-from gpuclust._kernels.cpu.engine.packing import BYTE_SUM, ERROR, LENGTH, N_FACTS, NORM, STEP, Packed, frame_row
+from gpuclust._kernels.cpu.engine.packing import BYTE_SUM, ERROR, LENGTH, N_STATS, NORM, STEP, Packed, frame_row
 from gpuclust._kernels.cpu.engine.rows import prefetch_row
 from gpuclust._kernels.cpu.engine.screens import UNDERFLOW, Form, Screen, Tile
 from gpuclust._kernels.cpu.simd.intrinsics import dot_bytes, gather, prefetch, transpose
@@ -32,14 +32,14 @@ from gpuclust._kernels.cpu.simd.vectors import (
 )
 
 _PRODUCTS, BYTES = int(Form.PRODUCTS), int(Form.BYTES)
-_AHEAD = 16  # rows
+_AHEAD = 16  # Prefetching runs this many rows ahead.
 TWO_TILES = 2 * TILE
-_FEW_WORDS = 4  # up to here, moving words one by one beats a square transpose
-_TO_UNSIGNED = np.int32(-0x7F7F7F80)  # 0x80808080: flips each byte's top bit, which adds 128
+_FEW_WORDS = 4  # Up to this many words, moving them one by one is quicker than a square transpose.
+_TO_UNSIGNED = np.int32(-0x7F7F7F80)  # This is 0x80808080. It flips each byte's top bit, which adds 128.
 
 
 def sweep_with(step: Callable[..., Any]) -> Callable[..., Any]:
-    """The register-tiled inner loop over the first `n_words`, for `step(tile's words, point's word, running value)`."""
+    """Make the inner loop, which applies `step(tile's words, point's word, running value)` to four points at once."""
 
     def sweep(tile: Array, points: Array, first: int, n_words: int, a: Any, b: Any, c: Any, d: Any) -> Any:
         stride, lanes = points.shape[1], lanes_of(a)
@@ -84,8 +84,8 @@ def _load_bytes(codes: Packed, tile: Tile) -> None:
     store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_words)
     for lane in range(TILE):
         row = item(tile.rows, lane)
-        for fact in range(BYTE_SUM):
-            store(tile.facts, fact * TILE + lane, item(codes.facts, row * N_FACTS + fact))
+        for stat in range(BYTE_SUM):
+            store(tile.stats, stat * TILE + lane, item(codes.stats, row * N_STATS + stat))
     _transpose_rows(codes.words, n_words, tile.starts, as_index(0), as_index(TILE), tile.words)
     for at in range(0, n_words * TILE, TILE):
         store(tile.words, at, reinterpret(load(tile.words, at, TILE), np.int32) ^ _TO_UNSIGNED)
@@ -113,12 +113,12 @@ def _load_floats(screen: Screen, tile: Tile) -> None:
             x = fma(x, screen.scale, -item(screen.origin, feature))
             store(tile.words, feature * TILE, x)
         norms = fma(x, x, norms)
-    store(tile.facts, NORM * TILE, norms)
+    store(tile.stats, NORM * TILE, norms)
 
 
 @inlined
 def load_tile(screen: Screen, tile: Tile) -> None:
-    """Fill the tile's words and facts from the rows that `tile.rows` names."""
+    """Fill the tile's words and statistics from the rows that `tile.rows` names."""
     if HAS_INT8_DOT and screen.form == BYTES:
         _load_bytes(screen.codes, tile)
     else:
@@ -127,7 +127,7 @@ def load_tile(screen: Screen, tile: Tile) -> None:
 
 @inlined
 def fetch_pace(screen: Screen, n_points: int) -> int:
-    """Rows to `fetch_ahead` for every four points; none if the arithmetic or the rows are too short to gain."""
+    """Choose how many rows to prefetch for every four points. It is 0 if there are few points or features."""
     return 4 * TILE // n_points + 1 if n_points >= 24 and screen.rows.values.shape[1] > _FEW_WORDS else 0
 
 
@@ -143,64 +143,64 @@ def fetch_ahead(screen: Screen, tile: Tile, first_lane: int, count: int) -> None
 
 
 @inlined
-def _from_bytes(tile: Array, dots: Any, facts: Array, at: int) -> Any:
-    products = convert(dots - np.int32(item(facts, at + BYTE_SUM)) * 128, np.float32) * load(tile, STEP * TILE, TILE)
-    score = fma(products, item(facts, at + STEP) * np.float32(-2), load(tile, NORM * TILE, TILE) + item(facts, at))
-    score = fma(load(tile, ERROR * TILE, TILE), item(facts, at + LENGTH) * np.float32(-2), score)
-    return fma(load(tile, LENGTH * TILE, TILE), item(facts, at + ERROR) * np.float32(-2), score)
+def _from_bytes(tile: Array, dots: Any, stats: Array, at: int) -> Any:
+    products = convert(dots - np.int32(item(stats, at + BYTE_SUM)) * 128, np.float32) * load(tile, STEP * TILE, TILE)
+    score = fma(products, item(stats, at + STEP) * np.float32(-2), load(tile, NORM * TILE, TILE) + item(stats, at))
+    score = fma(load(tile, ERROR * TILE, TILE), item(stats, at + LENGTH) * np.float32(-2), score)
+    return fma(load(tile, LENGTH * TILE, TILE), item(stats, at + ERROR) * np.float32(-2), score)
 
 
 @inlined
-def score_four(form: int, words: Array, tile_facts: Array, points: Packed, first: int) -> Any:
-    """The tile's scores against points `first` to `first + 3`."""
-    facts, n_words = points.facts, points.words.shape[1]
-    at_a, at_b, at_c, at_d = first * N_FACTS, (first + 1) * N_FACTS, (first + 2) * N_FACTS, (first + 3) * N_FACTS
+def score_four(form: int, words: Array, tile_stats: Array, points: Packed, first: int) -> Any:
+    """Score the tile against points `first` to `first + 3`."""
+    stats, n_words = points.stats, points.words.shape[1]
+    at_a, at_b, at_c, at_d = first * N_STATS, (first + 1) * N_STATS, (first + 2) * N_STATS, (first + 3) * N_STATS
     if HAS_INT8_DOT:  # noqa: SIM102 (Numba drops a branch on a constant alone, and with it an illegal instruction)
         if form == BYTES:
             zeros = splat(np.int32(0), TILE)
             a, b, c, d = _sweep_bytes(words, points.words, first, n_words, zeros, zeros, zeros, zeros)
             return (
-                _from_bytes(tile_facts, a, facts, at_a),
-                _from_bytes(tile_facts, b, facts, at_b),
-                _from_bytes(tile_facts, c, facts, at_c),
-                _from_bytes(tile_facts, d, facts, at_d),
+                _from_bytes(tile_stats, a, stats, at_a),
+                _from_bytes(tile_stats, b, stats, at_b),
+                _from_bytes(tile_stats, c, stats, at_c),
+                _from_bytes(tile_stats, d, stats, at_d),
             )
-    p, q = splat(item(facts, at_a), TILE), splat(item(facts, at_b), TILE)
-    r, s = splat(item(facts, at_c), TILE), splat(item(facts, at_d), TILE)
+    p, q = splat(item(stats, at_a), TILE), splat(item(stats, at_b), TILE)
+    r, s = splat(item(stats, at_c), TILE), splat(item(stats, at_d), TILE)
     if form == _PRODUCTS:
-        norms = load(tile_facts, NORM * TILE, TILE)
+        norms = load(tile_stats, NORM * TILE, TILE)
         return sweep_products(words, points.words, first, n_words, p + norms, q + norms, r + norms, s + norms)
     return sweep_differences(words, points.words, first, n_words, p, q, r, s)
 
 
 @inlined
 def slacks(screen: Screen, tile: Tile) -> Any:
-    return fma(load(tile.facts, NORM * TILE, TILE), screen.slack_per_norm, UNDERFLOW)
+    return fma(load(tile.stats, NORM * TILE, TILE), screen.slack_per_norm, UNDERFLOW)
 
 
 @inlined
 def at_least(screen: Screen, scores: Any, slack: Any) -> Any:
-    """Lower bounds on the distances behind `scores`."""
+    """Turn scores into lower bounds on the distances."""
     return sqrt(maximum(scores - slack, 0)) * screen.shrink
 
 
 @inlined
 def at_most(screen: Screen, scores: Any, slack_and_gap: Any) -> Any:
-    """Upper bounds on the distances behind `scores`."""
+    """Turn scores into upper bounds on the distances."""
     return sqrt(maximum(scores + slack_and_gap, 0)) * screen.grow
 
 
 @inlined
 def highest_score(screen: Screen, distance: Any, slack: Any) -> Any:
-    """A pair with a higher score than this is farther apart than `distance`."""
+    """Return the highest score that a pair can have if it is at most `distance` apart."""
     reach = distance * screen.grow
     return reach * reach + slack
 
 
 @inlined
 def gap(tile: Tile, lane: int, points: Packed, point: int) -> Any:
-    """For BYTES, how far one pair's squared distance can lie above its score, slack aside."""
-    at = point * N_FACTS
-    row_error = item(tile.facts, ERROR * TILE + lane) * item(points.facts, at + LENGTH)
-    point_error = item(tile.facts, LENGTH * TILE + lane) * item(points.facts, at + ERROR)
+    """Bound how far one pair's squared distance can lie above its BYTES score, apart from the slack."""
+    at = point * N_STATS
+    row_error = item(tile.stats, ERROR * TILE + lane) * item(points.stats, at + LENGTH)
+    point_error = item(tile.stats, LENGTH * TILE + lane) * item(points.stats, at + ERROR)
     return (row_error + point_error) * np.float32(4.01)

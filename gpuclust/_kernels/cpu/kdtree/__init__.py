@@ -1,1 +1,1 @@
-"""A k-d tree: building it, searching it for queries, and searching it for its own points."""
+"""This package builds a k-d tree, and searches it for queries or for its own points."""

@@ -1,4 +1,4 @@
-"""Building a k-d tree with tight boxes (Friedman, Bentley and Finkel, 1977)."""
+"""This module builds a k-d tree with tight boxes (Friedman, Bentley and Finkel, 1977)."""
 
 from typing import Any, NamedTuple
 
@@ -29,27 +29,27 @@ LEAF_ROWS = 64
 MAX_DEPTH = 120
 START, STOP, CHILD, DEPTH = range(4)
 LEAF, COPIES = 0, -1
-"""In place of a child: a leaf, and a leaf of any size whose points are all the same and whose rows ascend."""
+"""A leaf has one of these in place of a child. COPIES marks a leaf of equal points, of any size, in row order."""
 STEP = 16
 _STACK = MAX_DEPTH + 2
 _MAX_SAMPLE = 31
-_SUBTREE_ROWS = 2**18  # at most, for one ticket
+_SUBTREE_ROWS = 2**18  # One ticket builds a subtree of at most this many rows.
 
 
 class Tree(NamedTuple):
-    """A node owns a range of positions. Its two children are neighbours in `nodes`."""
+    """Each node of the tree owns a range of positions. Its two children are next to each other in `nodes`."""
 
     points: Array
-    """(n_features, n_rows + STEP), by position."""
+    """The points are stored by position, with shape (n_features, n_rows + STEP)."""
     rows: Array
     nodes: Array
     boxes: Array
-    """(n_nodes, 2, n_features): least and greatest coordinates."""
+    """The boxes hold each node's least and greatest coordinates, with shape (n_nodes, 2, n_features)."""
 
 
 @inlined
 def _fit_box(tree: Tree, node: int, start: int, stop: int) -> Any:
-    """Returns the widest feature and its greatest coordinate, or -1 if the box is a point."""
+    """Set a node's box, and return its widest feature (-1 if the box is a point) and that feature's top."""
     (n_features, stride), widest, width, top = tree.points.shape, -1, 0.0, 0.0
     for feature in range(n_features):
         at = feature * stride
@@ -69,7 +69,7 @@ def _fit_box(tree: Tree, node: int, start: int, stop: int) -> Any:
 
 @inlined
 def _sample_median(points: Array, at: int, size: int, sample: Array) -> Any:
-    """Of points spread by the golden ratio, which no period in the data lines up with."""
+    """Take the median of a sample that is spread by the golden ratio, which no period in the data lines up with."""
     n_sampled = _MAX_SAMPLE if size > 1024 else 7
     for taken in range(n_sampled):
         value, place = item(points, at + ((((taken + 1) * 40503) & 0xFFFF) * size >> 16)), taken
@@ -82,7 +82,7 @@ def _sample_median(points: Array, at: int, size: int, sample: Array) -> Any:
 
 @inlined
 def _goes_right(points: Array, at: int, count: int, pivot: float, top: float) -> Any:
-    """A bit for each of the first `count` of STEP points. Ties go left, unless that would leave the right empty."""
+    """Set a bit for each of `count` points that goes right. Ties go left, unless that would leave the right empty."""
     coordinates = load(points, at, STEP)
     right = bits(coordinates >= pivot) if pivot == top else ~bits(coordinates <= pivot)
     return right & ((1 << minimum(count, STEP)) - 1)
@@ -95,20 +95,23 @@ def _partition(tree: Tree, start: int, stop: int, feature: int, pivot: float, to
     at, middle = feature * stride, stop
     for position in range(start, stop, STEP):
         middle -= count_bits(_goes_right(points, at + position, stop - position, pivot, top))
-    left, right, left_strays, right_strays = start - STEP, middle - STEP, 0, 0
+    left, right, left_misplaced, right_misplaced = start - STEP, middle - STEP, 0, 0
     while True:
-        while left_strays == 0:
+        while left_misplaced == 0:
             left += STEP
             if left >= middle:
                 return middle
-            left_strays = _goes_right(points, at + left, middle - left, pivot, top)
-        while right_strays == 0:
+            left_misplaced = _goes_right(points, at + left, middle - left, pivot, top)
+        while right_misplaced == 0:
             right += STEP
             inside = (1 << minimum(stop - right, STEP)) - 1
-            right_strays = inside & ~_goes_right(points, at + right, stop - right, pivot, top)
-        while left_strays and right_strays:
-            i, j = left + lowest_bit(left_strays), right + lowest_bit(right_strays)
-            left_strays, right_strays = left_strays & (left_strays - 1), right_strays & (right_strays - 1)
+            right_misplaced = inside & ~_goes_right(points, at + right, stop - right, pivot, top)
+        while left_misplaced and right_misplaced:
+            i, j = left + lowest_bit(left_misplaced), right + lowest_bit(right_misplaced)
+            left_misplaced, right_misplaced = (
+                left_misplaced & (left_misplaced - 1),
+                right_misplaced & (right_misplaced - 1),
+            )
             swap(tree.rows, i, j)
             each = 0
             while each < n_features * stride:
@@ -148,7 +151,7 @@ def _grow(tickets: Array, roots: Array, subtree_rows: int, tree: Tree, pairs_use
 
 
 def build_tree(rows: Rows, threads: int) -> Tree:
-    """For fewer than 2**31 rows. The layout may vary with the threads; what a search finds does not."""
+    """Build a tree on fewer than 2**31 rows. Its layout may vary with the threads, but what a search finds does not."""
     (n_rows, n_features), scaled = rows.values.shape, rows.factors.size > 0
     points = np.zeros((n_features, n_rows + STEP), np.float64 if scaled else rows.values.dtype)
 
@@ -156,7 +159,7 @@ def build_tree(rows: Rows, threads: int) -> Tree:
         points[:, span] = rows.values[span].T * rows.factors[span] if scaled else rows.values[span].T
 
     list(ordered_map(copy, spans(n_rows, 2**17 // n_features), threads))
-    # Room for leaves of half the usual size. If it runs out, the remaining nodes stay large leaves.
+    # This is room for leaves of half the usual size. If it runs out, the remaining nodes stay as large leaves.
     n_nodes = 6 * n_rows // LEAF_ROWS + 2 * MAX_DEPTH
     nodes, boxes = np.zeros((n_nodes, 4), np.int32), np.empty((n_nodes, 2, n_features), points.dtype)
     tree = Tree(points, interruptible(16 * n_rows, np.arange, 0, n_rows, 1, np.int32), nodes, boxes)

@@ -1,1 +1,1 @@
-"""The kernels that reduce tiles of distances or rows: nearest centres, neighbours, sums and moments."""
+"""These kernels reduce tiles of distances or rows to nearest centres, neighbours, sums and moments."""

@@ -1,4 +1,4 @@
-"""An affine map of each column in one pass, with the roundings of the portable body."""
+"""This kernel applies an affine map to each column in one pass, and rounds as the portable body does."""
 
 from typing import Any
 
@@ -10,7 +10,8 @@ from gpuclust._kernels.cpu.launch import launch, readonly
 from gpuclust._kernels.cpu.simd.intrinsics import next_ticket
 from gpuclust._kernels.cpu.simd.vectors import item, maximum, minimum, store
 
-_LINE, _PIECE = 512, 2**19  # elements: in the inner loop at least, and in a ticket, which fills whole huge pages
+# The inner loop takes at least _LINE elements. A ticket takes _PIECE elements, which fill whole huge pages.
+_LINE, _PIECE = 512, 2**19
 
 
 @inlined
@@ -22,7 +23,7 @@ def _mapped(value: Any, terms: Array, at: int, scalars: Any) -> Any:
 
 @kernel
 def _map(tickets: Array, values: Array, out: Array, terms: Array, scalars: Any, line: int, by_columns: bool) -> None:
-    """Of flat arrays. A line is one column, or else as many whole rows as `terms` is wide."""
+    """Map flat arrays a line at a time. A line is one column, or else as many whole rows as `terms` covers."""
     while True:
         start = next_ticket(tickets) * _PIECE
         if start >= values.size:
@@ -41,7 +42,7 @@ def _map(tickets: Array, values: Array, out: Array, terms: Array, scalars: Any, 
 
 
 def map_columns(values: Array, terms: Array, scalars: tuple[float, ...], threads: int) -> Array:
-    """For C- or Fortran-ordered `values`, and `terms` of shape (4, n_features)."""
+    """Map `values`, which are in C or Fortran order, by `terms` of shape (4, n_features)."""
     out, by_columns = np.empty_like(values), not values.flags.c_contiguous
     terms = terms if by_columns else np.tile(terms, -(-_LINE // values.shape[1]))
     line = len(values) if by_columns else terms.shape[1]

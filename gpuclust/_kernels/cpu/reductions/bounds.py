@@ -1,4 +1,4 @@
-"""The bounds that spare most rows most centres (Hamerly, 2010; Ding et al., 2015).
+"""These bounds let most rows skip most centres (Hamerly, 2010; Ding et al., 2015).
 
 Centres lie in slots, which form panels (screened at one go), which form groups (bounded together). Each row
 keeps an upper bound on the distance to its own centre and, for each group, a lower bound on the distance to the
@@ -28,9 +28,9 @@ from gpuclust._kernels.cpu.simd.vectors import (
 )
 
 INFINITY = np.float32(np.inf)
-UP, DOWN = np.float32(1 + 2.0**-21), np.float32(1 - 2.0**-21)  # outweigh one float32 rounding
-TINY = np.float32(2.0**-100)  # outweighs underflow
-_AHEAD = 4  # rows
+UP, DOWN = np.float32(1 + 2.0**-21), np.float32(1 - 2.0**-21)  # These factors outweigh one float32 rounding.
+TINY = np.float32(2.0**-100)  # This outweighs underflow.
+_AHEAD = 4  # Prefetching runs this many rows ahead.
 
 
 class Centers(NamedTuple):
@@ -42,12 +42,12 @@ class Centers(NamedTuple):
     panel_of: Array
     group_of: Array
     drifts: Array
-    """How far each centre has moved since the bounds were set, at most."""
+    """Each centre has moved at most this far since the bounds were set."""
     group_drifts: Array
 
 
 class Bounds(NamedTuple):
-    """Per row, padded to whole tiles. `previous` is empty if there are no bounds yet."""
+    """These arrays have an entry for each row, padded to whole tiles. `previous` is empty before the first pass."""
 
     previous: Array
     labels: Array
@@ -56,24 +56,24 @@ class Bounds(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One thread's notes on the rows of its ticket, and on the panel just screened."""
+    """This is one thread's working memory for the rows of its ticket, and for the panel that it has just screened."""
 
     queue: Array
     reach: Array
-    """The upper bound of a row that is still to be screened group by group, else minus infinity."""
+    """A row that is still to be screened group by group has its upper bound here, and any other has minus infinity."""
     floor: Array
-    """A lower bound on the distance to the row's own centre."""
+    """This is a lower bound on the distance to the row's own centre."""
     settled: Array
-    """The exact squared distance to the row's own centre, or -1."""
+    """This is the exact squared distance to the row's own centre, or -1 if it has not been measured."""
     scores: Array
-    verdict: Array
+    panel_bounds: Array
     counts: Array
-    """Pairs screened, and pairs settled."""
+    """These are the numbers of pairs that were screened and that were settled."""
 
 
 @inlined
 def settle(screen: Screen, row: int, centers: Array, center: int) -> Any:
-    """The exact squared distance, and the distance in the frame."""
+    """Measure the exact squared distance, and return it with the distance in the frame."""
     squared = call_squared_distance(screen.rows, row, centers, center)
     return squared, np.float32(np.sqrt(squared) * screen.scale)
 
@@ -94,7 +94,7 @@ def enqueue(queue: Array, length: int, chosen: int, first_row: int) -> int:
 
 @inlined
 def _enqueue_if_due(bounds: Bounds, scratch: Scratch, start: int, stop: int, least_groups: int) -> Any:
-    """Queue the rows whose bounds let at least this many groups through."""
+    """Queue the rows whose bounds fail to rule out at least this many groups."""
     (n_groups, stride), length = bounds.lower.shape, as_index(0)
     for row in range(start, stop, 32):
         upper, due = load(bounds.upper, row, 32), splat(np.int32(0), 32)
@@ -106,7 +106,7 @@ def _enqueue_if_due(bounds: Bounds, scratch: Scratch, start: int, stop: int, lea
 
 @subroutine
 def age_bounds(screen: Screen, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, stop: int) -> Any:
-    """Loosen the bounds by the centres' drifts, and queue the rows that must meet all or most of the groups."""
+    """Loosen the bounds by how far the centres moved, and queue the rows that must be compared with most groups."""
     (n_groups, stride), lower, upper, length = bounds.lower.shape, bounds.lower, bounds.upper, as_index(0)
     for row in range(start, stop, 32):
         store(bounds.labels, row, load(bounds.previous, row, 32))
@@ -123,7 +123,7 @@ def age_bounds(screen: Screen, centers: Centers, bounds: Bounds, scratch: Scratc
     if n_groups == 1:
         return length
 
-    # An exact distance to its own centre often spares a row several groups, so it is worth it from two up.
+    # The exact distance to a row's own centre often rules out several groups, so it is measured if two are open.
     n_loose = _enqueue_if_due(bounds, scratch, start, stop, 2)
     for position in range(n_loose):
         row = item(scratch.queue, position)

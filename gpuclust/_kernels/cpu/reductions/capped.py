@@ -1,4 +1,4 @@
-"""The reduction behind seeding: exact squared distances to a few points, wherever they are below a row's cap."""
+"""This kernel serves seeding. It measures squared distances to a few points wherever they are below a row's cap."""
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def _lower_caps(
             limit = highest_score(screen, reach, slacks(screen, tile))
             for other in range(n_others):
                 if other & 3 == 0:
-                    a, b, c, d = score_four(screen.form, tile.words, tile.facts, points, other)
+                    a, b, c, d = score_four(screen.form, tile.words, tile.stats, points, other)
                     store(passed, 0, bits(a <= limit))
                     store(passed, 1, bits(b <= limit))
                     store(passed, 2, bits(c <= limit))

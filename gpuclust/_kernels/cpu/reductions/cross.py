@@ -1,4 +1,4 @@
-"""Every key between some rows and a set of points, by float64 differences on the engine's inner loop."""
+"""This kernel measures all the reduced distances between some rows and some points, by float64 differences."""
 
 from typing import Any
 
@@ -7,13 +7,13 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.threads import interruptible
 from gpuclust._kernels.cpu.compiler import kernel
-from gpuclust._kernels.cpu.engine.families import direct_keys
+from gpuclust._kernels.cpu.engine.families import direct_reduced_distances
 from gpuclust._kernels.cpu.engine.rows import Rows
 from gpuclust._kernels.cpu.launch import aligned, round_up
 from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import splat, store
 
-WIDTH = TILE // 2  # float64 lanes
+WIDTH = TILE // 2  # A tile has this many float64 lanes.
 
 
 @kernel
@@ -21,7 +21,7 @@ def _fill(metric: Any, tiles: Array, points: Array, out: Array) -> None:
     stride = out.shape[1]
     for tile in range(tiles.shape[0]):
         for row in range(0, points.shape[0], 4):
-            a, b, c, d = direct_keys(metric, tiles[tile], points, row, splat(0.0, WIDTH))
+            a, b, c, d = direct_reduced_distances(metric, tiles[tile], points, row, splat(0.0, WIDTH))
             at = row * stride + tile * WIDTH
             store(out, at, a)
             store(out, at + stride, b)
@@ -30,7 +30,7 @@ def _fill(metric: Any, tiles: Array, points: Array, out: Array) -> None:
 
 
 def transposed_tiles(points: Array) -> Array:
-    """(n_tiles, n_features, lanes), padded with zeros."""
+    """Copy points into tiles of shape (n_tiles, n_features, lanes), padded with zeros."""
     (n_points, n_features), lanes = points.shape, 8 * WIDTH // points.itemsize
     tiles, n_whole = aligned((-(-n_points // lanes), n_features, lanes), points.dtype), n_points // lanes
     whole, rest = points[: n_whole * lanes].reshape(n_whole, lanes, n_features), points[n_whole * lanes :]
@@ -39,8 +39,8 @@ def transposed_tiles(points: Array) -> Array:
     return tiles
 
 
-class CrossKeys:
-    """Here the other points lie across the lanes, so that each row of the result is written in one piece."""
+class CrossDistances:
+    """This measures rows against fixed points, which lie across the lanes so that each result row is written whole."""
 
     def __init__(self, metric: Any, rows: Rows, others: Array) -> None:
         self._metric, self._rows, self._n_others, self._tiles = metric, rows, len(others), transposed_tiles(others)

@@ -1,4 +1,4 @@
-"""The E-step's reduction: whitened distances to every component, then a softmax, with rows across the lanes."""
+"""This kernel is the E-step. It takes a softmax of the whitened distances, with the rows across the lanes."""
 
 from typing import Any, NamedTuple
 
@@ -25,21 +25,23 @@ from gpuclust._kernels.cpu.simd.vectors import (
 
 
 class Whiteners(NamedTuple):
-    """In the working dtype. For component j, z = factors[j] @ (x - means[j]) + offsets[j] is standard normal."""
+    """For component j, z = factors[j] @ (x - means[j]) + offsets[j] is standard normal. All use the working dtype."""
 
     means: Array
     factors: Array
-    """(k * padded features, n_features), lower triangular for each component; or (k, n_features), diagonal."""
+    """Full factors are lower triangular, stacked as (k * padded features, n_features). Diagonal ones are (k,
+    n_features).
+    """
     offsets: Array
-    """What rounding the means to the working dtype left out."""
+    """The offsets restore what was lost by rounding the means to the working dtype."""
     log_constants: Array
     full: bool
     farthest: float
-    """Squared distances stop here, so that a row far from everything still has finite shares."""
+    """Squared distances are capped here, so that a row far from everything still has finite responsibilities."""
 
 
 def whiteners_of(means: Array, factors: Array, log_constants: Array, dtype: Any) -> Whiteners:
-    """`factors` are upper triangular (k, d, d), or (k, d) if diagonal."""
+    """Prepare components for the kernel. `factors` are upper triangular (k, d, d), or (k, d) if diagonal."""
     (k, d), rounded, full = means.shape, means.astype(dtype), factors.ndim == 3
     offsets = np.zeros((k, round_up(d, 4)), dtype)
     offsets[:, :d] = ((rounded - means)[:, None] @ factors)[:, 0] if full else (rounded - means) * factors
@@ -58,7 +60,7 @@ def whiteners_of(means: Array, factors: Array, log_constants: Array, dtype: Any)
 
 
 def new_scratch(n_features: int, dtype: Any) -> Array:
-    """A tile of rows, and the same tile less one component's mean."""
+    """Allocate room for a tile of rows, and for the same tile less one component's mean."""
     return aligned((2, n_features, TILE * 4 // np.dtype(dtype).itemsize), dtype)
 
 
@@ -93,9 +95,9 @@ def _diagonal_squares(tile: Array, whiteners: Whiteners, component: int, zeros: 
 
 
 @kernel
-def expect(values: Array, whiteners: Whiteners, scratch: Array, shares: Array, log_densities: Array) -> None:
-    """Fill `shares` (k, at least whole tiles of rows) with each component's posterior, and each row's log density."""
-    (n_rows, n_features), (n_components, stride), tile = values.shape, shares.shape, scratch[0]
+def expect(values: Array, whiteners: Whiteners, scratch: Array, responsibilities: Array, log_densities: Array) -> None:
+    """Fill in each row's log density, and the responsibilities, which are (k, rows padded to whole tiles)."""
+    (n_rows, n_features), (n_components, stride), tile = values.shape, responsibilities.shape, scratch[0]
     lanes = lanes_in(scratch, TILE)
     zeros = convert(splat(0.0, lanes), scratch)
     for start in range(0, n_rows, lanes):
@@ -111,15 +113,15 @@ def expect(values: Array, whiteners: Whiteners, scratch: Array, shares: Array, l
             else:
                 squares = _diagonal_squares(tile, whiteners, component, zeros)
             joint = fma(minimum(squares, whiteners.farthest), -0.5, item(whiteners.log_constants, component))
-            store(shares, component * stride + start, joint)
+            store(responsibilities, component * stride + start, joint)
             peaks = maximum(peaks, joint)
         for at in range(start, n_components * stride, stride):
-            share = exp(load(shares, at, lanes) - peaks)
-            store(shares, at, share)
-            totals = totals + share
+            responsibility = exp(load(responsibilities, at, lanes) - peaks)
+            store(responsibilities, at, responsibility)
+            totals = totals + responsibility
         per_total = (zeros + 1) / totals
         for at in range(start, n_components * stride, stride):
-            store(shares, at, load(shares, at, lanes) * per_total)
+            store(responsibilities, at, load(responsibilities, at, lanes) * per_total)
         store(scratch, 0, peaks)
         store(scratch, lanes, totals)
         for lane in range(minimum(n_rows - start, lanes)):

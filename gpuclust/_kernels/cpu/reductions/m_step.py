@@ -1,4 +1,4 @@
-"""The M-step's sums, with features across the lanes, over only the rows in which a component has a share."""
+"""This kernel sums for the M-step, with the features across the lanes. It skips negligible responsibilities."""
 
 from typing import Any, NamedTuple
 
@@ -25,17 +25,17 @@ from gpuclust._kernels.cpu.simd.vectors import (
 )
 
 BATCH = 256
-"""Rows that are summed in the working dtype before their sums join the float64 ones."""
-_BAND = 8  # rows of a matrix that are summed together
+"""This many rows are summed in the working dtype before their sums join the float64 ones."""
+_BAND = 8  # This many rows of a matrix are summed together.
 
 
 class Sums(NamedTuple):
-    """float64 sums of w, w y and w y y' for y = x - anchor, with the features padded."""
+    """These are the float64 sums of w, w y and w y y' for y = x - anchor, with the features padded."""
 
     masses: Array
     firsts: Array
     seconds: Array
-    """(k, padded, padded), of which only the lower triangle is whole; or (k, 1, padded), the diagonal."""
+    """These are (k, padded, padded) with only the lower triangles complete, or (k, 1, padded) for the diagonals."""
 
 
 class Scratch(NamedTuple):
@@ -88,21 +88,23 @@ def _add_outer_products(scratch: Scratch, count: int, n_features: int, seconds: 
 
 @kernel
 def accumulate(
-    values: Array, weights: Array, shares: Array, least: float, anchors: Array, scratch: Scratch, sums: Sums
+    values: Array, weights: Array, responsibilities: Array, least: float, anchors: Array, scratch: Scratch, sums: Sums
 ) -> None:
-    """Add rows to each component's sums by their `shares` (k, padded rows), leaving out shares below `least`."""
+    """Add the rows to each component's sums, weighted by those responsibilities that are at least `least`."""
     (n_rows, n_features), width, full = values.shape, anchors.shape[1], sums.seconds.shape[1] > 1
     lanes = lanes_in(anchors, LANES)
     zeros = convert(splat(0.0, lanes), anchors)
     for batch in range(0, n_rows, BATCH):
-        for component in range(shares.shape[0]):
-            count, mass, at = 0, 0.0, component * shares.shape[1]
+        for component in range(responsibilities.shape[0]):
+            count, mass, at = 0, 0.0, component * responsibilities.shape[1]
             for start in range(batch, minimum(batch + BATCH, n_rows), 32):
-                chosen = bits(load(shares, at + start, 32) >= least) & ((1 << minimum(n_rows - start, 32)) - 1)
+                chosen = bits(load(responsibilities, at + start, 32) >= least) & (
+                    (1 << minimum(n_rows - start, 32)) - 1
+                )
                 while chosen:
                     row, chosen = start + lowest_bit(chosen), chosen & (chosen - 1)
                     store(scratch.rows, count, row * n_features)
-                    store(scratch.weights, count, item(shares, at + row) * one_if_absent(weights, row))
+                    store(scratch.weights, count, item(responsibilities, at + row) * one_if_absent(weights, row))
                     count, mass = count + 1, mass + item(scratch.weights, count)
             if count == 0:
                 continue

@@ -1,4 +1,4 @@
-"""What the rows that changed cluster add to each cluster's sums."""
+"""This kernel updates each cluster's sums from the rows that changed cluster."""
 
 import numpy as np
 
@@ -20,15 +20,15 @@ from gpuclust._kernels.cpu.simd.vectors import (
     store,
 )
 
-_BATCH = 1024  # rows whose labels are compared before the moved ones, by then prefetched, are summed
-_AHEAD = 8  # rows
+_BATCH = 1024  # This many rows' labels are compared, and the moved rows prefetched, before those are summed.
+_AHEAD = 8  # Prefetching runs this many rows ahead.
 _MAX_PARTS = 32
 _MAX_PARTIAL_SUMS = 2**17
 _ELEMENTS_PER_PART = 2**17
 
 
-# A cluster's tally is its sums, padded to whole vectors, and then this ledger: for the rows that joined and for
-# those that left, a vector that adds up to their weighted squared offsets, and their weight.
+# A cluster's tally holds its sums, padded to whole vectors, and then a ledger. The ledger has one vector for the rows
+# that joined and one for those that left, which add up to their weighted squared offsets. Their two weights follow.
 _SQUARES, _WEIGHTS, _LEDGER = 0, 16, 24
 _TO_LEDGER = np.array([[0, 1, 0, 1]] * 8 + [[0, -1, 0, 1]] * 8 + [[1, 0, 1, 0], [-1, 0, 1, 0]] + [[0] * 4] * 6, float)
 
@@ -53,7 +53,7 @@ def _add_row(
 @kernel
 def _tally(
     tickets: Array,
-    n_shares: int,
+    n_groups: int,
     rows: Rows,
     weights: Array,
     previous: Array,
@@ -61,15 +61,15 @@ def _tally(
     anchors: Array,
     tallies: Array,
 ) -> None:
-    """A ticket is one part of the rows and one share of the clusters, so each tally is summed in row order."""
+    """Tally the moves. A ticket is one part of the rows and one group of clusters, so each sum is in row order."""
     n_parts, n_clusters, stride = tallies.shape
     moved, n_features = stack_array(_BATCH, np.int64), rows.values.shape[1]
     while True:
         ticket = next_ticket(tickets)
-        if ticket >= n_parts * n_shares:
+        if ticket >= n_parts * n_groups:
             break
-        part, share = ticket // n_shares, ticket % n_shares
-        first, last = share * n_clusters // n_shares, (share + 1) * n_clusters // n_shares
+        part, group = ticket // n_groups, ticket % n_groups
+        first, last = group * n_clusters // n_groups, (group + 1) * n_clusters // n_groups
         stop = (part + 1) * labels.size // n_parts
         for batch in range(part * labels.size // n_parts, stop, _BATCH):
             if cancelled(tickets):
@@ -107,11 +107,11 @@ def tally_moves(
     stride = padded + _LEDGER
     if padded > n_features:
         anchors = np.concatenate([anchors, np.zeros((n_clusters, padded - n_features))], axis=1)
-    # The parts fix the order of the sums, so their number depends on the shape alone. The shares do not matter.
+    # The parts fix the order of the sums, so their number depends on the shape alone. The groups affect no result.
     n_parts = max(1, min(_MAX_PARTS, _MAX_PARTIAL_SUMS // (n_clusters * stride), work // _ELEMENTS_PER_PART))
-    n_shares = min(n_clusters, 1 if n_parts >= 4 * threads else threads)
+    n_groups = min(n_clusters, 1 if n_parts >= 4 * threads else threads)
     tallies = aligned((n_parts, n_clusters, stride), np.float64)
-    args = n_shares, rows, optional(weights), readonly(previous), readonly(labels), readonly(anchors), tallies
-    launch(lambda tickets, _: _tally(tickets, *args), n_parts * n_shares, work / 4, threads)
+    args = n_groups, rows, optional(weights), readonly(previous), readonly(labels), readonly(anchors), tallies
+    launch(lambda tickets, _: _tally(tickets, *args), n_parts * n_groups, work / 4, threads)
     merged = tallies[0] if n_parts == 1 else tallies.sum(axis=0)
     return merged[:, :n_features], merged[:, padded:] @ _TO_LEDGER

@@ -1,4 +1,4 @@
-"""The nearest-centre reduction: bounds pick the rows worth screening, and the exact finish settles close calls."""
+"""This kernel finds each row's nearest centre. Bounds pick the rows to screen, and close calls are settled exactly."""
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def assign(
         else:
             length = age_bounds(screen, centers, bounds, scratch, start, stop)
 
-        # First the queued rows meet every group; then each group meets the other rows that its bounds let through.
+        # The queued rows are compared with every group first. Then each group takes the other rows that it may win.
         for turn in range(-1, 0 if fresh or n_groups == 1 else n_groups):
             if turn >= 0:
                 length = as_index(0)

@@ -1,4 +1,4 @@
-"""The host's side of both neighbour searches: sizing the heaps and reading them out."""
+"""This module is the Python side of both neighbour searches. It sizes the heaps and reads them out."""
 
 from collections.abc import Callable
 
@@ -9,20 +9,22 @@ from gpuclust._backend.threads import interruptible
 from gpuclust._kernels.cpu.engine.heaps import Heaps, new_heaps
 
 Search = Callable[[Array, Heaps], None]
-_FIRST_GUESS = 32  # neighbours within a radius
+_FIRST_GUESS = 32  # A query is first given room for this many neighbours within a radius.
 
 
 def top_k(
     search: Search, queries: Array, k: int, n_shards: int = 1, limits: Array | None = None
 ) -> tuple[Array, Array]:
-    """Keys and rows, each (n_queries, k)."""
+    """Find the (n_queries, k) reduced distances and rows. With `limits`, no row beyond a query's limit is sought."""
     heaps = new_heaps(np.full(n_shards * len(queries), k), limits=None if limits is None else np.tile(limits, n_shards))
     search(queries, heaps)
-    keys, rows = (array.reshape(n_shards, -1, k).swapaxes(0, 1).reshape(len(queries), -1) for array in heaps[1:3])
+    reduced_distances, rows = (
+        array.reshape(n_shards, -1, k).swapaxes(0, 1).reshape(len(queries), -1) for array in heaps[1:3]
+    )
     if n_shards == 1:
-        return keys, rows
-    best = interruptible(200 * keys.size, np.lexsort, (rows, keys))[:, :k]
-    return np.take_along_axis(keys, best, 1), np.take_along_axis(rows, best, 1)
+        return reduced_distances, rows
+    best = interruptible(200 * reduced_distances.size, np.lexsort, (rows, reduced_distances))[:, :k]
+    return np.take_along_axis(reduced_distances, best, 1), np.take_along_axis(rows, best, 1)
 
 
 def count_within(search: Search, queries: Array, radius: float) -> Array:
@@ -33,18 +35,18 @@ def count_within(search: Search, queries: Array, radius: float) -> Array:
 
 
 def within(search: Search, queries: Array, radius: float, reserve: Callable[[int], None]) -> tuple[Array, Array, Array]:
-    """Each query's count, then the keys and rows end to end. Queries with many neighbours are searched twice."""
+    """Return each query's count, and then the reduced distances and rows. Queries with many rows are searched twice."""
     guess = new_heaps(np.full(len(queries), _FIRST_GUESS), radius)
     search(queries, guess)
     counts, crowded = guess.counts, guess.counts > _FIRST_GUESS
     reserve(int(counts.sum()))
     kept = ((np.arange(_FIRST_GUESS) < counts[:, None]) & ~crowded[:, None]).ravel()
     if not crowded.any():
-        return counts, guess.keys[kept], guess.rows[kept]
+        return counts, guess.reduced_distances[kept], guess.rows[kept]
     sized = new_heaps(counts[crowded], radius)
     search(queries[crowded], sized)
     from_sized = np.repeat(crowded, counts)
-    keys, rows = np.empty(len(from_sized)), np.empty(len(from_sized), np.int64)
-    keys[from_sized], rows[from_sized] = sized.keys, sized.rows
-    keys[~from_sized], rows[~from_sized] = guess.keys[kept], guess.rows[kept]
-    return counts, keys, rows
+    reduced_distances, rows = np.empty(len(from_sized)), np.empty(len(from_sized), np.int64)
+    reduced_distances[from_sized], rows[from_sized] = sized.reduced_distances, sized.rows
+    reduced_distances[~from_sized], rows[~from_sized] = guess.reduced_distances[kept], guess.rows[kept]
+    return counts, reduced_distances, rows

@@ -1,4 +1,4 @@
-"""Screening a tile of rows against panels of centres, and turning the verdicts into labels and bounds."""
+"""This module screens a tile of rows against panels of centres, and turns the results into labels and bounds."""
 
 from typing import Any
 
@@ -40,12 +40,14 @@ MAX_PANEL = 256
 _PLACE = MAX_PANEL - 1
 _TOP = np.int32(0x7F000000)
 _NEAR, _FAR, _RUNNER_UP, _SLACK, _BEST = (TILE * part for part in range(5))
-VERDICT_SIZE = 5 * TILE
+PANEL_BOUNDS_SIZE = 5 * TILE
 
 
 @inlined
 def _fold(score: Any, place: int, best: Any, second: Any, scores: Array) -> Any:
-    """Integer order is float order, except among negative scores, all of which bound a distance by zero."""
+    """Update the two least scores. They are compared as integers, which misorders only negative scores, and those all
+    bound a distance by zero.
+    """
     store(scores, place * TILE, score)
     tagged = (reinterpret(score, np.int32) & ~_PLACE) | place
     return minimum(best, tagged), minimum(second, maximum(best, tagged))
@@ -53,43 +55,43 @@ def _fold(score: Any, place: int, best: Any, second: Any, scores: Array) -> Any:
 
 @inlined
 def _screen_panel(screen: Screen, tile: Tile, points: Packed, first: int, last: int, scratch: Scratch) -> None:
-    """Leave bounds on each lane's nearest centre in the panel, and on all the others, in `scratch.verdict`."""
-    scores, verdict = scratch.scores, scratch.verdict
+    """Bound each lane's distance to its nearest centre in the panel, and to the others, in `scratch.panel_bounds`."""
+    scores, panel_bounds = scratch.scores, scratch.panel_bounds
     best = second = splat(_TOP, TILE)
     per_step = fetch_pace(screen, last - first)
     for place in range(0, last - first, 4):
         fetch_ahead(screen, tile, place // 4 * per_step, per_step)
-        a, b, c, d = score_four(screen.form, tile.words, tile.facts, points, first + place)
+        a, b, c, d = score_four(screen.form, tile.words, tile.stats, points, first + place)
         best, second = _fold(a, place, best, second, scores)
         best, second = _fold(b, place + 1, best, second, scores)
         best, second = _fold(c, place + 2, best, second, scores)
         best, second = _fold(d, place + 3, best, second, scores)
     slack = slacks(screen, tile)
-    store(verdict, _BEST, best & _PLACE)
-    store(verdict, _SLACK, slack)
-    store(verdict, _FAR, slack)
+    store(panel_bounds, _BEST, best & _PLACE)
+    store(panel_bounds, _SLACK, slack)
+    store(panel_bounds, _FAR, slack)
     if screen.form == BYTES:
         for lane in range(TILE):
-            slot = first + reinterpret(item(verdict, _BEST + lane), np.int32)
-            store(verdict, _FAR + lane, item(verdict, _SLACK + lane) + gap(tile, lane, points, slot))
-    store(verdict, _FAR, at_most(screen, reinterpret(best, np.float32), load(verdict, _FAR, TILE)))
-    store(verdict, _NEAR, at_least(screen, reinterpret(best, np.float32), slack))
-    store(verdict, _RUNNER_UP, at_least(screen, reinterpret(second, np.float32), slack))
+            slot = first + reinterpret(item(panel_bounds, _BEST + lane), np.int32)
+            store(panel_bounds, _FAR + lane, item(panel_bounds, _SLACK + lane) + gap(tile, lane, points, slot))
+    store(panel_bounds, _FAR, at_most(screen, reinterpret(best, np.float32), load(panel_bounds, _FAR, TILE)))
+    store(panel_bounds, _NEAR, at_least(screen, reinterpret(best, np.float32), slack))
+    store(panel_bounds, _RUNNER_UP, at_least(screen, reinterpret(second, np.float32), slack))
 
 
 @inlined
-def _contest(
+def _settle_close_call(
     screen: Screen, centers: Centers, bounds: Bounds, scratch: Scratch, row: int, note: int, lane: int, first: int
 ) -> None:
-    """Let each centre of the panel that may be the nearest challenge the row's own, the likeliest first."""
-    verdict, counts = scratch.verdict, scratch.counts
-    best = first + reinterpret(item(verdict, _BEST + lane), np.int32)
+    """Compare the row's own centre with each centre of the panel that may be nearer, the likeliest first."""
+    panel_bounds, counts = scratch.panel_bounds, scratch.counts
+    best = first + reinterpret(item(panel_bounds, _BEST + lane), np.int32)
     last = minimum(first + centers.panel_size, centers.in_slot.size)
-    slack, rest = item(verdict, _SLACK + lane), item(verdict, _RUNNER_UP + lane)
+    slack, rest = item(panel_bounds, _SLACK + lane), item(panel_bounds, _RUNNER_UP + lane)
     label, upper = as_index(item(bounds.labels, row)), item(bounds.upper, row)
     floor, settled = item(scratch.floor, note), item(scratch.settled, note)
     slot, following, least = best, first, INFINITY
-    near, far = item(verdict, _NEAR + lane), item(verdict, _FAR + lane)
+    near, far = item(panel_bounds, _NEAR + lane), item(panel_bounds, _FAR + lane)
     while slot < last:
         center = as_index(item(centers.in_slot, slot))
         if center == label:
@@ -129,73 +131,73 @@ def _contest(
 
 @inlined
 def _merge_only_panel(tile: Tile, bounds: Bounds, scratch: Scratch, start: int, count: int) -> int:
-    """With all the centres in one panel, a clear verdict replaces what was known. Returns the unclear lanes."""
-    verdict = scratch.verdict
-    unclear = bits(load(verdict, _RUNNER_UP, TILE) <= load(verdict, _FAR, TILE))
+    """Record the results when one panel holds all the centres, and return a mask of the undecided lanes."""
+    panel_bounds = scratch.panel_bounds
+    unclear = bits(load(panel_bounds, _RUNNER_UP, TILE) <= load(panel_bounds, _FAR, TILE))
     for lane in range(count):
         row = item(tile.rows, lane)
-        store(bounds.labels, row, reinterpret(item(verdict, _BEST + lane), np.int32))
-        store(bounds.upper, row, item(verdict, _FAR + lane))
-        store(bounds.lower, row, item(verdict, _RUNNER_UP + lane))
-    contested = 0
+        store(bounds.labels, row, reinterpret(item(panel_bounds, _BEST + lane), np.int32))
+        store(bounds.upper, row, item(panel_bounds, _FAR + lane))
+        store(bounds.lower, row, item(panel_bounds, _RUNNER_UP + lane))
+    undecided = 0
     while unclear:
         lane, unclear = lowest_bit(unclear), unclear & (unclear - 1)
         if lane < count:
-            row, contested = item(tile.rows, lane), contested | (1 << lane)
+            row, undecided = item(tile.rows, lane), undecided | (1 << lane)
             store(bounds.lower, row, INFINITY)
             store(scratch.floor, row - start, 0)
             store(scratch.settled, row - start, -1)
-    return contested
+    return undecided
 
 
 @inlined
 def _merge_panel(
     tile: Tile, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, count: int, first: int
 ) -> int:
-    """Take in the verdicts that bounds alone decide, and return the other lanes."""
-    verdict, lower, labels, upper = scratch.verdict, bounds.lower, bounds.labels, bounds.upper
-    group, contested = first // centers.group_size, 0
+    """Record the results that the bounds alone decide, and return a mask of the other lanes."""
+    panel_bounds, lower, labels, upper = scratch.panel_bounds, bounds.lower, bounds.labels, bounds.upper
+    group, undecided = first // centers.group_size, 0
     if first == group * centers.group_size:
         for lane in range(count):
             store(lower, group * lower.shape[1] + item(tile.rows, lane), INFINITY)
     for lane in range(count):
-        row, near, far = item(tile.rows, lane), item(verdict, _NEAR + lane), item(verdict, _FAR + lane)
+        row, near, far = item(tile.rows, lane), item(panel_bounds, _NEAR + lane), item(panel_bounds, _FAR + lane)
         if near > item(upper, row):
             lower_to(lower, group, row, near)
             continue
-        label, runner_up = item(labels, row), item(verdict, _RUNNER_UP + lane)
+        label, runner_up = item(labels, row), item(panel_bounds, _RUNNER_UP + lane)
         if runner_up > far and (label < 0 or item(centers.panel_of, label) == first):
             # The panel has a clear winner, and the row's own centre, if any, took part.
-            winner = item(centers.in_slot, first + reinterpret(item(verdict, _BEST + lane), np.int32))
+            winner = item(centers.in_slot, first + reinterpret(item(panel_bounds, _BEST + lane), np.int32))
             store(labels, row, winner)
             store(upper, row, minimum(item(upper, row), far))
             store(scratch.floor, row - start, near)
             store(scratch.settled, row - start, item(scratch.settled, row - start) if winner == label else -1.0)
             lower_to(lower, group, row, runner_up)
         else:
-            contested |= 1 << lane
-    return contested
+            undecided |= 1 << lane
+    return undecided
 
 
 @inlined
 def screen_slots(
     screen: Screen, tile: Tile, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, count: int, slots: Any
 ) -> None:
-    """Meet the tile's first `count` rows with whole groups of centres, and set their bounds for those afresh."""
+    """Compare the tile's first `count` rows with whole groups of centres, and reset their bounds for those groups."""
     n_slots = centers.packed.words.shape[0]
     stop = minimum(slots[1], n_slots)
     store(scratch.counts, 0, item(scratch.counts, 0) + count * (stop - slots[0]))
     for first in range(slots[0], stop, centers.panel_size):
         _screen_panel(screen, tile, centers.packed, first, minimum(first + centers.panel_size, stop), scratch)
         if n_slots <= centers.panel_size:
-            contested = _merge_only_panel(tile, bounds, scratch, start, count)
+            undecided = _merge_only_panel(tile, bounds, scratch, start, count)
         else:
-            contested = _merge_panel(tile, centers, bounds, scratch, start, count, first)
-        lanes = contested
+            undecided = _merge_panel(tile, centers, bounds, scratch, start, count, first)
+        lanes = undecided
         while lanes:
             prefetch_row(screen.rows.values, item(tile.rows, lowest_bit(lanes)))
             lanes &= lanes - 1
-        while contested:
-            lane, contested = lowest_bit(contested), contested & (contested - 1)
+        while undecided:
+            lane, undecided = lowest_bit(undecided), undecided & (undecided - 1)
             row = item(tile.rows, lane)
-            _contest(screen, centers, bounds, scratch, row, row - start, lane, first)
+            _settle_close_call(screen, centers, bounds, scratch, row, row - start, lane, first)

@@ -1,4 +1,4 @@
-"""The neighbour reduction: screen every row against each query's worst wanted key, and settle those that pass.
+"""This kernel finds neighbours by screening every row against each query's limit, and settling those that pass.
 
 The searched rows lie across the lanes and the queries are broadcast, so one query fills the vectors as well as a
 million do.
@@ -12,7 +12,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.engine import families
-from gpuclust._kernels.cpu.engine.exact import exact_key
+from gpuclust._kernels.cpu.engine.exact import exact_reduced_distance
 from gpuclust._kernels.cpu.engine.heaps import Heaps, cannot_enter, clear, offer, put_in_order, worst_wanted
 from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.rows import one_if_absent, prefetch_row
@@ -26,9 +26,9 @@ from gpuclust._kernels.cpu.simd.vectors import bits, item, load, minimum, store
 # Rows are read in runs. Long runs are read faster, which matters for a few queries. Short runs keep sorted rows from
 # entering a heap one after another, which matters for many (benchmarks/cliffs.py).
 _SHORT_RUN, _LONG_RUN, _MANY_QUERIES = 64, 512, 64
-_MAX_GROUP = 512  # queries that share the loading of a tile
+_MAX_GROUP = 512  # At most this many queries share the loading of a tile.
 _GROUP_BYTES = 2**18
-_NOTES = 5 * TILE
+_TILE_SCORES = 5 * TILE
 
 
 @inlined
@@ -40,22 +40,25 @@ def _settle_lanes(
     heaps: Heaps,
     heap: int,
     start: int,
-    notes: Array,
+    tile_scores: Array,
     limits: Array,
 ) -> int:
-    """Offer the rows that the noted scores let through. Returns how many were settled for nothing."""
+    """Measure the rows whose scores pass, offer them to the heap, and count those that it did not want."""
     (n_rows, n_features), wasted, at = screen.rows.values.shape, 0, (query & 3) * TILE
-    lanes = bits(load(notes, at, TILE) - item(limits, query) <= load(notes, 4 * TILE, TILE))
+    lanes = bits(load(tile_scores, at, TILE) - item(limits, query) <= load(tile_scores, 4 * TILE, TILE))
     while lanes:
         lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-        row, still_open = start + lane, item(notes, at + lane) - item(limits, query) <= item(notes, 4 * TILE + lane)
+        row, still_open = (
+            start + lane,
+            item(tile_scores, at + lane) - item(limits, query) <= item(tile_scores, 4 * TILE + lane),
+        )
         if still_open and row < n_rows and not cannot_enter(heaps, heap, row):
             prefetch_row(screen.rows.values, row)
             factor = one_if_absent(screen.rows.factors, row)
-            key = exact_key(
+            reduced = exact_reduced_distance(
                 metric, screen.rows.values, row * n_features, factor, queries, query * n_features, n_features
             )
-            if offer(heaps, heap, key, row):
+            if offer(heaps, heap, reduced, row):
                 store(limits, query, _finite(families.limit(metric, screen, worst_wanted(heaps, heap))))
             else:
                 wasted += 1
@@ -79,9 +82,9 @@ def _scan(
     tile: Tile,
     limits: Array,
 ) -> int:
-    """A ticket is one group of queries and one shard of the rows; each shard has its own heap for each query."""
+    """Scan the rows. A ticket is one group of queries and one shard of the rows, and each shard has its own heaps."""
     (group_size, n_shards, run_rows, leap), n_queries, n_rows = plan, queries.shape[0], screen.rows.values.shape[0]
-    n_runs, notes, wasted = -(-n_rows // run_rows), stack_array(_NOTES, np.float32), 0
+    n_runs, tile_scores, wasted = -(-n_rows // run_rows), stack_array(_TILE_SCORES, np.float32), 0
     while True:
         ticket = next_ticket(tickets)
         if ticket >= -(-n_queries // group_size) * n_shards:
@@ -102,30 +105,32 @@ def _scan(
                     store(tile.rows, lane, minimum(start + lane, n_rows - 1))
                     store(tile.rows, TILE + lane, minimum(following + lane, n_rows - 1))
                 load_tile(screen, tile)
-                store(notes, 4 * TILE, families.slack(metric, screen, tile))
+                store(tile_scores, 4 * TILE, families.slack(metric, screen, tile))
                 for four in range(first, last, 4):
                     fetch_ahead(screen, tile, (four - first) // 4 * per_step, per_step)
                     a, b, c, d = families.scores(
-                        metric, screen, tile, packed, four, limits, load(notes, 4 * TILE, TILE)
+                        metric, screen, tile, packed, four, limits, load(tile_scores, 4 * TILE, TILE)
                     )
                     excess = minimum(
                         minimum(a - item(limits, four), b - item(limits, four + 1)),
                         minimum(c - item(limits, four + 2), d - item(limits, four + 3)),
                     )
-                    if bits(excess <= load(notes, 4 * TILE, TILE)):
-                        store(notes, 0, a)
-                        store(notes, TILE, b)
-                        store(notes, 2 * TILE, c)
-                        store(notes, 3 * TILE, d)
+                    if bits(excess <= load(tile_scores, 4 * TILE, TILE)):
+                        store(tile_scores, 0, a)
+                        store(tile_scores, TILE, b)
+                        store(tile_scores, 2 * TILE, c)
+                        store(tile_scores, 3 * TILE, d)
                         for query in range(four, minimum(four + 4, last)):
                             heap = heap_0 + query
-                            wasted += _settle_lanes(metric, screen, queries, query, heaps, heap, start, notes, limits)
+                            wasted += _settle_lanes(
+                                metric, screen, queries, query, heaps, heap, start, tile_scores, limits
+                            )
         for query in range(first, last):
             put_in_order(tickets, heaps, heap_0 + query)
 
 
 def scan(engine: Engine, metric: Any, queries: Array, heaps: Heaps) -> None:
-    """Fill `heaps`: one for each query, or a whole multiple of that to share the rows among threads."""
+    """Fill `heaps`. There is one for each query, or a whole multiple of that to share the rows among threads."""
     n_queries, n_shards = len(queries), len(heaps.counts) // len(queries)
     form = engine.choose_for_search() if isinstance(metric, families.Squares) else Form.DIFFERENCES
     screen, packed = engine.screen(form), engine.pack(form, queries)
@@ -150,7 +155,7 @@ def scan(engine: Engine, metric: Any, queries: Array, heaps: Heaps) -> None:
 
 
 def _golden_leap(n_runs: int) -> int:
-    """A step that visits every run once, spread evenly. In order, sorted rows would each displace the last."""
+    """Choose a step that visits every run once, spread evenly. In order, sorted rows would displace each other."""
     leap = int(0.618 * n_runs) + 1
     while math.gcd(leap, n_runs) > 1:
         leap += 1

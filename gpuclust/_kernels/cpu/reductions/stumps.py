@@ -1,4 +1,4 @@
-"""The best cut of each sorted column by Gini impurity, in one pass with running sums."""
+"""This kernel finds the best cut of each sorted column by Gini impurity, in one pass with running sums."""
 
 import numpy as np
 

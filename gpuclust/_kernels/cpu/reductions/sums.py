@@ -1,4 +1,4 @@
-"""The distance-sum reduction: from each of some points, the weighted sum of the distances to each group of rows."""
+"""This kernel sums the weighted distances from each of some points to each group of rows."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import by_type, inlined, kernel
-from gpuclust._kernels.cpu.engine.families import direct_keys
+from gpuclust._kernels.cpu.engine.families import direct_reduced_distances
 from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, optional
 from gpuclust._kernels.cpu.launch import PIECE, aligned, launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions.cross import WIDTH, transposed_tiles
@@ -14,7 +14,8 @@ from gpuclust._kernels.cpu.simd.intrinsics import cancelled, next_ticket
 from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import convert, fma, item, lanes_of, load, minimum, splat, sqrt, store
 
-_ELEMENTS_PER_STRETCH = 2**16  # rows that stay in the L2 cache while tile after tile of points meets them
+# This many elements stay in the L2 cache while every tile of points is compared with them.
+_ELEMENTS_PER_STRETCH = 2**16
 
 
 class Runs(NamedTuple):
@@ -27,7 +28,7 @@ class Runs(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """One thread's copy of some consecutive rows of the order, padded to a multiple of four."""
+    """A stretch is one thread's copy of some rows that are consecutive in the order, padded to a multiple of four."""
 
     points: Array
     weights: Array
@@ -40,7 +41,7 @@ def runs_from(order: Array, edges: Array, columns: Array, weights: Array | None)
 
 @by_type
 def _zeros(tiles: Any) -> Any:
-    """As many lanes as the tiles' dtype allows."""
+    """Make a vector of zeros with as many lanes as the tiles' dtype allows."""
     if tiles.dtype.bitwidth == 32:
         return lambda tiles: splat(np.float32(0), TILE)
     return lambda tiles: splat(0.0, WIDTH)
@@ -64,7 +65,7 @@ def _add_row(runs: Runs, stretch: Stretch, row: int, distances: Any, total: Any,
 
 @inlined
 def _load_stretch(rows: Rows, runs: Runs, start: int, count: int, run: int, stretch: Stretch) -> int:
-    """Padding repeats the last row with no weight. Returns the run that the last row is in."""
+    """Copy rows into the stretch, padded with the last row at no weight, and return the run that the last row is in."""
     d, padded = rows.values.shape[1], (count + 3) & -4
     for place in range(padded):
         position = start + minimum(place, count - 1)
@@ -105,7 +106,7 @@ def _sum(
             for tile in range(first, minimum(first + piece, len(tiles))):
                 total, sums = convert(_zeros(tiles), np.float64), out[tile]
                 for row in range(0, count, 4):
-                    a, b, c, d = direct_keys(metric, tiles[tile], stretch.points, row, _zeros(tiles))
+                    a, b, c, d = direct_reduced_distances(metric, tiles[tile], stretch.points, row, _zeros(tiles))
                     if rooted:
                         a, b, c, d = sqrt(a), sqrt(b), sqrt(c), sqrt(d)
                     total = _add_row(runs, stretch, row, a, total, sums)
@@ -115,7 +116,7 @@ def _sum(
 
 
 def label_sums(metric: Any, rooted: bool, rows: Rows, runs: Runs, points: Array, n_columns: int, threads: int) -> Array:
-    """(n_points, n_columns) sums of keys, or of their square roots if `rooted`.
+    """Sum the reduced distances, or their square roots if `rooted`, into shape (n_points, n_columns).
 
     Distances are taken in the dtype of `points`, and summed in float64.
     """

@@ -1,4 +1,4 @@
-"""The host's side of the nearest-centre reduction: grouping the centres, and keeping bounds between passes."""
+"""This module is the Python side of the nearest-centre kernel. It groups the centres and keeps the bounds."""
 
 from functools import partial
 
@@ -9,19 +9,19 @@ from gpuclust._kernels.cpu.engine.screens import Engine, Form, Tile
 from gpuclust._kernels.cpu.launch import PIECE, aligned, launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions.bounds import Bounds, Centers, Scratch
 from gpuclust._kernels.cpu.reductions.nearest import assign
-from gpuclust._kernels.cpu.reductions.panels import MAX_PANEL, VERDICT_SIZE
+from gpuclust._kernels.cpu.reductions.panels import MAX_PANEL, PANEL_BOUNDS_SIZE
 from gpuclust._kernels.cpu.simd.target import TILE
 
 _PROBE_ROWS = 256
 _MAX_PIECE_ROWS = 4096
-# A group must cost enough to outweigh loading a row into a tile and merging its verdict ("shapes" benchmarks).
+# A group must cost enough to outweigh loading a row into a tile and merging its results ("shapes" benchmarks).
 _MIN_GROUP_CYCLES = 96
 _MIN_GROUP_SIZE = 32
 _FREE_GROUPS = 16
 
 
 class Tracker:
-    """Labels one block's rows for a series of centres, each time screening only what the last bounds leave open."""
+    """A tracker labels one block's rows for a series of centres, and screens only what the last bounds leave open."""
 
     def __init__(self, engine: Engine, n_centers: int, repeated: bool) -> None:
         self._engine, self._n_centers = engine, n_centers
@@ -35,7 +35,7 @@ class Tracker:
         self._panel_size = round_up(-(-group_size // n_panels), 4)
         self._group_size = self._panel_size * n_panels
         n_groups, padded = -(-n_centers // self._group_size), round_up(engine.n_rows, 32)
-        # An odd number of cache lines, so that one row's bounds do not all fall in one cache set.
+        # The stride is an odd number of cache lines, so that one row's bounds do not all fall in one cache set.
         self._upper, self._lower = aligned(padded, np.float32), aligned((n_groups, padded + 16), np.float32)
         piece = min(_MAX_PIECE_ROWS, PIECE / (4 * n_centers * pair_cycles), engine.n_rows / (4 * engine.threads))
         self._piece = round_up(max(1, int(piece)), 64)
@@ -54,7 +54,7 @@ class Tracker:
         bounds.labels[engine.n_rows :] = 0
         form = self._choose()
         prepared, end = self._prepare(form, centers), engine.n_rows
-        # A screen that is too blunt for this data could cost many passes' time, so a few rows try it first.
+        # A screen that is too coarse for this data could cost many passes' time, so it is tried on a few rows first.
         while fresh and form != Form.DIFFERENCES and end > 8 * _PROBE_ROWS:
             begin = (end - _PROBE_ROWS) // 32 * 32
             given_up, end = self._run(form, prepared, bounds, begin, end), begin
@@ -106,13 +106,13 @@ class Tracker:
             floor=aligned(self._piece, np.float32),
             settled=aligned(self._piece, np.float64),
             scores=aligned((self._panel_size, TILE), np.float32),
-            verdict=aligned(VERDICT_SIZE, np.float32),
+            panel_bounds=aligned(PANEL_BOUNDS_SIZE, np.float32),
             counts=aligned(2, np.int64),
         )
 
 
 def _group_nearby(centers: Array, group_size: int) -> Array:
-    """An order in which each run of `group_size` centres is compact: halve them along their widest direction."""
+    """Order the centres so that each run of `group_size` is compact, by halving them along their widest direction."""
     order = np.arange(len(centers), dtype=np.int32)
     if len(centers) <= group_size:
         return order

@@ -1,1 +1,1 @@
-"""Explicit vector types and CPU instructions for Numba, and the vector unit that they are compiled for."""
+"""This package gives Numba explicit vector types and CPU instructions, and detects the CPU's vector unit."""

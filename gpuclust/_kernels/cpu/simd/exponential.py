@@ -1,4 +1,4 @@
-"""A vector exponential, good to about two units in the last place."""
+"""This module computes the exponential of a vector, to about two units in the last place."""
 
 import math
 from typing import Any
@@ -8,12 +8,12 @@ import numpy as np
 from gpuclust._kernels.cpu.compiler import by_type
 from gpuclust._kernels.cpu.simd.vectors import fma, maximum, reinterpret, select
 
-_LN2_HIGH = 0.693359375  # few enough bits that its whole multiples are exact
+_LN2_HIGH = 0.693359375  # This has so few bits that its whole multiples are exact.
 _LN2_LOW = -2.1219444005469057e-4
 
 
 def _exponential(dtype: Any, integers: Any, degree: int) -> Any:
-    """exp(x) = 2**n exp(r), with n the whole number nearest x / ln 2, and exp(r) from its Taylor series."""
+    """Build exp(x) as 2**n exp(r), where n is the whole number nearest x / ln 2 and exp(r) is a Taylor series."""
     info = np.finfo(dtype)
     coefficients = tuple(1 / math.factorial(power) for power in range(degree, -1, -1))
     # Adding `rounder` leaves n in the low bits, from where `unit` shifts it into the exponent.
@@ -35,5 +35,5 @@ def _exponential(dtype: Any, integers: Any, degree: int) -> Any:
 
 @by_type
 def exp(x: Any) -> Any:
-    """For x <= 0. Results near underflow, where arithmetic is slow, become 0."""
+    """Compute exp(x) for x <= 0. Results near underflow, where arithmetic is slow, become 0."""
     return _exponential(np.float32, np.int32, 7) if x.dtype.bitwidth == 32 else _exponential(np.float64, np.int64, 13)

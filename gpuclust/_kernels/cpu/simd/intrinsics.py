@@ -1,4 +1,4 @@
-"""Intrinsics beyond plain vector arithmetic: transposes, int8 dot products, prefetches, tickets and the stack."""
+"""This module defines intrinsics for transposes, int8 dot products, prefetches, sharing out work, and the stack."""
 
 from typing import Any
 
@@ -49,7 +49,7 @@ def transpose(typing: Any, source: Any, starts: Any, lane: Any, word: Any, count
 
 
 def _transposed(call: Call, rows: list[Any]) -> list[Any]:
-    """First each 4 x 4 square, by shuffles that stay inside 128 bits; then the squares change places."""
+    """Transpose each 4 x 4 square by shuffles that stay inside 128 bits, and then exchange the squares."""
 
     def interleave(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
         return call.shuffle(first, second, [base + pick for base in range(0, LANES, 4) for pick in pattern])
@@ -93,7 +93,7 @@ def dot_bytes(typing: Any, unsigned: Any, signed: Any, sums: Any) -> Any:
 
 @instruction
 def gather(typing: Any, table: Any, base: Any, indices: Any, offset: Any, lanes: Any) -> Any:
-    """`table.flat[base + indices[offset + lane]]`, by single loads: gather instructions are slower on many CPUs."""
+    """Load `table.flat[base + indices[offset + lane]]` lane by lane. Gather instructions are slower on many CPUs."""
 
     def emit(call: Call) -> Any:
         builder, offset = call.builder, call.scalar(3)
@@ -120,7 +120,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
 
 @instruction
 def lowest_bit(typing: Any, word: Any) -> Any:
-    """The position of the lowest set bit of a non-zero integer."""
+    """Return the position of the lowest set bit of a non-zero integer."""
     return word(word), lowering(lambda call: call.builder.cttz(call.args[0], ir.IntType(1)(1)))
 
 
@@ -150,7 +150,7 @@ def _check_signals(call: Call) -> None:
 
 @instruction
 def cancelled(typing: Any, tickets: Any) -> Any:
-    """Whether `launch` has called the work off. For tickets that take long."""
+    """Say whether the work has been cancelled, as by Ctrl-C. A kernel asks this during a long piece of work."""
 
     def emit(call: Call) -> Any:
         _check_signals(call)
@@ -163,7 +163,7 @@ def cancelled(typing: Any, tickets: Any) -> Any:
 
 @instruction
 def next_ticket(typing: Any, tickets: Any) -> Any:
-    """Atomically take the next number from a counter that threads share."""
+    """Take the number of the next piece of work, atomically, from a counter that threads share."""
 
     def emit(call: Call) -> Any:
         _check_signals(call)
@@ -175,7 +175,7 @@ def next_ticket(typing: Any, tickets: Any) -> Any:
 
 @instruction
 def stack_array(typing: Any, length: Any, dtype: Any) -> Any:
-    """A short uninitialised array that lasts until the calling function returns."""
+    """Allocate a short uninitialised array that lasts until the calling function returns."""
     array_type = types.Array(dtype.instance_type, 1, "C")
 
     def emit(call: Call) -> Any:

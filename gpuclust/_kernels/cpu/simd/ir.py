@@ -1,4 +1,4 @@
-"""Numba's view of an LLVM vector, and the pieces that its intrinsics are built from."""
+"""This module gives Numba a type for LLVM's vectors, and the means to write intrinsics on them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ INT32 = ir.IntType(32)
 
 
 class Vector(types.Type):  # type: ignore[misc]
-    """`lanes` numbers of one dtype. LLVM spreads a vector wider than a register over several."""
+    """A vector has `lanes` numbers of one dtype. LLVM spreads one that is wider than a register over several."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
@@ -27,7 +27,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 class Call:
-    """One call of an intrinsic, as its code is generated: argument values and types, and an IR builder."""
+    """This holds the argument values, their types and the IR builder, while code is generated for an intrinsic."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> None:
         self.context, self.builder, self.args = context, builder, args
@@ -37,7 +37,7 @@ class Call:
         return self.context.cast(self.builder, self.args[position], self.types[position], dtype)
 
     def vector(self, position: int, wanted: Vector) -> Any:
-        """An argument as a vector; a scalar is repeated across the lanes."""
+        """Return an argument as a vector. A scalar is repeated across the lanes."""
         if isinstance(self.types[position], Vector):
             return self.args[position]
         return self.repeat(self.scalar(position, wanted.dtype), wanted.lanes)
@@ -50,7 +50,7 @@ class Call:
         return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(picks)), list(picks)))
 
     def address(self, position: int, offset: Any, extent: Any) -> Any:
-        """A pointer `offset` elements into a C-ordered array. NUMBA_BOUNDSCHECK checks `extent` elements from there."""
+        """Point `offset` elements into a C-ordered array. NUMBA_BOUNDSCHECK checks `extent` elements from there."""
         builder = self.builder
         array = self.context.make_array(self.types[position])(self.context, builder, self.args[position])
         if extent is not None and self.context.enable_boundscheck:
@@ -63,7 +63,7 @@ class Call:
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, function_type, name), args)
 
     def load_first(self, pointer: Any, count: Any, lanes: int) -> Any:
-        """`count` elements at `pointer`, then zeros; no memory past them is touched."""
+        """Load `count` elements from `pointer` and fill up with zeros, without touching the memory past them."""
         vector = ir.VectorType(pointer.type.pointee, lanes)
         positions = ir.Constant(ir.VectorType(INT32, lanes), list(range(lanes)))
         mask = self.builder.icmp_signed("<", positions, self.repeat(self.builder.trunc(count, INT32), lanes))
@@ -79,12 +79,12 @@ class Call:
 
 
 def suffix(vector: Any) -> str:
-    """How LLVM spells a vector type in the name of an intrinsic."""
+    """Spell a vector type as LLVM does in the name of an intrinsic."""
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
 def lowering(emit: Callable[[Call], Any]) -> Callable[..., Any]:
-    """`emit` as the code generator that Numba expects."""
+    """Wrap `emit` as the code generator that Numba expects."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
         value = emit(Call(context, builder, signature, args))
@@ -94,6 +94,6 @@ def lowering(emit: Callable[[Call], Any]) -> Callable[..., Any]:
 
 
 def instruction(define: Callable[..., Any]) -> Callable[..., Any]:
-    """An intrinsic: `define(typing, *argument types)` returns its signature and its `lowering`."""
+    """Define an intrinsic. `define(typing, *argument types)` returns its signature and its `lowering`."""
     defined: Callable[..., Any] = intrinsic(prefer_literal=True)(define)
     return defined

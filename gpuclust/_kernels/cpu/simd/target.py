@@ -1,4 +1,4 @@
-"""The vector unit that Numba compiles for, and the tile that fits its registers."""
+"""This module detects the vector unit that Numba compiles for, and sizes a tile to fit its registers."""
 
 from llvmlite import binding
 from numba.core import codegen, config
@@ -7,10 +7,10 @@ _features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 FEATURES = frozenset(feature[1:] for feature in _features.split(",") if feature.startswith("+"))
 
 LANES = 16 if "avx512f" in FEATURES else 8 if "avx" in FEATURES else 4
-"""32-bit lanes in one register."""
+"""One register has this many 32-bit lanes."""
 
 TILE = 64 if LANES == 16 else 16
-"""Rows in a tile. Four running sums of it fill 16 of 32 registers on AVX-512 and NEON, and 8 of 16 on AVX2."""
+"""A tile has this many rows. Four running sums of it fill 16 of 32 registers on AVX-512 and NEON, 8 of 16 on AVX2."""
 
 HAS_INT8_DOT = ("avx512vnni" if LANES == 16 else "avxvnni") in FEATURES
 

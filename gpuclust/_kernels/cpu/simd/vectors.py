@@ -1,4 +1,4 @@
-"""Explicit vectors for kernels: arithmetic, loads and stores. A scalar operand applies to every lane.
+"""This module gives kernels vector arithmetic, loads and stores. A scalar operand applies to every lane.
 
 Offsets count elements from the start of a C-ordered array, whatever its shape.
 """
@@ -60,13 +60,13 @@ def splat(typing: Any, scalar: Any, lanes: Any) -> Any:
 
 @instruction
 def lanes_of(typing: Any, vector: Any) -> Any:
-    """A vector's width, as the compile-time constant that `load` and `splat` take."""
+    """Return a vector's width, as the compile-time constant that `load` and `splat` take."""
     return _constant(vector.lanes, vector)
 
 
 @instruction
 def lanes_in(typing: Any, array: Any, n_words: Any) -> Any:
-    """How many of an array's elements fill `n_words` 32-bit lanes, as a compile-time constant."""
+    """Count the elements of an array that fill `n_words` 32-bit lanes, as a compile-time constant."""
     return _constant(n_words.literal_value * 32 // array.dtype.bitwidth, array, n_words)
 
 
@@ -84,7 +84,7 @@ def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 @instruction
 def load_first(typing: Any, array: Any, offset: Any, count: Any, lanes: Any) -> Any:
-    """The first `count` >= 1 lanes from memory, and zeros in any others."""
+    """Load the first `count` lanes, at least one, from memory, and fill any others with zeros."""
 
     def emit(call: Call) -> Any:
         wanted, width = call.scalar(2), call.scalar(3)
@@ -96,7 +96,7 @@ def load_first(typing: Any, array: Any, offset: Any, count: Any, lanes: Any) -> 
 
 @instruction
 def item(typing: Any, array: Any, offset: Any) -> Any:
-    """One element, without the test for a negative index that subscripts pay for."""
+    """Load one element, without the test for a negative index that a subscript would make."""
 
     def emit(call: Call) -> Any:
         offset = call.scalar(1)
@@ -107,7 +107,7 @@ def item(typing: Any, array: Any, offset: Any) -> Any:
 
 @instruction
 def as_index(typing: Any, integer: Any) -> Any:
-    """A plain int64. Numba would compile a callee once more for a narrower integer, or for each constant."""
+    """Convert to a plain int64. Numba would compile a callee again for a narrower integer, or for each constant."""
     return types.int64(integer), lowering(lambda call: call.scalar(0))
 
 
@@ -128,7 +128,7 @@ def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
 
 @instruction
 def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
-    """`left * right + addend`, with one rounding where the CPU can."""
+    """Compute `left * right + addend`, with a single rounding where the CPU can."""
 
     def emit(call: Call) -> Any:
         args = [call.vector(position, left) for position in range(3)]
@@ -151,7 +151,7 @@ def _pick(builder: Any, symbol: str, dtype: Any, left: Any, right: Any) -> Any:
 
 
 def _extreme(symbol: str) -> Callable[..., Any]:
-    """For vectors or scalars. The result has the type of `left`."""
+    """Define the minimum or maximum of vectors or scalars. The result has the type of `left`."""
 
     def extreme(typing: Any, left: Any, right: Any) -> Any:
         def emit(call: Call) -> Any:
@@ -182,7 +182,7 @@ sqrt, absolute, rounded = _elementwise("sqrt"), _elementwise("fabs"), _elementwi
 
 @instruction
 def power(typing: Any, base: Any, exponent: Any) -> Any:
-    """Lane by lane through the C library: accurate, not quick."""
+    """Raise each lane to a power through the C library, which is accurate but slow."""
 
     def emit(call: Call) -> Any:
         return call.llvm(
@@ -194,7 +194,7 @@ def power(typing: Any, base: Any, exponent: Any) -> Any:
 
 @instruction
 def convert(typing: Any, vector: Any, dtype: Any) -> Any:
-    """The same numbers in another dtype, or in that of an array or vector."""
+    """Convert the numbers to another dtype, which may be given as an array or a vector that has it."""
     source, target = vector.dtype, dtype.dtype
 
     def emit(call: Call) -> Any:
@@ -214,7 +214,7 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
 
 @instruction
 def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
-    """The same bits, of a vector or a scalar, as another dtype of that width."""
+    """Read the bits of a vector or a scalar as another dtype of the same width."""
     result = Vector(dtype.dtype, value.lanes) if isinstance(value, Vector) else dtype.dtype
     return result(value, dtype), lowering(
         lambda call: call.builder.bitcast(call.args[0], call.context.get_value_type(result))
@@ -222,7 +222,7 @@ def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
 
 
 def _fold(combine: Callable[[Any, Any, Any, Any], Any]) -> Callable[..., Any]:
-    """Across the lanes: neighbours first, then neighbouring pairs, and so on, which is also NumPy's order."""
+    """Define a reduction across the lanes. It combines neighbours, then neighbouring pairs and so on, as NumPy does."""
 
     def fold(typing: Any, vector: Any) -> Any:
         def emit(call: Call) -> Any:
@@ -244,7 +244,7 @@ smallest = _fold(lambda builder, dtype, left, right: _pick(builder, "<", dtype, 
 
 @instruction
 def bits(typing: Any, mask: Any) -> Any:
-    """A comparison as an int64, with lane 0 in the lowest bit."""
+    """Pack the result of a comparison into an int64, with lane 0 in the lowest bit."""
 
     def emit(call: Call) -> Any:
         packed = call.builder.bitcast(call.args[0], ir.IntType(mask.lanes))
