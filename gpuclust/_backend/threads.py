@@ -62,6 +62,11 @@ def _blas() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_blas_threads(library: Any, count: int) -> None:
+    """Set a limit from any thread. From threadpoolctl 3.8, OpenBLAS's public setter ignores all threads but one."""
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+
+
 class _BlasLimit:
     """This context holds BLAS to one thread. The last call to leave it restores the settings that the first found."""
 
@@ -75,7 +80,7 @@ class _BlasLimit:
             if not self._holders:
                 self._found = [(library, library.get_num_threads()) for library in _blas()]
                 for library, _ in self._found:
-                    library.set_num_threads(1)
+                    _set_blas_threads(library, 1)
             self._holders += 1
 
     def __exit__(self, *error: object) -> None:
@@ -86,7 +91,7 @@ class _BlasLimit:
 
     def restore(self) -> None:
         for library, count in self._found:
-            library.set_num_threads(count)
+            _set_blas_threads(library, count)
         self._found = []
 
 

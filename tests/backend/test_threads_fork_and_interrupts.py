@@ -11,6 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from gpuclust import KMeans, use_backend
+from gpuclust._backend import threads
 from tests.support import oracles
 from tests.support.processes import ROOT, run_code
 
@@ -29,6 +30,21 @@ def test_fits_from_eight_threads(backend, rng):
         assert set(pool.map(fingerprint, [X] * 8, [backend.kernels] * 8)) == {fingerprint(X, backend.kernels)}
 
 
+def test_blas_is_held_to_one_thread_whichever_thread_calls():
+    def counts():
+        return {library.get_num_threads() for library in threads._blas()}
+
+    def during_a_call():
+        with threads.serial_blas():
+            return counts()
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        before = counts()
+        assert during_a_call() | pool.submit(during_a_call).result() <= {1}
+        assert counts() == before
+
+
+@pytest.mark.slow
 def test_fits_inside_joblib(rng):
     X = oracles.mixture(rng, 80_000, 6)
     expected = fingerprint(X, "fused")
@@ -37,6 +53,7 @@ def test_fits_inside_joblib(rng):
 
 @posix_only
 @both_kernels
+@pytest.mark.slow
 def test_fit_then_fork_then_fit(kernels):
     output = run_code(f"""
         import os, signal, numpy as np
@@ -51,6 +68,7 @@ def test_fit_then_fork_then_fit(kernels):
     assert output == "0\n"
 
 
+@pytest.mark.slow
 def test_a_thread_that_outlives_the_main_one():
     output = run_code("""
         import threading, numpy as np
@@ -67,6 +85,7 @@ def test_a_thread_that_outlives_the_main_one():
 @posix_only
 @both_kernels
 @pytest.mark.parametrize("call", ["model.predict(X)", "index.kneighbors(X)"])
+@pytest.mark.slow
 def test_ctrl_c_stops_a_pass_that_would_take_minutes(kernels, call):
     output = run_code(f"""
         import os, signal, threading, time, numpy as np
@@ -89,11 +108,13 @@ def test_ctrl_c_stops_a_pass_that_would_take_minutes(kernels, call):
     assert output == "stopped\n"
 
 
+@pytest.mark.slow
 def test_no_writable_cache_folder(tmp_path):
     """Root may write anywhere, so each place for a cache is blocked by a file of its name."""
     shutil.copytree(ROOT / "gpuclust", tmp_path / "gpuclust", ignore=shutil.ignore_patterns("__pycache__"))
+    for package in list((tmp_path / "gpuclust" / "_kernels" / "cpu").rglob("__init__.py")):
+        (package.parent / "__pycache__").touch()
     blocked = tmp_path / "gpuclust" / "_kernels" / "cpu" / "__pycache__"
-    blocked.touch()
     output = run_code(
         """
         import gpuclust
@@ -134,6 +155,7 @@ def test_heavy_libraries_load_only_when_needed():
     assert output == "[]\n['numpy', 'sklearn']\n"
 
 
+@pytest.mark.slow
 def test_two_processes_compile_into_one_cache_at_once(tmp_path):
     code = """
         from gpuclust import MinMaxScaler, use_backend

@@ -17,6 +17,7 @@ REDUCTIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", BUILDS)
 def test_the_engine_on_another_vector_unit(build):
     needs, environment, expected = BUILDS[build]
