@@ -5,6 +5,7 @@ Only the CPU splits its data, because looking at a sample would make a GPU wait.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.threads import SORT_CYCLES, interruptible
 from gpuclust._data.block import Block
 from gpuclust._kernels.reduced_distances import ReducedDistance
-from gpuclust._kernels.regions import Region, Regions, split
+from gpuclust._kernels.regions import HEADROOM, Region, Regions, split
 
 Label = Callable[[Array], Array]
 """Such a function takes centres, and gives each row the index of its nearest one."""
@@ -23,7 +24,8 @@ the rows that are not below the limit with the limit itself and any row number."
 # Centres lie farther apart than neighbouring rows, so a coarser screen can tell them apart (benchmarks/cliffs.py).
 _SHARPNESS_FOR_NEIGHBORS, _SHARPNESS_FOR_CENTERS = 2.0**6, 2.0**10
 # For less than this, looking at a sample would add noticeably to the time that ordinary data takes.
-_LEAST_ROWS, _LEAST_LABELLING_WORK = 2048, 2**24
+_LEAST_ROWS, _LEAST_LABELLING_WORK, _EXPECTED_PASSES = 2048, 2**24, 8
+_MAX_FEATURES = 2**16  # The clipping of centres in `labeller` is proved up to this width.
 _MARGIN = 1 - 2.0**-40  # This outweighs the rounding of a reduced distance.
 
 
@@ -37,21 +39,26 @@ def _for_neighbors(block: Block) -> Regions | None:
 
 def labeller(make: Callable[[Block, int, bool], Label], block: Block, n_centers: int, repeated: bool) -> Label:
     """Make a function that labels the block's rows, from those that `make` gives for each region."""
-    work = block.n_rows * (n_centers + 32) * (block.n_features + 8)
+    work = block.n_rows * (n_centers + 32) * (block.n_features + 8) * (_EXPECTED_PASSES if repeated else 1)
     worth_a_look = block.backend.on_host and block.n_rows >= _LEAST_ROWS and work >= _LEAST_LABELLING_WORK
-    if not worth_a_look or (regions := block.derived(_for_centers)) is None:
+    if not worth_a_look or block.n_features > _MAX_FEATURES or (regions := block.derived(_for_centers)) is None:
         return make(block, n_centers, repeated)
-    labellers = [make(region.block, n_centers, repeated) for region in regions.parts]
+    parts = [region.block for region in regions.parts]
+    labellers = [make(part, n_centers, repeated) for part in parts]
 
     def label(centers: Array) -> Array:
-        labels, peaks = np.empty(block.n_rows, np.int32), np.abs(centers).max(axis=1)
-        for region, label_region in zip(regions.parts, labellers, strict=True):
-            # Clipping a centre to the region's magnitude brings it nearer to every row. So a centre that wins without
-            # having been clipped is truly the nearest, and only the other rows are labelled again.
-            magnitude = region.block.magnitude
-            labels[region.rows] = own = label_region(np.clip(centers, -magnitude, magnitude))
-            if (clipped := peaks > magnitude).any() and len(again := np.flatnonzero(clipped[own])):
-                labels[region.rows[again]] = make(region.coarse.subset(again), n_centers, False)(centers)
+        # Centres are clipped to a region's magnitude M, which changes no label. Unless M is the whole block's, so that
+        # nothing is clipped, the rows and the smallest centre have coordinates of at most M / 2**10. They are then
+        # within sqrt(d) M / 2**9 of each other, while a clipped centre is nearly M away from every row.
+        labels = np.empty(block.n_rows, np.int32)
+        smallest = float(np.abs(centers).max(axis=1).min())
+        needed = min(block.magnitude, HEADROOM * smallest)
+        for at, region in enumerate(regions.parts):
+            if parts[at].magnitude < needed:
+                parts[at] = replace(parts[at], magnitude=min(block.magnitude, HEADROOM * needed))
+                labellers[at] = make(parts[at], n_centers, repeated)
+            limit = parts[at].magnitude
+            labels[region.rows] = labellers[at](np.clip(centers, -limit, limit) if limit < block.magnitude else centers)
         return labels
 
     return label

@@ -21,7 +21,7 @@ _MAX_CUTS = 23
 _TOLERATED = 1 / 16  # This fraction of a region's sample may be badly served by its frame.
 _MAX_SCALES = 2.0**50  # One region's extent is at most this many times its smallest spacing.
 _FINEST = 2.0**-70  # A frame resolves spacings down to this fraction of its magnitude.
-_HEADROOM = 2.0**10  # A region's frame has room for points this many times as large as its rows.
+HEADROOM = 2.0**10  # A region's frame has room for points this many times as large as its rows.
 _LEAST_MAGNITUDE = 2.0**-360  # A finer frame would see the underflow of float64 squares, which no bound covers.
 _OUTLYING = 2.0**20  # Rows this many times as large as a region's whole sample get a region of their own.
 
@@ -88,7 +88,7 @@ def split(block: Block, sharpness: float) -> Regions | None:
     parts, outliers = [], []
     for number, (origin, sampled_peak) in enumerate(leaves):
         region = _region(block, members[number], origin)
-        if region.block.magnitude > _OUTLYING * _HEADROOM * sampled_peak > 0:
+        if region.block.magnitude > _OUTLYING * HEADROOM * sampled_peak > 0:
             outlying = _rows_beyond(region.block, _OUTLYING * sampled_peak)
             if 0 < len(outlying) < len(region.rows):
                 outliers.append(region.rows[outlying])
@@ -161,7 +161,7 @@ def _region(block: Block, rows: Array, origin: Array | None) -> Region:
     if len(rows) < block.n_rows:
         part = block.backend.interruptible(4 * len(rows) * block.n_features, part.subset, rows)
     peak = float(max(part.values.max(), -part.values.min())) * _largest_factor(part)
-    magnitude = min(block.magnitude, max(_HEADROOM * peak, _LEAST_MAGNITUDE))
+    magnitude = min(block.magnitude, max(HEADROOM * peak, _LEAST_MAGNITUDE))
     return Region(rows, replace(part, magnitude=magnitude, origin=origin), replace(part, origin=origin))
 
 
