@@ -1,10 +1,11 @@
-"""The one owner of CPU threads: a pool for `nogil` work, with BLAS held to one thread meanwhile."""
+"""This module owns all the CPU threads. Its pool runs work that releases the GIL, while BLAS is held to one thread."""
 
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
+from contextvars import copy_context
 from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -14,16 +15,20 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+SORT_CYCLES = 400
+"""A stable sort of a large array takes about this many cycles for each element."""
+_LONG_CALL = 2**27  # This many cycles take about 50 ms, beside which starting a thread costs nothing.
+
 
 def default_threads() -> int:
-    """The CPUs this process may run on, capped by OMP_NUM_THREADS (which joblib and Dask set in their workers)."""
+    """Count the CPUs that this process may use, up to OMP_NUM_THREADS, which joblib and Dask set in their workers."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(cpus, int(cap)) if cap.isdecimal() and int(cap) > 0 else cpus
 
 
 class _Pool:
-    """Daemon workers. Unlike ThreadPoolExecutor, they still serve a thread that outlives the main one."""
+    """The pool's workers are daemons. Unlike ThreadPoolExecutor's, they serve a thread that outlives the main one."""
 
     def __init__(self) -> None:
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]] = SimpleQueue()
@@ -41,10 +46,10 @@ class _Pool:
 
     def _serve(self) -> None:
         while True:
-            self._run(*self._tasks.get())
+            self.run(*self._tasks.get())
 
     @staticmethod
-    def _run(future: Future[Any], task: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def run(future: Future[Any], task: Callable[..., Any], args: tuple[Any, ...]) -> None:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(task(*args))
@@ -57,8 +62,13 @@ def _blas() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_blas_threads(library: Any, count: int) -> None:
+    """Set a limit from any thread. From threadpoolctl 3.8, OpenBLAS's public setter ignores all threads but one."""
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+
+
 class _BlasLimit:
-    """Counts the calls in flight, so that the last one out restores what the first one found."""
+    """This context holds BLAS to one thread. The last call to leave it restores the settings that the first found."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -70,7 +80,7 @@ class _BlasLimit:
             if not self._holders:
                 self._found = [(library, library.get_num_threads()) for library in _blas()]
                 for library, _ in self._found:
-                    library.set_num_threads(1)
+                    _set_blas_threads(library, 1)
             self._holders += 1
 
     def __exit__(self, *error: object) -> None:
@@ -81,7 +91,7 @@ class _BlasLimit:
 
     def restore(self) -> None:
         for library, count in self._found:
-            library.set_num_threads(count)
+            _set_blas_threads(library, count)
         self._found = []
 
 
@@ -89,19 +99,19 @@ _pool, _blas_limit = _Pool(), _BlasLimit()
 _current_task = threading.local()
 
 
-def _start_afresh() -> None:
-    """A forked child has none of its parent's threads, and may have inherited their locks."""
+def _reset_after_fork() -> None:
+    """Replace the pool in a forked child, which has none of its parent's threads but may have inherited their locks."""
     global _pool, _blas_limit
     _blas_limit.restore()
     _pool, _blas_limit = _Pool(), _BlasLimit()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def serial_blas() -> Any:
-    """A context in which BLAS neither competes with the pool nor rounds differently for each thread count."""
+    """Return a context in which BLAS neither competes with the pool nor rounds differently for each thread count."""
     return _blas_limit
 
 
@@ -120,8 +130,27 @@ def wait_for(future: Future[Result]) -> Result:
         return future.result()
 
 
+def on_main_thread() -> bool:
+    """Say whether this is the main thread, which is the only one that Python delivers Ctrl-C to."""
+    return threading.current_thread() is threading.main_thread()
+
+
+def interruptible(cycles: float, task: Callable[..., Result], *args: Any) -> Result:
+    """Call `task(*args)`, which cannot be stopped midway, in such a way that Ctrl-C need not wait for it.
+
+    This is for one NumPy, BLAS or kernel call that releases the GIL and takes about `cycles`. If that is long, it
+    runs on a thread of its own. After Ctrl-C that thread finishes the call, and the result is dropped.
+    """
+    if cycles < _LONG_CALL or not on_main_thread():
+        return task(*args)
+    future: Future[Result] = Future()
+    arguments = future, copy_context().run, (task, *args)
+    threading.Thread(target=_Pool.run, args=arguments, name="gpuclust", daemon=True).start()
+    return wait_for(future)
+
+
 def until_cancelled(items: Iterable[Item]) -> Iterator[Item]:
-    """`items`, for a long loop in a task of `ordered_map`, which then ends if its caller has been interrupted."""
+    """Yield `items` in a long loop of an `ordered_map` task, and end the task if its caller has been interrupted."""
     abandoned = getattr(_current_task, "abandoned", None)
     for item in items:
         if abandoned is not None and abandoned.is_set():
