@@ -142,7 +142,7 @@ def test_text_stays_text(command):
 
 
 def test_a_missing_extra_names_itself(tmp_path):
-    code = "import sys; sys.modules['duckdb'] = None; sys.stderr = sys.stdout; from gpuclust._cli import main; "
+    code = "import sys; sys.modules['polars'] = None; sys.stderr = sys.stdout; from gpuclust._cli import main; "
     assert 'pip install "gpuclust[cli]"' in run("-c", code + "main(['cluster', 'x.csv'])")
 
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
@@ -79,7 +79,7 @@ def test_workbooks_and_parquet(command):
     frame = pd.read_csv(write(CLEAN))
     frame.to_excel("in.xlsx", index=False, startrow=2, startcol=1)
     assert_reads_as_clean(command, "in.xlsx")
-    duckdb.read_csv("in.csv").write_parquet("in.parquet")
+    pl.read_csv("in.csv").write_parquet("in.parquet")
     assert_reads_as_clean(command, "in.parquet")
     with pd.ExcelWriter("two.xlsx") as book:
         (frame + 1).to_excel(book, sheet_name="old", index=False)
@@ -106,15 +106,15 @@ def test_astronomical_numbers(command, text):
         (CLEAN + '7,"8\n', "cut short or broken"),
         (CLEAN + "7,1.2.3\n", "Column 'y' holds numbers, but row 6 has '1.2.3'"),
         (CLEAN + "inf,1\n", "row 6 has 'inf'"),
-        ("pay\n45K\n120K\n0\n80K\n900\n", "ends in 'K', but row 5 does not"),
+        ("pay\n45K\n120K\n0\n80K\n900\n", "'pay' mixes no unit and 'K'"),
         ("x;y\n1,234;1\n2,345;2\n3,456;7\n", "--decimal"),
         (("город,x\n" + "Москва,3\n" * 9).encode("cp1251"), "--encoding"),
-        ("1,5;2,5\n3,5;4,5\n", "--sep"),
+        ("1,5;2,5\n3,5;4,5\n", "--no-header"),
+        ("x\n1,5\n2,5\n3,25\n", "--sep"),
         ("a,$47.21\nb,$3.10\nc,$5\n", "--no-header"),
         ('a\tb\tc\n1\t"\t2\n3\tx\t4\n5\t"\t6\n7\ty\t8\n', "--no-quotes"),
         (bytes(range(256)) * 9, "not a text file"),
         ("name\na\nb\nc\n", "no columns to work on"),
-        (("," * 6000 + "\n") * 3, "5,000 columns"),
     ],
     ids=lambda value: repr(value[-20:]),
 )
@@ -126,7 +126,7 @@ def test_truncated_and_wrong_binary_files(command):
     np.save("in.npy", np.ones((9, 2)))
     np.savez("in.npz", np.ones((9, 2)))
     pd.read_csv(write(CLEAN)).to_excel("in.xlsx")
-    duckdb.read_csv("in.csv").write_parquet("in.parquet")
+    pl.read_csv("in.csv").write_parquet("in.parquet")
     for name in ("in.npy", "in.npz", "in.xlsx", "in.parquet"):
         for content in (Path(name).read_bytes()[:-30], b"", b"text"):
             assert name in command.error("cluster", write(content, name), "-k", "2")

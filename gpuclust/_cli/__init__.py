@@ -10,7 +10,7 @@ from importlib import import_module
 from gpuclust._cli.arguments import parsed
 from gpuclust._cli.terminal import printable
 
-_EXTRA = ("charset_normalizer", "duckdb", "jinja2", "matplotlib", "openpyxl")
+_EXTRA = ("charset_normalizer", "jinja2", "matplotlib", "openpyxl", "polars")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

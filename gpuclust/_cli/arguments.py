@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import gpuclust
 
-_METRICS = ["euclidean", "manhattan", "chebyshev", "cosine", "gower"]
+METRICS = ["euclidean", "manhattan", "chebyshev", "cosine", "gower"]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=["kmeans", "gmm", "kmedoids", "agnes", "diana"],
         help="default: kmeans, if the metric allows",
     )
-    cluster.add_argument("--metric", choices=_METRICS, help="default: euclidean; gower also clusters on categories")
+    cluster.add_argument("--metric", choices=METRICS, help="default: euclidean; gower also clusters on categories")
     cluster.add_argument(
         "--out", type=Path, metavar="CSV", help="write each row with its cluster, distance and unusual"
     )
@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     classify.add_argument("--target", required=True, metavar="COLUMN", help="the column of classes")
     classify.add_argument("-k", type=int, metavar="N", help="neighbours; default: the best by cross-validation")
     classify.add_argument("--method", choices=["knn", "adaboost"], default="knn")
-    classify.add_argument("--metric", choices=_METRICS, help="default: euclidean")
+    classify.add_argument("--metric", choices=METRICS, help="default: euclidean")
     classify.add_argument("--predict", type=Path, metavar="FILE", help="classify these rows")
     classify.add_argument("--predict-sheet", "--predict-array", metavar="NAME", help="if those rows' file has several")
     classify.add_argument("--out", type=Path, metavar="CSV", help="for the predictions; default: FILE-predicted.csv")
@@ -85,11 +85,15 @@ def _add_preparation(group: Any) -> None:
     group.add_argument("--columns", **names, help="use just these, whatever they look like")
     group.add_argument("--ignore", **names, help="leave these out")
     group.add_argument("--categorical", **names, help="these numbers are codes for categories")
+    group.add_argument("--numeric", **names, help="these are measurements, whatever they look like")
     group.add_argument(
         "--scale", choices=["standard", "minmax", "none"], help="none also takes no logs and pulls nothing in"
     )
     group.add_argument("--no-log", action="store_true", help="take no logs of skewed amounts")
-    group.add_argument("--no-codes", action="store_true", help="do not read a number such as -999 as missing")
+    group.add_argument(
+        "--codes", action=argparse.BooleanOptionalAction, help="whether a far-out number such as -999 means missing"
+    )
+    group.add_argument("--coordinates", action="store_true", help="a square table does not hold distances")
 
 
 def _add_reading(group: Any) -> None:
@@ -99,6 +103,8 @@ def _add_reading(group: Any) -> None:
     group.add_argument(
         "--na", action="append", default=[], metavar="TEXT", help="this means missing too; may be repeated"
     )
+    group.add_argument("--header-rows", type=_natural, metavar="N", help="the header is the first N rows after --skip")
+    group.add_argument("--blank", choices=["zero", "missing"], help="what an empty cell or a dash among numbers means")
     group.add_argument("--sep", type=_separator, metavar="CHARACTER", help="the separator, or 'tab'")
     group.add_argument("--encoding", metavar="NAME", help="such as cp1250")
     group.add_argument("--skip", type=_natural, default=0, metavar="N", help="filled rows above the header")

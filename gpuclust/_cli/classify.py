@@ -19,9 +19,10 @@ from gpuclust._cli.inputs import (
     prepared,
     vectors,
 )
-from gpuclust._cli.models import Classifier, library_metric, save_model
+from gpuclust._cli.model_files import save_model
+from gpuclust._cli.models import Classifier, library_metric
 from gpuclust._cli.terminal import aligned, show
-from gpuclust._tables.columns import Reading, read_levels
+from gpuclust._tables.columns import read_categories
 from gpuclust._tables.numbers import is_number
 from gpuclust._tables.reading import holds_vectors, read_array
 
@@ -95,10 +96,10 @@ def _labelled_rows(args: argparse.Namespace) -> tuple[Rows, list[str], Array]:
         target, *more = named(table, [args.target], "--target")
         if more:
             raise ValueError("--target takes one column.")
-        at = table.names.index(target)
-        column = read_levels(table, at, Reading(args.na), _MAX_CLASSES)
-        if column is None:
+        cells = table.cells[table.names.index(target)]
+        if cells.n_unique() > 5 * _MAX_CLASSES:
             raise _not_classes(args.target)
+        column = read_categories(target, cells, args.na)
         rows, classes, codes = prepared(table, args, target), column.levels or [], column.values
     amounts = (
         len(classes) > 20

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuclust._backend.files import drafts
 from gpuclust._cli.inputs import backend_of, check_outputs, open_table, prepared, vectors
-from gpuclust._cli.models import save_model
+from gpuclust._cli.model_files import save_model
 from gpuclust._cli.profiles import Profile, profiles
 from gpuclust._cli.segmenting import Recipe, segment
 from gpuclust._cli.terminal import aligned, figure, show

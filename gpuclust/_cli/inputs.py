@@ -9,12 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.columns import Column, Reading, read_columns
-from gpuclust._tables.numbers import Numbers
+from gpuclust._tables.amounts import NumberReader
+from gpuclust._tables.columns import CellOptions, Column
 from gpuclust._tables.preparing import Category, Policy, Preparation, plan
-from gpuclust._tables.reading import Layout, connect, holds_vectors, read_array, read_table
-from gpuclust._tables.table import Table, write_csv
+from gpuclust._tables.reading import holds_vectors, read_array, read_table
+from gpuclust._tables.roles import Roles, read_columns
+from gpuclust._tables.table import FileOptions, Table
+from gpuclust._tables.writing import write_csv
 
+_ROLE_OPTIONS = ("columns", "ignore", "categorical", "numeric")
 _MISMATCH_SIZES = {"manhattan": 0.5, "gower": 0.5, "chebyshev": 1.0}  # so that two categories are 1 apart
 
 
@@ -44,7 +47,7 @@ class Rows:
         ]
 
     def write(self, path: Path, added: dict[str, Array]) -> None:
-        write_csv(path, self.table, added, self.table.connection if self.table else connect())
+        write_csv(path, self.table, added)
 
 
 def backend_of(args: argparse.Namespace) -> str | None:
@@ -73,7 +76,10 @@ def default_output(path: Path) -> Path:
 
 
 def open_table(path: Path, args: argparse.Namespace) -> Table:
-    return read_table(path, Layout(args.header, args.sep, args.part, args.encoding, not args.no_quotes, args.skip))
+    options = FileOptions(
+        args.header, args.header_rows, args.skip, args.sep, not args.no_quotes, args.encoding, args.part
+    )
+    return read_table(path, options)
 
 
 def named(table: Table, given: list[str], option: str) -> list[str]:
@@ -91,7 +97,7 @@ def named(table: Table, given: list[str], option: str) -> list[str]:
 
 def vectors(path: Path, args: argparse.Namespace) -> Rows:
     options = vars(args)
-    if any(options.get(name) for name in ("columns", "ignore", "categorical")) or options.get("scale") not in (
+    if any(options.get(name) for name in _ROLE_OPTIONS) or options.get("scale") not in (
         None,
         "none",
     ):
@@ -108,14 +114,11 @@ def vectors(path: Path, args: argparse.Namespace) -> Rows:
 
 def prepared(table: Table, args: argparse.Namespace, target: str | None = None) -> Rows:
     """A table that has only categories to cluster on makes Gower's distance the default of `args.metric`."""
-    chosen, ignored, categorical = (
-        named(table, vars(args)[name], f"--{name}") for name in ("columns", "ignore", "categorical")
-    )
+    chosen, ignored, categorical, numeric = (named(table, vars(args)[name], f"--{name}") for name in _ROLE_OPTIONS)
     if target in chosen:
         raise ValueError(f"{target!r} is the target, so it cannot be among --columns.")
-    reading = Reading(args.na, args.decimal, not args.no_codes, categorical)
-    numbers = Numbers(table, reading.words, args.decimal)
-    columns = read_columns(table, numbers, reading, [*ignored, *filter(None, [target])], chosen)
+    reader = NumberReader(table, CellOptions(args.na, args.decimal, args.blank, args.codes, args.coordinates))
+    columns = read_columns(reader, Roles(chosen, [*ignored, *filter(None, [target])], categorical, numeric))
     columns = [column for column in columns if column.name != target]
     scale = args.scale or (
         "none" if args.metric == "cosine" else "minmax" if target or args.metric == "gower" else "standard"
@@ -132,9 +135,8 @@ def prepared(table: Table, args: argparse.Namespace, target: str | None = None) 
         decisions = {name: what.replace("describes the segments only", "left out") for name, what in decisions.items()}
     by_name = {column.name: column for column in columns}
     used = [by_name[step.name] for step in preparation.steps]
-    return Rows(
-        preparation.matrix(used), table, replace(preparation, decimal=numbers.mark_used), used, columns, decisions
-    )
+    preparation = replace(preparation, decimal=args.decimal or reader.mark_used, blank=args.blank)
+    return Rows(preparation.matrix(used), table, preparation, used, columns, decisions)
 
 
 def like_before(path: Path, args: argparse.Namespace, preparation: Preparation | None) -> Rows:
@@ -144,5 +146,5 @@ def like_before(path: Path, args: argparse.Namespace, preparation: Preparation |
     if preparation is None:
         return vectors(path, args)
     table = open_table(path, args)
-    used = preparation.read(table, Reading(args.na, args.decimal))
+    used = preparation.read(table, CellOptions(args.na, args.decimal, args.blank))
     return Rows(preparation.matrix(used), table, preparation, used)

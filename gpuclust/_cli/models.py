@@ -1,7 +1,6 @@
 """What `--model` saves: an estimator, the preparation of its columns, and how to word its answers."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._cli.inputs import Rows
-from gpuclust._estimators.saving import read_model, write_model
 from gpuclust._primitives.metrics import metric_named
 from gpuclust._tables.preparing import Preparation
 
@@ -60,21 +58,3 @@ class Classifier:
         probabilities = zip(names[self.estimator.classes_], shares.T.astype(np.float32, order="C"), strict=True)
         predicted = names[self.estimator.classes_[shares.argmax(axis=1)]]
         return {"predicted": predicted} | {f"probability {name}": column for name, column in probabilities}
-
-
-def save_model(path: Path, model: Segmenter | Classifier) -> None:
-    table = vars(model) | {"preparation": model.preparation and model.preparation.stored()}
-    estimator = table.pop("estimator")
-    vars(estimator).pop("labels_", None)  # of no use for new rows, and as long as the table
-    write_model(path, estimator, table)
-
-
-def load_model(path: Path) -> Segmenter | Classifier:
-    estimator, table = read_model(path)
-    if table is None:
-        raise ValueError(f"{path} was saved from Python, so it does not say how to prepare a table. Use gpuclust.load.")
-    try:
-        preparation = table["preparation"] and Preparation.restored(table["preparation"])
-        return (Classifier if "classes" in table else Segmenter)(estimator, **table | {"preparation": preparation})
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged ({error}).") from None

@@ -5,7 +5,7 @@ from collections import Counter
 
 from gpuclust._backend.files import drafts
 from gpuclust._cli.inputs import backend_of, check_outputs, default_output, like_before
-from gpuclust._cli.models import load_model
+from gpuclust._cli.model_files import load_model
 from gpuclust._cli.terminal import aligned, show
 
 _SHOWN = 40

@@ -1,164 +1,125 @@
-"""Finding the table in a file's cells: past any title, with its header, and without empty rows and columns."""
+"""Decide which of a file's first rows are its header, and name the columns from them."""
 
-import re
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from gpuclust._tables.numbers import is_number
-from gpuclust._tables.table import Table
+from gpuclust._tables.numbers import MISSING, is_number
+from gpuclust._tables.table import FileOptions
 
-_ROWS_LOOKED_AT = 200
-_EMPTY = "''"
-_FOOTNOTE = re.compile(r"[#*(]|[^\W\d][\w ]*:|\S+ \S+ \S")
-_TOTAL = re.compile(r"(grand )?totale?s?:?|summe?:?|gesamt:?|all", re.IGNORECASE)
+_MAX_HEADER_ROWS, _COLUMNS_LOOKED_AT = 4, 200
 
 
-@dataclass(frozen=True)
-class Header:
-    present: bool | None
-    """None if the user has not said."""
-    separator: str | None
-    skip: int
-    names: list[str] | None = None
-    """If the file keeps them apart from its cells."""
+def find_header(path: Path, top: list[tuple[int, list[str]]], options: FileOptions) -> tuple[int, int]:
+    """Return where the header starts and stops among `top`, the first rows that are not empty, with their lines."""
+    if options.header_rows is not None:
+        return 0, options.header_rows
+    width = min(max(len(row) for _, row in top), _COLUMNS_LOOKED_AT)
+    lines, rows = [line for line, _ in top], [[cell.strip() for cell in (row + [""] * width)[:width]] for _, row in top]
+    first = next((at for at, row in enumerate(rows) if not row[0].startswith("#")), 0)
+    if options.skip or any(row[0].startswith("#") for row in rows[first:-3]):
+        first = 0  # These lines are no comments if rows of the table start with "#" too.
+    if options.header is False:
+        return first, first
+    first += 0 if options.skip else _count_titles(rows[first:])
+    columns = _Columns(rows[first:])
+    if first and lines[first - 1] + 1 == lines[first] and _heads(rows[first - 1], rows[first], columns, options):
+        first -= 1
+    elif first == 1 and len(top[0][1]) == 1 and len(top[1][1]) == 2 and all(map(str.isdigit, rows[1][1:2])):
+        first = 0  # This may be one column with decimal commas, which the caller asks about.
+    stop = first + 1
+    while stop < min(first + _MAX_HEADER_ROWS, len(rows) - 1) and columns.is_header(rows[stop]):
+        if lines[stop] > lines[stop - 1] + 1 and all(rows[stop][: columns.width]):
+            first = stop  # An empty line parts the header from notes above it.
+        stop += 1
+    if options.header is None and stop < len(rows):
+        _check_header(path, rows[first], rows[stop], stop - first, columns)
+    return first, stop
 
 
-def with_header(connection: Any, path: Path, header: Header) -> Table:
-    """From the table `cells`, in which a text file's cell is NULL only if it lies past the end of its line."""
-    sources = [row[0] for row in connection.execute("DESCRIBE cells").fetchall()]
-    filled = "coalesce({}) IS NOT NULL".format(", ".join(f"nullif(trim({source}), '')" for source in sources))
-    sql = f"SELECT rowid, * FROM cells WHERE {filled} LIMIT {_ROWS_LOOKED_AT} OFFSET {header.skip}"
-    if not (top := connection.execute(sql).fetchall()):
-        raise _too_short(path)
-    rows, notes = [[(cell or "").strip() for cell in row[1:]] for row in top], []
-    width = Counter(_length(row[1:]) for row in reversed(top)).most_common(1)[0][0]
-    headings, first, at = header.names or [str(at + 1) for at in range(len(sources))], top[0][0], 0
-    if header.names is None and header.present is not False:
-        at = 0 if header.skip else _header_row(rows)
-        headings, first = [cell or "" for cell in top[at][1:]], top[at][0] + 1
-        if header.separator and _length(top[at][1:]) == width - 1 and all(row[width - 1] for row in rows[at + 1 :]):
-            headings = _with_row_names(path, headings, [row[0] for row in rows[at + 1 :]], width)
-        if header.present is None:
-            _check_is_header(path, [heading.strip() for heading in headings], rows[at + 1 :])
-    notes += [f"{at + header.skip} lines above the table left out"] * (at + header.skip > 0)
+class _Columns:
+    """This summary of what each column holds tells rows of data from rows of headings."""
 
-    (n_below,) = connection.execute(f"SELECT count(*) FROM cells WHERE rowid >= {first}").fetchone()
-    connection.execute(f"CREATE OR REPLACE TABLE cells AS FROM cells WHERE rowid >= {first} AND {filled}")
-    (n_rows,) = connection.execute("SELECT count(*) FROM cells").fetchone()
-    if not n_rows:
-        raise _too_short(path)
-    notes += [f"{n_below - n_rows:,} empty rows left out"] * (n_below > n_rows)
-    while n_rows > 2 and header.names is None and (label := _closing_line(connection, sources, n_rows - 1, width)):
-        n_rows -= 1
-        connection.execute(f"DELETE FROM cells WHERE rowid = {n_rows}")
-        notes.append(f"the closing line {label[:40]!r} left out")
-    counts = connection.execute(
-        f"SELECT {', '.join(f'bool_or({source} > {_EMPTY})' for source in sources)} FROM cells"
-    ).fetchone()
-    kept = [
-        at
-        for at, heading in enumerate(headings)
-        if counts[at] or (heading.strip() and (header.present is not False or header.names))
-    ]
-    if header.separator:
-        _check_rows(
-            connection, path, sources, min(width, kept[-1] + 1), max(width, _length(top[at][1:])), header.separator
+    def __init__(self, rows: list[list[str]]) -> None:
+        self.counts = [Counter(filter(None, cells)) for cells in zip(*rows, strict=True)]
+        self.width = max(at + 1 for at, counts in enumerate(self.counts) if counts)
+        below = list(zip(*rows[min(_MAX_HEADER_ROWS, len(rows) // 2) :], strict=True))
+        present = [[cell for cell in cells if cell.lower() not in MISSING] for cells in below]
+        self.are_full = list(map(all, below))
+        self.are_numbers = [2 * sum(map(is_number, cells)) > len(cells) for cells in present]
+        self.are_categories = [0 < 4 * len(set(cells)) <= len(cells) for cells in present]
+
+    def count_values(self, row: list[str]) -> int:
+        """Count the cells that are numbers, or that come again further down their columns."""
+        return sum(is_number(cell) or counts[cell] > 1 for cell, counts in zip(row, self.counts, strict=True))
+
+    def is_header(self, row: list[str]) -> bool:
+        """Tell whether a row has no values, but has words where its columns hold numbers or other categories."""
+        filled = [at for at, cell in enumerate(row) if cell.lower() not in MISSING]
+        n_strange = sum(self.are_numbers[at] or self.are_categories[at] for at in filled)
+        return not any(is_number(row[at]) or self.counts[at][row[at]] > 2 for at in filled) and (
+            n_strange > 1 or n_strange == len(filled) > 0
         )
-    names = _distinct([" ".join(headings[at].split()) or f"column {at + 1}" for at in kept])
-    return Table(
-        connection, names, [headings[at] for at in kept], [sources[at] for at in kept], n_rows, header.separator, notes
-    )
 
 
-def _with_row_names(path: Path, headings: list[str], firsts: list[str], width: int) -> list[str]:
-    """R leaves the column of row names out of the header."""
-    if width < 3 or len(set(firsts)) < len(firsts):
-        raise ValueError(f"The header of {path} is one cell short. If commas are its decimal marks, pass --sep ';'")
-    return ["", *headings[:-1]]
-
-
-def _too_short(path: Path) -> ValueError:
-    return ValueError(f"{path} needs a header and at least one row below it.")
-
-
-def _length(cells: Any) -> int:
-    return sum(cell is not None for cell in cells)
-
-
-def _header_row(rows: list[list[str]]) -> int:
-    """The first that fills over half as many cells as most rows do; or a fuller row of text just below or above it."""
-    counts, texts = [sum(map(bool, row)) for row in rows], [not any(map(is_number, row)) for row in rows]
+def _count_titles(rows: list[list[str]]) -> int:
+    """Count the first rows that fill at most half of the usual cells, or that hold just a label and its value."""
+    counts = [sum(map(bool, row)) for row in rows]
     usual = Counter(reversed(counts)).most_common(1)[0][0]
-    at = next(at for at, count in enumerate(counts) if 2 * count > usual or (count == usual - 1 and not rows[at][0]))
-    if at and texts[at - 1] and counts[at - 1] > 1 and not texts[at] and not rows[at - 1][0]:
-        return at - 1
-    titled = at + 2 < len(rows) and counts[at] < counts[at + 1] and texts[at + 1] and not texts[at + 2]
-    return at + titled
+    for at, (row, count) in enumerate(zip(rows, counts, strict=True)):
+        is_note = count < max(counts[at:]) and not any(row[2 if usual > 2 else 1 :])
+        if not is_note and (2 * count > usual or (count == usual - 1 and not row[0])):
+            return at
+    return 0
 
 
-def _closing_line(connection: Any, sources: list[str], row: int, width: int) -> str:
-    """The first text of the last row, if that is a footnote or a line of totals."""
-    cells = connection.execute(f"FROM cells WHERE rowid = {row}").fetchone()
-    label, *others = (cell.strip() for cell in cells if cell and cell.strip(" "))
-    if not others:
-        return str(label) if width > 2 and cells[0] and _FOOTNOTE.match(label) else ""
-    if not _TOTAL.fullmatch(label):
-        return ""
-    numbers = (rf"TRY_CAST(regexp_replace({source}, '[^0-9.-]', '', 'g') AS DOUBLE)" for source in sources)
-    tests = (f"abs(sum({number}) / sum({number}) FILTER (rowid = {row}) - 2) < 1e-3" for number in numbers)
-    return str(label) if any(connection.execute(f"SELECT {', '.join(tests)} FROM cells").fetchone()) else ""
+def _heads(above: list[str], row: list[str], columns: _Columns, options: FileOptions) -> bool:
+    """Tell whether a sparse row is a heading that spans columns, because the `row` below cannot name them alone."""
+    if not any(above[1:]) or any(map(is_number, above)):
+        return False
+    if any(map(is_number, row)) or 2 * columns.count_values(row) > columns.width:
+        return not (options.header or _are_years(row))
+    names = [cell for cell, counts in zip(row, columns.counts, strict=True) if counts]
+    return len(set(names)) < len(names) or any(high and not low for high, low in zip(above, row, strict=True))
 
 
-def _check_rows(connection: Any, path: Path, sources: list[str], least: int, most: int, separator: str) -> None:
-    """That each has from `least` to `most` cells, empty ones at the end aside, and that none has swallowed others."""
-    uneven = " OR ".join(
-        [f"{sources[least - 1]} IS NULL", *(f"trim({source}) > {_EMPTY}" for source in sources[most:])]
-    )
-    if row := connection.execute(f"SELECT rowid, * FROM cells WHERE {uneven} LIMIT 1").fetchone():
+def _are_years(row: list[str]) -> bool:
+    numbers = list(filter(is_number, row))
+    return len(set(numbers)) > 1 and all(len(cell) == 4 and cell[:2] in ("19", "20") for cell in numbers)
+
+
+def _check_header(path: Path, first: list[str], below: list[str], n_rows: int, columns: _Columns) -> None:
+    named = list(filter(None, first))
+    numbers = [cell for cell in named if is_number(cell, bare=True)]
+    is_numbered = named == [str(at) for at in range(len(named))]  # pandas writes this for unnamed columns.
+    n_repeated = sum(counts[cell] > 2 for cell, counts in zip(first, columns.counts, strict=True))
+    if not is_numbered and (numbers or 2 * n_repeated > len(named)):
+        doubt = f"the number {numbers[0]}" if numbers else "the same values as the rows below it"
         raise ValueError(
-            f"{path} is cut short or broken: row {row[0] + 1:,}, which starts {row[1][:20]!r}, has {_length(row[1:])} "
-            f"cell(s) where most have {most}. If {separator!r} is not its separator, pass --sep."
+            f"The first row of {path} holds {doubt}. Pass --no-header if it is data, --header if it names the "
+            "columns, or --skip N if the table starts lower down."
         )
-    whole_lines = rf"\n([^\n]*\x{{{ord(separator):x}}}){{{min(most - 1, 999)}}}[^\n]*\n"
-    swallowing = " OR ".join(
-        f"(contains({source}, chr(10)) AND regexp_matches({source}, $lines))" for source in sources
-    )
-    if (
-        most > 2
-        and separator != ","
-        and (
-            row := connection.execute(f"SELECT rowid FROM cells WHERE {swallowing}", {"lines": whole_lines}).fetchone()
-        )
-    ):
-        raise ValueError(
-            f"A quote in row {row[0] + 1:,} of {path} takes in the rows below. Pass --no-quotes if it is text."
-        )
+    spans = any(not cell and full for cell, full in zip(first[1:], columns.are_full[1:], strict=True))
+    has_gap = any(not cell and full for cell, full in zip(below, columns.are_full, strict=True))
+    if n_rows == 1 and spans and (has_gap or _are_years(below)):
+        raise ValueError(f"The second row of {path} may be headings or data. Pass --header-rows 2 or --header-rows 1.")
 
 
-def _check_is_header(path: Path, first: list[str], below: list[list[str]]) -> None:
-    named = [cell for cell in first if cell]
-    numbers = [cell for cell in named if is_number(cell)]
-    if numbers and named != [str(at) for at in range(len(named))]:  # which pandas writes for unnamed columns
-        doubt = f"holds the number {numbers[0]}"
-    elif 2 * sum(bool(cell) and sum(row[at] == cell for row in below) > 1 for at, cell in enumerate(first)) > len(
-        named
-    ):
-        doubt = "holds the same values as the rows below it"
-    else:
-        return
-    raise ValueError(
-        f"The first row of {path} {doubt}. Pass --no-header if it is data, or --header if it names the columns."
-    )
+def name_columns(header: list[list[str]], are_filled: list[bool]) -> tuple[dict[int, str], list[str], list[str]]:
+    """Return the names by position, the headings and the short names of the columns that have a heading or a value.
 
-
-def _distinct(names: list[str]) -> list[str]:
-    seen: Counter[str] = Counter()
-    taken, distinct = set(names), []
-    for name in names:
-        seen[name] += 1
-        while seen[name] > 1 and f"{name} ({seen[name]})" in taken:
-            seen[name] += 1
-        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return distinct
+    The first row gives the names if it can alone. Otherwise a heading also covers the empty cells to its right, and a
+    name joins the headings above its column.
+    """
+    stacks = {at: [row[at] if at < len(row) else "" for row in header] for at in range(len(are_filled))}
+    stacks = {at: cells for at, cells in stacks.items() if are_filled[at] or "".join(cells).strip()}
+    tops = [cells[0].strip() for cells in stacks.values() if cells]
+    n_rows = 1 if all(tops[1:]) and len(set(tops)) == len(tops) and any(tops[:1]) else len(header)
+    names: dict[int, str] = {}
+    spans: list[str] = []
+    for at, cells in stacks.items():
+        level = next((level for level, cell in enumerate(cells[:n_rows]) if cell.strip()), n_rows)
+        spans = (spans[:level] if at - 1 in stacks else []) + cells[level:n_rows]
+        names[at] = " ".join(" ".join(spans).split()) or f"column {at + 1}"
+    headings = [cells[0] if len(header) == 1 else names[at] if header else str(at + 1) for at, cells in stacks.items()]
+    short_names = ["".join(cells[-1:]).strip() or f"column {at + 1}" for at, cells in stacks.items()]
+    return names if header else {at: str(at + 1) for at in names}, headings, short_names

@@ -1,20 +1,20 @@
-"""Turning a table's columns into a matrix, in a way that is stored with a model and repeated on new rows."""
+"""Turn a table's columns into a matrix, in a way that is stored with a model and repeated on new rows."""
 
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.columns import Column, Reading, as_levels, keying, read_levels
-from gpuclust._tables.numbers import Numbers
+from gpuclust._tables.amounts import MULTIPLIER, NumberReader, unit_key
+from gpuclust._tables.columns import CellOptions, Column, as_categories, category_keys, read_categories
 from gpuclust._tables.table import Table
 
 _SAMPLE_ROWS = 50_000
 _FLOAT64_CELLS = 2**22
 _TAIL = 0.025
+_SAME_TRUTH = {"yes": "1", "no": "0", "1": "yes", "0": "no"}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,9 @@ class Number:
     centre: float
     unit: float
     usual: tuple[float, float, float, float]
-    """In the file's units: the least, the ends of the middle 95%, and the greatest."""
+    """These are the least value, the ends of the middle 95% and the greatest value, in the file's units."""
+    symbol: str | None = None  # This currency or unit was written beside the numbers.
+    dash_is_zero: bool | None = False
 
     def block(self, column: Column, fenced: bool) -> Array:
         values = np.where(np.isnan(column.values), self.median, column.values)
@@ -41,7 +43,7 @@ class Number:
 
 @dataclass(frozen=True)
 class Category:
-    """One column for each level, and one for missing values. A mismatch differs by `size` in two of them."""
+    """A category becomes one column for missing values and one for each level, each holding 0 or `size`."""
 
     name: str
     levels: list[str]
@@ -49,10 +51,13 @@ class Category:
     numeric: bool
 
     def places(self, column: Column) -> Array:
-        """Each row's place among these levels, or -1 if it is missing or new."""
-        key = keying(self.levels)
-        places = {key(level): place for place, level in enumerate(self.levels)}
-        return np.array([*(places.get(key(level), -1) for level in column.levels or ()), -1])[column.values]
+        """Return each row's place among these levels, or -1 if its value is missing or new."""
+        places = {key: place for place, key in enumerate(category_keys(self.levels))}
+        folded = {key.casefold(): place for key, place in places.items()}
+        if places.keys() <= {"yes", "no", "1", "0"}:
+            folded |= {_SAME_TRUTH[key]: place for key, place in places.items()}
+        found = (places.get(key, folded.get(key.casefold(), -1)) for key in category_keys(column.levels or ()))
+        return np.array([*found, -1])[column.values]
 
     def block(self, column: Column, fenced: bool) -> Array:
         return np.float32(self.size) * (self.places(column)[:, None] == np.arange(-1, len(self.levels)))
@@ -62,11 +67,11 @@ class Category:
 class Preparation:
     steps: list[Number | Category]
     missing: Sequence[str]
-    decimal: str | None = None
-    """The mark that the first table was read with, for new tables too short to show theirs."""
+    decimal: str | None = None  # New tables may be too short to show their decimal mark.
+    blank: str | None = None
 
     def matrix(self, columns: Sequence[Column], fenced: bool = True) -> Array:
-        """`columns` are one for each step. Large tables come out as float32 if their columns are scaled."""
+        """Apply each step to its column. Large tables come out as float32 if their columns are scaled."""
         widths = [len(step.levels) + 1 if isinstance(step, Category) else 1 for step in self.steps]
         n_rows = len(columns[0].values)
         scaled = all(isinstance(step, Category) or step.centre or step.unit != 1 for step in self.steps)
@@ -79,43 +84,31 @@ class Preparation:
             out[start : start + block.shape[1]] = block.T
         return np.ascontiguousarray(out.T)
 
-    def read(self, table: Table, reading: Reading) -> list[Column]:
-        """The same columns of another table, by name, with a warning for each that is unlike the first table's."""
-        places = [table.find(step.name) for step in self.steps]
-        if absent := [step.name for step, at in zip(self.steps, places, strict=True) if at is None]:
+    def read(self, table: Table, options: CellOptions) -> list[Column]:
+        """Read the same columns of another table by name, and warn of each that is unlike the first table's."""
+        places = {step.name: at for step in self.steps if (at := table.find(step.name)) is not None}
+        if absent := [step.name for step in self.steps if step.name not in places]:
             raise ValueError(f"The model needs columns that the file does not have: {', '.join(map(repr, absent))}.")
-        reading = Reading([*self.missing, *reading.missing], reading.decimal)
-        numbers, columns = Numbers(table, reading.words, reading.decimal, self.decimal), []
-        for step, at in zip(self.steps, places, strict=True):
-            assert at is not None
+        options = replace(options, missing=[*self.missing, *options.missing], blank=options.blank or self.blank)
+        reader, columns = NumberReader(table, options, self.decimal), []
+        for step in self.steps:
             if isinstance(step, Category) and not step.numeric:
-                column = read_levels(table, at, replace(reading, present=step.levels), None)
+                column = read_categories(step.name, table.cells[places[step.name]], options.missing, step.levels)
             elif isinstance(step, Category):
-                column = as_levels(Column(step.name, numbers.read(at, required=True)))
+                column = as_categories(reader.read(places[step.name], for_model=True))
             else:
-                values: Array = numbers.read(at, required=True)
-                column = Column(step.name, np.where(values == step.code, np.nan, values))
-            assert column is not None
-            if unlike := _unlike(step, column):
+                column = reader.read(places[step.name], for_model=True, dash_is_zero=step.dash_is_zero)
+                column = replace(column, values=np.where(column.values == step.code, np.nan, column.values))
+            if how := _compare(step, column):
                 warnings.warn(
-                    f"Column {step.name!r} is unlike the data that the model was fitted on: {unlike}", stacklevel=2
+                    f"Column {step.name!r} is unlike the data that the model was fitted on: {how}", stacklevel=2
                 )
             columns.append(column)
         return columns
 
-    def stored(self) -> dict[str, Any]:
-        return {"steps": [vars(step) for step in self.steps], "missing": list(self.missing), "decimal": self.decimal}
 
-    @classmethod
-    def restored(cls, stored: dict[str, Any]) -> "Preparation":
-        return cls(
-            [(Category if "levels" in step else Number)(**step) for step in stored["steps"]],
-            stored["missing"],
-            stored["decimal"],
-        )
-
-
-def _unlike(step: Number | Category, column: Column) -> str:
+def _compare(step: Number | Category, column: Column) -> str:
+    """Say how a new column is unlike the first table's, and refuse one that is written in another unit."""
     values: Array = column.values
     if isinstance(step, Category):
         share = np.mean((step.places(column) < 0) & (values >= 0))
@@ -123,9 +116,12 @@ def _unlike(step: Number | Category, column: Column) -> str:
     if not len(present := values[~np.isnan(values)]):
         return "it has no values."
     low, high = step.usual[1:3] if len(present) >= 20 else step.usual[::3]
-    if not low <= (median := float(np.median(present))) <= high:
-        return f"its median is {median:,.6g}, against {step.median:,.6g}. Are the units the same?"
-    return ""
+    is_usual = low <= (median := float(np.median(present))) <= high
+    if step.symbol is not None and unit_key(step.symbol) != unit_key(column.unit):
+        if (step.symbol and column.unit) or (MULTIPLIER.fullmatch(step.symbol + column.unit) and not is_usual):
+            units = [repr(unit) if unit else "no unit" for unit in (column.unit, step.symbol)]
+            raise ValueError(f"Column {step.name!r} has {units[0]} where the model's had {units[1]}. Convert it first.")
+    return "" if is_usual else f"its median is {median:,.6g}, against {step.median:,.6g}. Are the units the same?"
 
 
 @dataclass(frozen=True)
@@ -133,38 +129,37 @@ class Policy:
     scale: str
     take_logs: bool
     mismatch_size: float
-    with_categories: bool
-    """Whether categories are used even beside numbers."""
+    with_categories: bool  # Categories are used even beside numbers.
 
 
 def plan(
     columns: Sequence[Column], policy: Policy, chosen: Collection[str], missing: Sequence[str]
 ) -> tuple[Preparation, dict[str, str]]:
-    """The preparation of the `chosen` columns, or of all of use; and what was done with each column, in words."""
-    said = {column.name: f"left out ({column.left_out})" for column in columns}
+    """Prepare the `chosen` columns, or all that are of use, and say in words what is done with each column."""
+    decisions = {column.name: f"left out ({column.left_out})" for column in columns}
     steps: dict[str, Number | Category] = {}
     usable = [column for column in columns if column.values is not None]
-    said |= {column.name: "describes the segments only" for column in usable}
+    decisions |= {column.name: "describes the segments only" for column in usable}
     usable = [column for column in usable if column.name in chosen or not chosen]
     for column in usable:
-        if column.levels is None and (found := _number(column, policy, bool(chosen) or policy.with_categories)):
-            steps[column.name], said[column.name] = found
+        if column.levels is None and (found := _plan_number(column, policy, bool(chosen) or policy.with_categories)):
+            steps[column.name], decisions[column.name] = found
         elif column.levels is None:
-            said[column.name] += " (nearly constant)"
+            decisions[column.name] += " (nearly constant)"
     with_categories = policy.with_categories or chosen or not steps
     for column in usable:
         if column.levels is not None and with_categories:
             steps[column.name] = Category(column.name, column.levels, policy.mismatch_size, column.numeric)
-            said[column.name] = f"{len(column.levels)} categories, compared by mismatch"
+            decisions[column.name] = f"{len(column.levels)} categories, compared by mismatch"
         elif column.levels is not None:
-            said[column.name] += f" ({len(column.levels)} categories)"
+            decisions[column.name] += f" ({len(column.levels)} categories)"
     if not steps:
-        reasons = "; ".join(f"{name!r} {what}" for name, what in list(said.items())[:10])
+        reasons = "; ".join(f"{name!r} {what}" for name, what in list(decisions.items())[:10])
         raise ValueError(f"There are no columns to work on: {reasons}. Name some with --columns.")
-    return Preparation([steps[column.name] for column in usable if column.name in steps], missing), said
+    return Preparation([steps[column.name] for column in usable if column.name in steps], missing), decisions
 
 
-def _number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Number, str] | None:
+def _plan_number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Number, str] | None:
     all_values: Array = column.values
     present = all_values[~np.isnan(all_values)]
     values = present if len(present) <= _SAMPLE_ROWS else np.random.default_rng(0).choice(present, _SAMPLE_ROWS)
@@ -172,6 +167,7 @@ def _number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Number, st
     usual, words = (float(present.min()), low, high, float(present.max())), []
     if low == high and not keep_rare:
         return None
+    words += ["dashes read as 0"] * bool(column.dash_is_zero) + ["read as seconds"] * (column.unit == "seconds")
     if column.code is not None:
         words.append(f"{column.code:g} read as missing")
     if n_missing := len(all_values) - len(present):
@@ -187,31 +183,34 @@ def _number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Number, st
         if n_held := np.count_nonzero((present < fences[0]) | (present > fences[1])):
             words.append(f"{n_held:,} extreme pulled in")
         held = np.clip(values if low < high else present, *fences)
-        size = float(np.abs(held).max())  # so that sums stay in range
+        size = float(np.abs(held).max())  # Dividing by this keeps sums in range.
         if policy.scale == "standard" and low < high:
             centre, unit = size * float(np.mean(held / size)), size * float(np.std(held / size))
             words.append("standardised")
-        else:  # which also keeps a rare value from counting for many deviations
+        else:  # This also keeps a rare value from counting for many deviations.
             centre, unit = float(held.min()), min(float(held.max()) - float(held.min()), np.finfo(float).max)
             words.append("scaled to 0..1")
     else:
         words.append("used as it is")
-    return Number(column.name, column.code, median, shift, fences, centre, unit, usual), ", ".join(words)
+    step = Number(
+        column.name, column.code, median, shift, fences, centre, unit, usual, column.unit, column.dash_is_zero
+    )
+    return step, ", ".join(words)
 
 
 def _fences(values: Array) -> tuple[float, float]:
-    """Half as far again as the middle 95% spreads: about four deviations from the mean of a normal."""
+    """Widen the middle 95% by half on each side, to about four deviations from the mean of a normal."""
     low, high = (
         np.quantile(values, _TAIL, method="higher" if len(values) >= 20 else "lower"),
         np.quantile(values, 1 - _TAIL, method="lower" if len(values) >= 20 else "higher"),
     )
     reach = float(high) / 2 - float(low) / 2
-    reach = 1.0 if reach == 0.5 and low == int(low) else reach  # a count of 2 is not extreme beside 0 and 1
+    reach = 1.0 if reach == 0.5 and low == int(low) else reach  # A count of 2 is not extreme beside 0 and 1.
     return (float(low) - reach, float(high) + reach) if reach else (float(values.min()), float(values.max()))
 
 
 def _skew(values: Array) -> float:
-    """With extreme values pulled in, so that a few of them cannot decide it."""
+    """Compute the skewness with extreme values pulled in, so that a few of them cannot decide it."""
     held = np.clip(values, *_fences(values))
     held = held / np.abs(held).max()
     return float(np.mean(((held - held.mean()) / held.std()) ** 3))

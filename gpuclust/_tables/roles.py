@@ -1,0 +1,166 @@
+"""Decide whether each column holds measurements, categories, or something to leave out such as IDs and dates."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._tables.amounts import NumberReader
+from gpuclust._tables.columns import Column, as_categories, read_categories
+from gpuclust._tables.gaps import check_blanks, without_codes
+
+_MAX_LEVELS, _MAX_LEVELS_IF_ASKED = 50, 1000
+_MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])(r?uary?|ch|il|[eyit]|ust|t?ember|ober)?\.?"
+_DATE = re.compile(
+    rf"(?!\d{{1,3}}(\.\d{{3}})+(,\d+)?$)(\w+,? )?(\d{{1,4}}([-/.])\d{{1,2}}\5\d{{1,4}}|\d{{4}}[-/]\d\d|"
+    rf"\d\d?:[\d:]+ ?[ap]m|(\d\d?\w*[-. ]+)?{_MONTH}[-, ]+\d+)([T :,-].*)?",
+    re.IGNORECASE,
+)
+# A name only supports what the values already suggest.
+_ID_NAME = re.compile(r"(.* )?(id|uuid|guid|rownames|zip|zipcode|postcode|plz|(zip|postal|post) code)|id( .*)?")
+_COUNTER_NAME = re.compile(r"(.* )?(no|number|key|code|row|ref|sku|index|unnamed|\w*(nr|nbr|num|nummer|[^a]id))|")
+_CATEGORY_NAME = re.compile(
+    r"(?!per |by |in )(\w+ )?(category|channel|class|cluster|code|country|gender|group|label|region|segment|state|"
+    r"status|store|type)"
+)
+_OWN_COLUMNS = {"cluster", "distance", "unusual"}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """These are the columns whose roles the user has given."""
+
+    chosen: Collection[str] = ()
+    ignored: Collection[str] = ()
+    categorical: Collection[str] = ()
+    numeric: Collection[str] = ()
+
+
+def read_columns(reader: NumberReader, roles: Roles) -> list[Column]:
+    """Read every column. If some are chosen, a fault in one of the others only leaves it out."""
+    options, columns = reader.options, {}
+    if not options.coordinates:
+        _check_is_not_distances(reader)
+    for at, name in enumerate(reader.table.names):
+        try:
+            columns[name] = Column(name, left_out="ignored") if name in roles.ignored else _read(reader, at, roles)
+        except ValueError:
+            if name in roles.chosen or not roles.chosen:
+                raise
+            columns[name] = Column(name, left_out="not chosen")
+    numbers = [each for each in columns.values() if each.values is not None and each.levels is None]
+    numbers = [each for each in numbers if each.is_present().any() and (each.name in roles.chosen or not roles.chosen)]
+    if not options.blank:
+        check_blanks(numbers)
+    if options.codes is not False:
+        columns |= {column.name: column for column in without_codes(numbers, bool(options.codes))}
+    return [_simplify(column, roles) for column in columns.values()]
+
+
+def _check_is_not_distances(reader: NumberReader) -> None:
+    """Refuse a square table whose diagonal is 0 or empty, and whose other cells are mostly numbers above 0."""
+    cells = reader.table.cells
+    if 3 < (n := len(cells[0])) <= len(cells) <= n + 2:
+        for square in (cells[-n:], cells[:n]):
+            is_zero = [not re.search(r"[^\W0]", column[at]) for at, column in enumerate(square)]
+            if all(is_zero) and sum(column.str.contains("^[^a-zA-Z-]*[1-9]").sum() for column in square) >= 0.45 * n * (
+                n - 1
+            ):
+                raise ValueError(
+                    "This square table has a zero diagonal, so it seems to hold distances between its rows. Cluster "
+                    'those in Python, with KMedoids(metric="precomputed"), or pass --coordinates to use it as it is.'
+                )
+
+
+def _read(reader: NumberReader, at: int, roles: Roles) -> Column:
+    table, sample = reader.table, reader.samples[at]
+    name, cells = table.names[at], table.cells[at]
+    is_asked = name in roles.chosen or name in roles.categorical or name in roles.numeric
+    words = " ".join(re.findall(r"[^\W\d_]+|^\d+$", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", table.headings[at]).lower()))
+    if not is_asked and name in _OWN_COLUMNS and set(table.names) >= _OWN_COLUMNS:
+        return Column(name, left_out="from an earlier run")
+    if not is_asked and sample and (reason := _text_role(sample, words)):
+        return Column(name, left_out=reason)
+    is_tick_box = len(set(sample)) == 1 and reader.options.blank != "zero" and (cells == "").sum() > 1
+    is_number = name in roles.numeric or (
+        name not in roles.categorical and not is_tick_box and reader.holds_numbers(at)
+    )
+    column = reader.read(at) if is_number else None
+    if column and (is_asked or not column.is_present().any()):
+        return column
+    if column and not _are_codes(present := column.values[column.is_present()], words):
+        return Column(name, left_out=reason) if (reason := _number_role(present, name, words)) else column
+    limit = _MAX_LEVELS_IF_ASKED if is_asked else min(_MAX_LEVELS, max(len(cells) // 2, 2))
+    column = read_categories(name, cells, reader.options.missing) if cells.n_unique() <= 4 * limit + 20 else None
+    if column and len(column.levels or ()) <= limit:
+        return column
+    if is_asked:
+        raise ValueError(f"Column {name!r} has over {limit:,} different values, too many to be categories.")
+    if 2 * sum(bool(re.fullmatch(r"\d{1,3}(\s?['\u2019\u2032,]\s?| )\d\d?(,\d\d?)*\W*", c)) for c in sample) > len(
+        sample
+    ):
+        raise ValueError(f"Column {name!r} has several numbers in a cell. Pass --categorical or --ignore for it.")
+    return Column(name, left_out="free text or names")
+
+
+def _text_role(sample: list[str], words: str) -> str:
+    """Name the reason to leave a column out that shows in how its cells are written, if there is one."""
+    hours = sorted(int(cell[:2]) for cell in sample if re.fullmatch(r"[0-9]{2}:\d\d(:[\d.]+)?", cell))
+    is_clock = len(hours) == len(sample) and hours[len(hours) // 2] >= 6 and 12 <= hours[-1] < 24
+    if is_clock or sum(len(cell) < 80 and bool(_DATE.fullmatch(cell)) for cell in sample) > 0.8 * len(sample):
+        return "dates or times"
+    is_padded = all(cell.isdigit() and len(cell) == len(sample[0]) > 2 for cell in sample) and min(sample)[0] == "0"
+    is_named = _ID_NAME.fullmatch(words) and not any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", cell) for cell in sample)
+    return (
+        "an ID"
+        if is_padded or is_named or all(re.fullmatch(r"\+?0[\d /-]{7,}|\+[\d -]{9,}", c) for c in sample)
+        else ""
+    )
+
+
+def _are_codes(values: Array, words: str) -> bool:
+    """Tell whether the values count a few categories from 0 or 1 without a gap, under a name such as Region."""
+    if not _CATEGORY_NAME.fullmatch(words) or 2 * len(distinct := np.unique(values)) > len(values):
+        return False
+    return distinct[0] in (0, 1) and len(distinct) <= _MAX_LEVELS and bool((np.diff(distinct) == 1).all())
+
+
+def _number_role(values: Array, name: str, words: str) -> str:
+    """Name the reason why whole numbers are no measurement, if there is one."""
+    n, low, high = len(values), values.min(), values.max()
+    if n < 3 or low < 0 or low == high or high > 1e20 or (values != np.floor(values)).any():
+        return ""
+    is_compact = (
+        19000101 <= low <= high <= 21001231 and (values // 100 % 100 <= 12).all() and (values % 100 <= 31).all()
+    )
+    is_serial = 1e4 < low <= high < 7e4 and {"date", "dt"} & set(words.split())  # Excel counts days from 1900.
+    if is_compact or is_serial or (words in ("year", "yr") and 1800 < low <= high < 2200):
+        return "dates or times"
+    n_distinct = len(np.unique(values))
+    if n < 20:
+        return "row numbers or an ID" if low in (0, 1) and (np.diff(values) == 1).all() else ""
+    # Serial numbers are not rounded and spread evenly. The bound is that of the Kolmogorov-Smirnov test at 1%.
+    is_even = np.abs((np.sort(values) - low) / (high - low) - np.linspace(0, 1, n)).max() < 0.02 + 1.63 / n**0.5
+    is_long = len(f"{low:.0f}") == len(f"{high:.0f}") > 5 and np.mean(values % 10 == 0) < 0.5 and n_distinct >= 20
+    is_dense = high - low < (2 if is_long else 1.1) * n_distinct and (n_distinct > 0.98 * n or (is_long and is_even))
+    is_named = _COUNTER_NAME.fullmatch(words) and (is_long or (n_distinct > 0.9 * n and (is_even or low > 1e4)))
+    if is_dense or is_named or (is_long and low >= (1e8 if is_even else 1e9)):
+        return "row numbers or an ID"
+    if is_long and is_even and n >= 100:
+        raise ValueError(f"Column {name!r} may hold IDs or amounts. Pass --ignore or --numeric for it.")
+    return ""
+
+
+def _simplify(column: Column, roles: Roles) -> Column:
+    """Leave out a column that is mostly empty or constant, and make one of just two numbers a category."""
+    if column.values is None:
+        return column
+    present, is_numeric = column.values[column.is_present()], column.name in roles.numeric
+    if not len(present) or (2 * len(present) < len(column.values) and not (column.name in roles.chosen or is_numeric)):
+        return Column(column.name, left_out=f"{1 - len(present) / len(column.values):.0%} empty")
+    if (low := present.min()) == (high := present.max()):
+        return Column(column.name, left_out="constant")
+    is_two_valued = column.levels is None and len(present) > 4 and ((present == low) | (present == high)).all()
+    return as_categories(column) if is_two_valued and not is_numeric else column
