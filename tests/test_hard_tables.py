@@ -90,7 +90,11 @@ def test_dialects_read_as_the_comma_form(command, separator, above, quoting):
 
 @pytest.mark.parametrize(
     ("name", "flags", "shape"),
-    [("quoted_semicolon.csv", [], (5, 2)), ("aligned.txt", ["--no-header"], (40, 3)), ("trailing_comma.csv", [], (40, 3))],
+    [
+        ("quoted_semicolon.csv", [], (5, 2)),
+        ("aligned.txt", ["--no-header"], (40, 3)),
+        ("trailing_comma.csv", [], (40, 3)),
+    ],
 )
 def test_dialect_files(name, flags, shape):
     rows = load(TABLES / name, *flags)
@@ -208,12 +212,19 @@ def test_what_counts_as_one_category(kind, cells, levels):
 @pytest.mark.parametrize("name", ["accounting_dash.csv", "accounting_dollar_dash.csv"])
 def test_the_accounting_dash_is_zero(command, name):
     found = command.json("cluster", TABLES / name, "-k", "2", "--model", "model")
-    assert [(each["size"], each["medians"]["web spend"] == 0) for each in found["segments"]] == [(60, False), (40, True)]
+    assert [(each["size"], each["medians"]["web spend"] == 0) for each in found["segments"]] == [
+        (60, False),
+        (40, True),
+    ]
     assert command.json("predict", "model", write("shop spend,web spend\n1500,-\n"))["counts"] == {"1": 1}
 
 
 def test_brackets_are_a_minus():
-    assert columns_of(TABLES / "bracketed_currency.csv")["profit"].values[[0, 2, -1]].tolist() == [34.59, -342.06, 1238.32]
+    assert columns_of(TABLES / "bracketed_currency.csv")["profit"].values[[0, 2, -1]].tolist() == [
+        34.59,
+        -342.06,
+        1238.32,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -261,7 +272,9 @@ def test_other_ticks(kind, tick):
 
 def test_a_pivot_tables_blanks_are_asked_about(command):
     assert "--blank zero" in command.error("cluster", TABLES / "pivot_blanks.csv")
-    command("cluster", TABLES / "pivot_blanks.csv", "-k", "2", "--blank", "zero", "--out", "out.csv", "--model", "model")
+    command(
+        "cluster", TABLES / "pivot_blanks.csv", "-k", "2", "--blank", "zero", "--out", "out.csv", "--model", "model"
+    )
     assert adjusted_rand_score(HALVES, column("out.csv", "cluster")) == 1
     command("predict", "model", TABLES / "pivot_blanks.csv", "--out", "again.csv")
     assert read("again.csv") == read("out.csv")
@@ -270,7 +283,9 @@ def test_a_pivot_tables_blanks_are_asked_about(command):
 
 def test_ordinary_blanks_need_no_flag(command, rng):
     X = np.where(rng.random((200, 4)) < 0.25, np.nan, rng.normal(50, 5, (200, 4)))
-    decisions = load(write_columns(**{f"x{at}": np.where(x > 0, x.astype(str), "") for at, x in enumerate(X.T)})).decisions
+    decisions = load(
+        write_columns(**{f"x{at}": np.where(x > 0, x.astype(str), "") for at, x in enumerate(X.T)})
+    ).decisions
     assert all("missing set to the median" in decisions[f"x{at}"] for at in range(4))
 
 
@@ -286,7 +301,7 @@ def test_a_top_price_is_a_segment(command):
         ([9, 19, 29, 999], None),
         ([0, 1200, 5000, 15024, 41310, 99999], None),
         ([-1, 0, 1, 2, 3, 4, 5], None),
-        ([-40, -3, 0, 1, 2, 3, 4], None),
+        ([-9, -7, -3, 0, 1, 2, 3, 4], None),
         ([1, 2, 3, 4, -99], -99),
         ([11.5, 12, 30, 41, 55, -999.9], -999.9),
     ],
@@ -305,7 +320,13 @@ def test_a_doubtful_code_is_asked_about(command, cells):
 
 @pytest.mark.parametrize(
     "cells",
-    [["$15", "¥14", "$3"], ["15 EUR", "14 SEK", "3 EUR"], ["52%", "0.53", "0.2"], ["5 kg", "11 lb"], ["1,4", "2", "2,3"]],
+    [
+        ["$15", "¥14", "$3"],
+        ["15 EUR", "14 SEK", "3 EUR"],
+        ["52%", "0.53", "0.2"],
+        ["5 kg", "11 lb"],
+        ["1,4", "2", "2,3"],
+    ],
     ids=lambda cells: cells[0],
 )
 def test_two_scales_are_refused_by_name(command, kind, cells):
@@ -384,7 +405,7 @@ def test_values_outweigh_names(kind, rng):
 
 
 def test_numbers_that_may_be_ids_are_asked_about(command, rng):
-    assert "--ignore or --numeric" in command.error("cluster", write_columns(socio=rng.integers(10**5, 10**6, 200)))
+    assert "--numeric" in command.error("cluster", write_columns(socio=rng.integers(10**5, 10**6, 200)))
     assert [len(load("in.csv", flag, "socio").used) for flag in ("--ignore", "--numeric")] == [1, 2]
 
 
@@ -416,7 +437,8 @@ def test_any_damage_to_a_models_table_is_named(command, name):
         whole = holder[key]
         damages = [[[1]], {"a": 1}, np.array([[7]]), float("nan")]
         damages += [whole[:1]] if key in ("steps", "classes", "levels", "fences", "usual", "centers", "limits") else []
-        for holder[key] in damages + ([whole + 1, whole - 1, whole[:1]] if key == "numbers" else []):
+        for damage in damages + ([whole + 1, whole - 1, whole[:1]] if key == "numbers" else []):
+            holder[key] = damage
             write_model("model", estimator, table)
             assert "is damaged" in command.error("predict", "model", PENGUINS, "--out", "out.csv"), key
         holder[key] = whole

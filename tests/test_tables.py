@@ -224,7 +224,7 @@ def test_a_minus_beside_a_plus_is_a_category(command):
 @pytest.mark.parametrize(("usual", "rare"), [(0, np.geomspace(0.001, 0.9, 30)), (100, np.geomspace(200, 1e6, 30))])
 def test_a_nearly_constant_column_keeps_its_rare_values_apart(usual, rare):
     values = np.r_[np.full(3000, float(usual)), rare]
-    preparation, said = plan([Column("x", values)], Policy("standard", True, 1, True), (), ())
+    preparation, said = plan([Column("x", values)], Policy("standard", True, 1, True), ())
     prepared = preparation.matrix([Column("x", values)])[-31:, 0]
     assert (prepared[0], prepared[-1]) == (0, 1)
     assert (np.diff(prepared) > 0).all()

@@ -10,12 +10,11 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._tables.amounts import NumberReader
-from gpuclust._tables.columns import CellOptions, Column
+from gpuclust._tables.columns import Column
 from gpuclust._tables.preparing import Category, Policy, Preparation, plan
 from gpuclust._tables.reading import holds_vectors, read_array, read_table
 from gpuclust._tables.roles import Roles, read_columns
-from gpuclust._tables.table import FileOptions, Table
-from gpuclust._tables.writing import write_csv
+from gpuclust._tables.table import Options, Table, write_csv
 
 _ROLE_OPTIONS = ("columns", "ignore", "categorical", "numeric")
 _MISMATCH_SIZES = {"manhattan": 0.5, "gower": 0.5, "chebyshev": 1.0}  # so that two categories are 1 apart
@@ -76,10 +75,8 @@ def default_output(path: Path) -> Path:
 
 
 def open_table(path: Path, args: argparse.Namespace) -> Table:
-    options = FileOptions(
-        args.header, args.header_rows, args.skip, args.sep, not args.no_quotes, args.encoding, args.part
-    )
-    return read_table(path, options)
+    layout = (args.header, args.header_rows, args.skip, args.sep, not args.no_quotes, args.encoding, args.part)
+    return read_table(path, Options(*layout, args.na, args.decimal, args.blank))
 
 
 def named(table: Table, given: list[str], option: str) -> list[str]:
@@ -117,8 +114,8 @@ def prepared(table: Table, args: argparse.Namespace, target: str | None = None) 
     chosen, ignored, categorical, numeric = (named(table, vars(args)[name], f"--{name}") for name in _ROLE_OPTIONS)
     if target in chosen:
         raise ValueError(f"{target!r} is the target, so it cannot be among --columns.")
-    reader = NumberReader(table, CellOptions(args.na, args.decimal, args.blank, args.codes, args.coordinates))
-    columns = read_columns(reader, Roles(chosen, [*ignored, *filter(None, [target])], categorical, numeric))
+    roles = Roles(chosen, [*ignored, *filter(None, [target])], categorical, numeric, args.codes, args.coordinates)
+    columns = read_columns(reader := NumberReader(table), roles)
     columns = [column for column in columns if column.name != target]
     scale = args.scale or (
         "none" if args.metric == "cosine" else "minmax" if target or args.metric == "gower" else "standard"
@@ -126,16 +123,16 @@ def prepared(table: Table, args: argparse.Namespace, target: str | None = None) 
     policy = Policy(
         scale, not args.no_log, _MISMATCH_SIZES.get(args.metric, 0.5**0.5), bool(target) or args.metric == "gower"
     )
-    preparation, decisions = plan(columns, policy, chosen, args.na)
+    preparation, decisions = plan(columns, policy, chosen)
     only_categories = all(isinstance(step, Category) for step in preparation.steps)
     if only_categories and not (target or args.metric or args.method in ("kmeans", "gmm")):
         args.metric = "gower"
-        preparation, decisions = plan(columns, replace(policy, mismatch_size=_MISMATCH_SIZES["gower"]), chosen, args.na)
+        preparation, decisions = plan(columns, replace(policy, mismatch_size=_MISMATCH_SIZES["gower"]), chosen)
     if target:
         decisions = {name: what.replace("describes the segments only", "left out") for name, what in decisions.items()}
     by_name = {column.name: column for column in columns}
     used = [by_name[step.name] for step in preparation.steps]
-    preparation = replace(preparation, decimal=args.decimal or reader.mark_used, blank=args.blank)
+    preparation = replace(preparation, missing=args.na, decimal=args.decimal or reader.mark_used, blank=args.blank)
     return Rows(preparation.matrix(used), table, preparation, used, columns, decisions)
 
 
@@ -146,5 +143,5 @@ def like_before(path: Path, args: argparse.Namespace, preparation: Preparation |
     if preparation is None:
         return vectors(path, args)
     table = open_table(path, args)
-    used = preparation.read(table, CellOptions(args.na, args.decimal, args.blank))
+    used = preparation.read(table)
     return Rows(preparation.matrix(used), table, preparation, used)

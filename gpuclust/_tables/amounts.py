@@ -1,25 +1,24 @@
 """Read a column of numbers on one scale, and stop where the file does not settle what its cells mean."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.columns import CellOptions, Column, is_missing
+from gpuclust._tables.columns import Column
 from gpuclust._tables.numbers import DASHES, MISSING, describe, is_currency, is_number, parse_durations, parse_numbers
 from gpuclust._tables.table import Table
 
-MANY_GAPS = 0.2
-"""Up to this share of a column, gaps are taken to be missing values unless the file shows otherwise."""
+_MANY_GAPS = 0.2  # Up to this share of a column, gaps are missing values unless the file shows otherwise.
+_FAR = 8  # A code for missing values lies about an order of magnitude away, as 99 does from a scale of 0 to 10.
 MULTIPLIER = re.compile(r"(.* )?([%‰kmb万千億]|mn|bn|mio|mrd|tsd|thousand|[mb]illion|lakh|crore)s?\.?", re.IGNORECASE)
 _CODE = re.compile(r"\d+([AC-JLN-Z]{1,3}|[a-f]|st|nd|rd|th)")  # Seats, flats and ranks look like numbers with units.
-_DASH = f"({'|'.join(sorted(DASHES))})"
-_ACCOUNTING_ZERO = (
-    rf"^\s*((\w{{0,3}}\p{{Sc}}|\w{{2,3}}\.? )\s*{_DASH}|{_DASH}\s*(\p{{Sc}}| \w{{2,3}}))\s*$|^ +{_DASH}  +$"
-)
+_DASH = f"(?:{'|'.join(sorted(DASHES))})"
+_is_dash = re.compile(rf"\s*(?:\w{{0,3}}[^\w\s<>]|\w{{2,3}} )?\s*{_DASH}\s*(?:[^\w\s]| \w{{2,3}})?\s*$").match
 
 
 @dataclass
@@ -27,7 +26,6 @@ class NumberReader:
     """This reads a table's columns of numbers. `model_mark` is the decimal mark of a model's first table, if any."""
 
     table: Table
-    options: CellOptions
     model_mark: str | None = None
     mark_used: str | None = None
 
@@ -36,62 +34,48 @@ class NumberReader:
         codes = [cell.lstrip("0123456789") for cell in sample if _CODE.fullmatch(cell)]
         return 2 * (sum(map(is_number, sample)) - len(codes) * (len(set(codes)) > 1)) > len(sample)
 
-    def read(self, at: int, for_model: bool = False, dash_is_zero: bool | None = None) -> Column:
-        """Read one column as numbers. A column that is read `for_model` cannot be left out."""
-        name, text, sample = self.table.names[at], self.table.cells[at], self.samples[at]
-        if sample and 2 * sum(":" in cell and not describe(cell) for cell in sample) > len(sample):
-            values, units, mark = parse_durations(text.str.strip_chars()), {"seconds"}, "."
+    def read(self, at: int, dash_is_zero: bool | None = None) -> Column:
+        """Read one column as numbers. A model says what a dash means if its first table had any."""
+        name, cells, sample, options = self.table.names[at], self.table.cells[at], self.samples[at], self.table.options
+        if 2 * sum(":" in cell and not describe(cell) for cell in sample) > len(sample):
+            values, units, mark = parse_durations(cells.str.strip_chars()), {"seconds"}, "."
         else:
-            values, units = parse_numbers(text, mark := self._choose_mark(at))
-        if self.options.missing:
-            values[np.isin(values, parse_numbers(pl.Series(self.options.missing), mark)[0])] = np.nan
-        is_blank = None
-        if (gaps := np.isnan(values)).any():
-            is_blank, dash_is_zero = self._fill_gaps(at, values, gaps, units, for_model, dash_is_zero)
+            values, units = parse_numbers(cells, mark := self._choose_mark(at))
+        rows, named = np.flatnonzero(np.isnan(values)), [word.strip().lower() for word in options.missing]
+        gaps = dict(zip(rows.tolist(), cells.gather(rows).to_list(), strict=True))
+        words = {cell for cell in set(gaps.values()) if cell.strip().lower() not in named}
+        dashes = {cell for cell in words if _is_dash(cell)}
+        if strays := {cell for cell in words - dashes if cell.strip().lower() not in (*MISSING, "none")}:
+            row = next(row for row, cell in gaps.items() if cell in strays)
+            found = f"Column {name!r} holds numbers, but row {row + 1:,} has {gaps[row].strip()[:40]!r}."
+            raise ValueError(f"{found} Correct the cell, or pass --na if it means that the value is missing.")
         kinds = set(map(unit_key, units))
         if len(kinds - {""}) > 1 or (len(kinds) > 1 and MULTIPLIER.fullmatch(max(units))):
             listed = " and ".join(repr(unit) if unit else "no unit" for unit in sorted(units)[:4])
-            raise ValueError(f"Column {name!r} mixes {listed}. Write its numbers in one unit.{_remedy(for_model)}")
-        return Column(name, values, unit=max(units, default=""), dash_is_zero=dash_is_zero, is_blank=is_blank)
-
-    def _fill_gaps(
-        self, at: int, values: Array, gaps: Array, units: set[str], for_model: bool, dash_is_zero: bool | None
-    ) -> tuple[Array, bool | None]:
-        """Set the gaps that mean 0 to 0. Return which cells are empty, and whether a dash meant 0."""
-        name, cells, rows = self.table.names[at], self.table.cells[at].filter(gaps), np.flatnonzero(gaps)
-        text = cells.str.strip_chars()
-        is_named = is_missing(text, self.options.missing) | np.isfinite(parse_numbers(text, self.mark_used or ".")[0])
-        is_accounting = cells.str.contains(_ACCOUNTING_ZERO).to_numpy() & ~is_named
-        is_dash = (text.is_in(DASHES).to_numpy() & ~is_named) | is_accounting
-        if (is_stray := ~(is_named | is_dash | is_missing(text, [*MISSING, "none"]))).any():
-            raise ValueError(
-                f"Column {name!r} holds numbers, but row {rows[is_stray][0] + 1:,} has {text.filter(is_stray)[0][:40]!r}. "
-                f"Correct the cell, or pass --na if it means that the value is missing.{_remedy(for_model)}"
-            )
-        if is_dash.any() and self.options.blank:
-            dash_is_zero = self.options.blank == "zero"
-        elif is_dash.any() and dash_is_zero is None:
-            written = "\n".join(self.samples[at])
-            is_money = any(map(is_currency, units)) or re.search(r"\(\d|\d\D\d{3}[.,]\d\d$", written, re.MULTILINE)
-            dash_is_zero = bool(is_accounting.any() or (is_money and not (values == 0).any()))
-            if not (dash_is_zero or for_model or (values == 0).any()) and is_dash.sum() > MANY_GAPS * len(values):
+            raise ValueError(f"Column {name!r} mixes {listed}. Write its numbers in one unit.")
+        dashed, blank = [row for row in gaps if gaps[row] in dashes], [row for row in gaps if not gaps[row].strip()]
+        if dashes and options.blank:
+            dash_is_zero = options.blank == "zero"
+        elif dashes and dash_is_zero is None:
+            is_accounting = any(cell.strip() not in DASHES or cell[0] + cell[-2:] == "   " for cell in dashes)
+            is_money = any(map(is_currency, units)) or any(re.search(r"^\(|\d\D\d{3}[.,]\d\d$", c) for c in sample)
+            dash_is_zero = is_accounting or (is_money and 0 not in values)
+            if not dash_is_zero and 0 not in values and len(dashed) > max(1, _MANY_GAPS * len(values)):
                 raise ValueError(
-                    f"A dash in column {name!r} may mean 0 or unknown. Pass --blank zero or --blank missing."
+                    f"A dash in column {name!r} may be 0 or unknown. Pass --blank zero or --blank missing."
                 )
-        is_blank = np.zeros(len(values), bool)
-        is_blank[rows] = (text == "").to_numpy()
-        values[rows[is_dash & bool(dash_is_zero)]] = 0
-        values[is_blank & (self.options.blank == "zero")] = 0
-        return is_blank, dash_is_zero
+        if named:
+            values[np.isin(values, parse_numbers(pl.Series(named), mark)[0])] = np.nan
+        values[dashed * bool(dash_is_zero) + blank * (options.blank == "zero")] = 0
+        return Column(name, values, unit=max(units, default=""), dash_is_zero=dash_is_zero, n_blank=len(blank))
 
     @cached_property
     def samples(self) -> list[list[str]]:
         """Each column's sample holds up to 200 of its values, taken evenly from top to bottom."""
-        skipped = {*MISSING, "none", *(word.lower() for word in self.options.missing)}
+        skipped = {*MISSING, "none", *(word.lower() for word in self.table.options.missing)}
         filled = (cells.filter(cells != "") for cells in self.table.cells)
         spread = (cells.gather_every(len(cells) // 200 + 1).to_list() for cells in filled)
-        is_value = re.compile(rf".*\d|(?!.{{0,5}}{_DASH}.{{0,5}}$)", re.DOTALL).match
-        return [[c for c in map(str.strip, cells) if c.lower() not in skipped and is_value(c)] for cells in spread]
+        return [[c for c in map(str.strip, cells) if not (c.lower() in skipped or _is_dash(c))] for cells in spread]
 
     @cached_property
     def _file_marks(self) -> set[str]:
@@ -99,25 +83,21 @@ class NumberReader:
         return {mark for sample in self.samples if len(mark := _possible_marks(sample)) == 1}
 
     def _choose_mark(self, at: int) -> str:
-        name, cells, decimal = self.table.names[at], self.table.cells[at], self.options.decimal
-        marked = cells.filter(cells.str.contains_any([".", ","])).str.strip_chars()
-        sample = [cell for cell in marked.gather_every(len(marked) // 500 + 1) if describe(cell)]
-        marks, has_commas = _possible_marks(sample), any("," in cell for cell in sample)
+        name, cells, decimal = self.table.names[at], self.table.cells[at], self.table.options.decimal
+        marked = cells.filter(cells.str.contains("[.,]"))
+        sample = list(filter(describe, map(str.strip, marked.gather_every(len(marked) // 500 + 1).to_list())))
         if not sample:
             return decimal or "."
+        marks = _possible_marks(sample)
         if marks == "," and not (decimal or self.model_mark) and _may_be_lists(self.samples[at], self._file_marks):
-            raise ValueError(
-                f"In column {name!r}, {sample[0]!r} may be a list of choices or a decimal number. Pass --categorical "
-                "for the column if it holds lists, or --decimal , if it holds numbers."
-            )
+            remedy = "Pass --decimal , if it is a number."
+            raise ValueError(f"In column {name!r}, {sample[0]!r} may be a list of choices or a number. {remedy}")
         if len(marks) != 1 or decimal == ".":
-            usual = "." if self.table.separator != ";" and not has_commas else ""
+            usual = "." if self.table.separator != ";" and "," not in "".join(sample) else ""
             marks = decimal or ("".join(self._file_marks) if len(self._file_marks) == 1 else self.model_mark or usual)
         if not marks:
-            raise ValueError(
-                f"In column {name!r}, the mark in {sample[0][:20]!r} could be for decimals or for thousands. Say which "
-                "is the decimal mark, with --decimal . or --decimal ,"
-            )
+            doubt = f"In column {name!r}, the mark in {sample[0][:20]!r} could be for decimals or for thousands."
+            raise ValueError(f"{doubt} Say which is the decimal mark, with --decimal . or --decimal ,")
         self.mark_used = marks
         return marks
 
@@ -125,10 +105,6 @@ class NumberReader:
 def unit_key(unit: str) -> str:
     """Give one key to "Days" and "day", but not to "MW" and "mW"."""
     return unit[:1] * (unit[:1] in "mM") + re.sub(r"(?<=\w{3})s$|\.$", "", unit.casefold())
-
-
-def _remedy(for_model: bool) -> str:
-    return "" if for_model else " Or pass --ignore or --categorical for the column."
 
 
 def _possible_marks(sample: list[str]) -> str:
@@ -139,10 +115,56 @@ def _possible_marks(sample: list[str]) -> str:
 
 
 def _may_be_lists(sample: list[str], file_marks: set[str]) -> bool:
-    """Tell whether cells such as "1,4" stand beside decimal points, or always count up among the single answers."""
+    """Tell whether cells such as "1,4" stand beside decimal points, or always count upward as choices do."""
     if not all(re.fullmatch(r"\d\d?(,[1-9]\d?)*", cell) for cell in sample):
         return False
-    lists = {tuple(map(int, cell.split(","))) for cell in sample}
-    pairs, greatest = [each for each in lists if len(each) > 1], max(each[0] for each in lists)
-    is_ascending = len({pair[1] for pair in pairs}) > 1 and all(0 < a < b <= greatest + 1 for a, b, *_ in pairs)
-    return "." in file_marks or is_ascending
+    pairs = [tuple(map(int, cell.split(",")[:2])) for cell in set(sample) if "," in cell]
+    return "." in file_marks or (len({b for _, b in pairs}) > 2 and all(0 < a < b < 13 for a, b in pairs))
+
+
+def without_codes(columns: list[Column], confirmed: bool) -> list[Column]:
+    """Read a negative code as missing if it is all nines, far out or in several columns, and ask about other codes."""
+    suspects = [_suspect_code(column.values) for column in columns]
+    n_columns, cleaned = Counter(code for code, _ in suspects), []
+    shared = {code for code, count in n_columns.items() if code and code < 0 and count > 1}
+    for column, (code, is_sure) in zip(columns, suspects, strict=True):
+        negatives = column.values[column.values < 0] if shared else []
+        if len(negatives) and negatives.min() == negatives.max() in shared:
+            code = float(negatives[0])
+        if code and not (is_sure or confirmed or code in shared):
+            remedy = "Pass --codes if it stands for a missing value, or --no-codes if it is real."
+            raise ValueError(f"In column {column.name!r}, {code:g} lies far from all other values. {remedy}")
+        values = np.where(column.values == code, np.nan, column.values) if code else column.values
+        cleaned.append(replace(column, values=values, code=code))
+    return cleaned
+
+
+def _suspect_code(values: Array) -> tuple[float | None, bool]:
+    """Find a least or greatest value that may stand for missing, and tell whether it surely does."""
+    for code in (float(np.nanmin(values)), float(np.nanmax(values))):
+        is_nines = bool(re.fullmatch(r"-9[9.]*|99+", f"{code:.15g}"))
+        if not (is_nines or (code < 0 and code.is_integer())):
+            continue
+        rest, is_repeated = values[np.abs(values - code) > 0], np.count_nonzero(values == code) > 1
+        if len(distinct := np.unique(rest[:10_000])) < (2 if is_nines else 5):
+            continue
+        if code > 0 and is_repeated and code > _FAR * np.abs(rest).max() and (distinct % 10 < 9).any():
+            return code, False
+        gap, spread = rest.min() - code, np.ptp(rest)
+        is_apart = gap > spread or (rest.min() >= 0 and gap >= 9 and gap > 20 * np.median(np.diff(distinct)))
+        if code < 0 and is_apart and (is_repeated or is_nines):
+            return code, is_nines or gap > _FAR * spread
+    return None, False
+
+
+def check_blanks(columns: list[Column]) -> None:
+    """Ask about many blanks among positive amounts, if they divide the rows or if the file never writes a 0."""
+    positive = [column for column in columns if np.nanmin(column.values) > 0]
+    sparse = [column for column in positive if column.n_blank > _MANY_GAPS * len(column.values)]
+    if sparse:
+        blanks = np.isnan([column.values for column in sparse[:100]])
+        shares, is_all_positive = blanks.mean(axis=1), len(positive) == len(columns)
+        are_alternatives = np.min(np.corrcoef(blanks)) < -max(0.25, 4 / blanks.shape[1] ** 0.5)  # This is 4 sigma.
+        if are_alternatives or (is_all_positive and shares.max() >= 0.4 and (len(sparse) > 1 or shares[0] < 2 / 3)):
+            doubt = f"Column {sparse[0].name!r} is {shares[0]:.0%} blank and never 0, so a blank may be 0 or unknown."
+            raise ValueError(f"{doubt} Pass --blank zero or --blank missing.")

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -14,18 +13,7 @@ from gpuclust._tables.numbers import MISSING
 
 BLANK = "(blank)"
 _TRUTHS = {"true": "yes", "y": "yes", "yes": "yes", "false": "no", "n": "no", "no": "no"}
-_BITS = {"1": "yes", "0": "no"}
-
-
-@dataclass(frozen=True)
-class CellOptions:
-    """These options say what a table's cells mean. None means that the file itself must show it."""
-
-    missing: Sequence[str] = ()
-    decimal: str | None = None
-    blank: str | None = None
-    codes: bool | None = None
-    coordinates: bool = False
+_BITS = {"yes": "1", "no": "0"}
 
 
 @dataclass(frozen=True)
@@ -40,20 +28,17 @@ class Column:
     code: float | None = None  # This number stood for a missing value.
     unit: str = ""
     dash_is_zero: bool | None = None
-    is_blank: Array = None
+    n_blank: int = 0
 
     def is_present(self) -> Array:
         return ~np.isnan(self.values) if self.levels is None else self.values >= 0
 
 
-def is_missing(text: pl.Series, words: Collection[str]) -> Array:
-    return text.str.to_lowercase().is_in([word.strip().lower() for word in words]).to_numpy()
-
-
 def category_keys(spellings: Sequence[str]) -> list[str]:
-    """Give one key to spellings that differ in spacing or Unicode form, to 1 and 1.0, and to Y and TRUE."""
+    """Give one key to spellings that differ in spacing or Unicode form, and to 1 and 1.0, Y and TRUE, or 1 and yes."""
     keys = [re.sub(r"^(-?\d+)[.,]0*$", r"\1", " ".join(unicodedata.normalize("NFC", s).split())) for s in spellings]
-    return [_TRUTHS.get(key.lower(), key) for key in keys]
+    keys = [_TRUTHS.get(key.lower(), key) for key in keys]
+    return [_BITS.get(key, key) for key in keys] if set(keys) <= {*_BITS, *_BITS.values()} else keys
 
 
 def read_categories(name: str, cells: pl.Series, missing: Sequence[str], known: Collection[str] = ()) -> Column:
@@ -62,14 +47,13 @@ def read_categories(name: str, cells: pl.Series, missing: Sequence[str], known: 
     counts: dict[str, int] = dict(text.value_counts().sort("count", "text", descending=[True, False]).iter_rows())
     named = {word.strip().lower() for word in missing}
     values = [cell for cell in counts if cell.lower() not in MISSING and cell.lower() not in named]
-    kept = {*values, *(cell for cell in counts if cell.lower() not in named and (cell in known or _fits(cell, values)))}
-    spellings = [cell for cell in counts if cell in kept]
+    kept = [cell for cell in counts if cell.lower() not in named]
+    spellings = [cell for cell in kept if cell.lower() not in MISSING or cell in known or _fits(cell, values)]
     keys = category_keys(spellings)
-    if set(keys) <= {*_BITS, *_BITS.values()} and set(keys) - set(_BITS):
-        keys = [_BITS.get(key, key) for key in keys]
-    if not known and _case_is_a_slip(keys, [counts[cell] for cell in spellings]):
-        keys = [key.casefold() for key in keys]
     commonest = dict(zip(keys[::-1], spellings[::-1], strict=True))
+    if not known and _case_is_a_slip({key: counts[cell] for key, cell in commonest.items()}):
+        keys = [key.casefold() for key in keys]
+        commonest = dict(zip(keys[::-1], spellings[::-1], strict=True))
     if BLANK in known or (not known and len(commonest) == 1 and min(counts.get("", 0), counts[spellings[0]]) > 1):
         spellings, keys, commonest = [*spellings, ""], [*keys, ""], commonest | {"": BLANK}  # It is a tick box.
     order = sorted(commonest, key=lambda key: (len(key) * key.isdigit(), key.casefold(), key))
@@ -82,16 +66,13 @@ def _fits(word: str, values: list[str]) -> bool:
     """Tell whether a usual word for missing is a value here: "-" beside "+", or "NA" among codes such as "EU"."""
     pattern = {"NA": r"[A-Z][A-Z&-]{1,4}", "Na": r"[A-Z][a-z]?", "na": r"[a-z]{2}|emea|apac|latam"}.get(word)
     codes = [value for value in values if pattern and re.fullmatch(pattern, value)]
-    return "+" in values if word == "-" else 2 * len(codes) > len(values) and "yes" not in category_keys(values)
+    return "+" in values if word == "-" else 2 * len(codes) > len(values) and "YES" not in values
 
 
-def _case_is_a_slip(keys: list[str], counts: list[int]) -> bool:
-    """Tell whether every spelling that differs only in case from a commoner one is under a tenth as common, or lone."""
-    totals: Counter[str] = Counter()
-    for key, count in zip(keys, counts, strict=True):
-        totals[key] += count
-    usual = {key.casefold(): key for key, _ in reversed(totals.most_common())}
-    return all(key == (own := usual[key.casefold()]) or n <= max(1, totals[own] / 10) for key, n in totals.items())
+def _case_is_a_slip(counts: dict[str, int]) -> bool:
+    """Tell whether every spelling that differs only in case from a commoner one is lone, or a tenth as common."""
+    usual = {key.casefold(): key for key in sorted(counts, key=counts.__getitem__)}
+    return all(key == (own := usual[key.casefold()]) or n <= max(1, counts[own] / 10) for key, n in counts.items())
 
 
 def as_categories(column: Column) -> Column:

@@ -1,4 +1,4 @@
-"""Find the table among a file's rows, leaving out titles, footnotes, totals, and empty rows and columns."""
+"""Find the table among a file's rows: its header and its data, without titles, footnotes and totals."""
 
 import re
 from collections import Counter
@@ -9,80 +9,155 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from gpuclust._backend.arrays import Array
-from gpuclust._tables.headers import find_header, name_columns
-from gpuclust._tables.numbers import parse_numbers
-from gpuclust._tables.table import FileOptions, Table, check_size
+from gpuclust._tables.numbers import MISSING, is_number, parse_numbers
+from gpuclust._tables.table import Options, Table, check_size
 
+_MAX_HEADER_ROWS, _LOOKED_AT = 4, 200  # The header is judged from this many rows and columns.
 _FOOTNOTE = re.compile(r"[#*(]|[^\W\d][\w ]*:|\S+ \S+ \S")
 _TOTAL = re.compile(r"(grand )?totale?s?:?|summe?:?|gesamt:?|all", re.IGNORECASE)
+Row = list[str]
 
 
-def build_table(
-    path: Path, options: FileOptions, rows: Iterator[list[str]], separator: str | None, notes: list[str]
-) -> Table:
+def build_table(path: Path, options: Options, rows: Iterator[Row], separator: str | None, notes: list[str]) -> Table:
     """Make a table of a text file's rows, or of a sheet's if there is no `separator`."""
     filled = ((line, row) for line, row in enumerate(rows) if "".join(row).strip())
-    top = list(islice(filled, options.skip, options.skip + 200))
-    first, stop = find_header(path, top, options) if top else (0, 0)
-    if stop >= len(top):
-        raise ValueError(f"{path} needs a header and at least one row below it.")
-    notes += [f"{first + options.skip} lines above the table left out"] * (first + options.skip > 0)
+    top = list(islice(filled, options.skip, options.skip + _LOOKED_AT))
+    first, stop = _find_header(path, top, options) if top and options.header_rows is None else (0, options.header_rows)
     header, body = [row for _, row in top[first:stop]], [row for _, row in top[stop:]]
-    cells, lengths = _flatten(path, chain(body, (row for _, row in filled)))
-    starts, width = np.cumsum(lengths) - lengths, int(np.bincount(lengths[:1000]).argmax())
-    if separator == " " and header and header[0][0] == "#" and len(header[0]) > width:
+    if not body:
+        raise ValueError(f"{path} {'needs a header and at least one row below it' if top else 'is empty'}.")
+    notes += [f"{first + options.skip} lines above the table left out"] * (first + options.skip > 0)
+    usual = Counter(map(len, body)).most_common(1)[0][0]
+    if separator == " " and header and header[0][0] == "#" and len(header[0]) > usual:
         del header[0][0]  # NumPy writes its header as a comment.
-    if separator and header and len(header[0]) == width - 1 and any(row[width - 1 :] > [""] for row in body):
-        if width < 3 or len({row[0] for row in body}) < len(body):
+    if separator and header and len(header[0]) == usual - 1 and any("".join(row[usual - 1 :]).strip() for row in body):
+        if usual < 3 or len({row[0] for row in body}) < len(body):
             raise ValueError(f"The header of {path} is one cell short. If commas are its decimal marks, pass --sep ';'")
         header[0].insert(0, "")  # R writes no heading above its row names.
-    n_rows = len(lengths)
-    while n_rows > 2 and _is_footnote(row := cells.slice(starts[n_rows - 1], lengths[n_rows - 1]).to_list(), width):
-        notes.append(f"the closing line {row[0][:40]!r} left out")
-        n_rows -= 1
-    width = max(width, *map(len, header), 0) if separator else max(int(lengths.max()), *map(len, header), 0)
-    check_size(path, 0, n_rows, width)
-    starts, lengths = starts[:n_rows], lengths[:n_rows]
-    columns = [cells.gather(np.where(at < lengths, starts + at, len(cells) - 1)) for at in range(width)]
-    names, headings, short_names = name_columns(header, [(column != "").any() for column in columns])
-    if separator:
-        _check_rows(path, cells, starts, lengths, max(names) + 1, width, separator)
+    width = max(usual, *map(len, header if separator else header + body), 0)
+    columns, odd = _transpose(path, chain(body, (row for _, row in filled)), width)
+    while (n := len(columns[0])) > 2 and usual > 1 and _FOOTNOTE.match(columns[0][-1]):
+        if any(column[-1].strip() for column in columns[1:]) or (usual == 2 and n - 1 not in odd):
+            break
+        notes.append(f"the closing line {columns[0][-1][:40]!r} left out")
+        columns = [column.head(-1) for column in columns]
+    header = [row + [""] * (width - len(row)) for row in header]
+    names = _name_columns(header, [(column != "").any() for column in columns])
+    for at, (length, is_long) in odd.items():
+        if at < n and (is_long or (separator and length <= max(names))):
+            raise ValueError(
+                f"{path} is cut short or broken: row {at + 1:,}, which starts {columns[0][at][:20]!r}, has {length} "
+                f"cell(s) where the table has {max(names) + 1}. If {separator!r} is not its separator, pass --sep."
+            )
     columns = [columns[at] for at in names]
-    if n_rows > 3 and _ends_with_totals(columns):
+    swallowed = (cell for column in columns for cell in column.filter(column.str.contains("\n", literal=True)))
+    if separator and separator not in ", " and any(cell.count(separator) >= max(2, usual - 1) for cell in swallowed):
+        raise ValueError(f"A quote in {path} takes in the rows below it. Pass --no-quotes if it is text.")
+    if n > 3 and _ends_with_totals(columns):
         notes.append("the closing line of totals left out")
         columns = [column.head(-1) for column in columns]
-    return Table(_make_distinct(list(names.values())), headings, columns, separator, notes, short_names)
+    headings = [header[0][at] if len(header) == 1 else name for at, name in names.items()]
+    return Table(list(names.values()), headings, columns, separator, notes, options)
 
 
-def _flatten(path: Path, rows: Iterator[list[str]]) -> tuple[pl.Series, Array]:
-    """Return all the cells in one series, which ends with an extra empty cell, and the length of each row."""
-    batches, lengths, n_cells = [], [], 0
+def _transpose(path: Path, rows: Iterator[Row], width: int) -> tuple[list[pl.Series], dict[int, tuple[int, bool]]]:
+    """Return `width` columns, and for each row of another length, that length and whether it has cells beyond them."""
+    batches, odd, n_rows = [], {}, 0
     while batch := list(islice(rows, 500)):
-        lengths.append(np.fromiter(map(len, batch), np.int32))
-        check_size(path, 0, n_cells := n_cells + int(lengths[-1].sum()), 1)
-        batches.append(pl.Series(list(chain.from_iterable(batch)), dtype=pl.String))
-    return pl.concat([*batches, pl.Series([""])], rechunk=True), np.concatenate(lengths)
+        for at, row in enumerate(batch):
+            if len(row) != width:
+                odd[n_rows + at] = len(row), bool("".join(row[width:]).strip())
+                batch[at] = row[:width] + [""] * (width - len(row))
+        check_size(path, 0, n_rows := n_rows + len(batch), width)
+        batches.append(pl.Series(list(chain.from_iterable(batch))))
+    cells = pl.concat(batches, rechunk=True)
+    return [cells.gather_every(width, at) for at in range(width)], odd
 
 
-def _check_rows(path: Path, cells: pl.Series, starts: Array, lengths: Array, least: int, most: int, mark: str) -> None:
-    """Check that rows have `least` to `most` cells, empty ones at the end aside, and that none swallows others."""
-    for at in np.flatnonzero((lengths < least) | (lengths > most)):
-        row = cells.slice(starts[at], lengths[at]).to_list()
-        if len(row) < least or "".join(row[most:]).strip():
-            raise ValueError(
-                f"{path} is cut short or broken: row {at + 1:,}, which starts {row[0][:20]!r}, has {len(row)} cell(s) "
-                f"where the table has {least}. If {mark!r} is not its separator, pass --sep."
-            )
-    if most > 2 and mark not in ", ":
-        for cell in cells.filter(cells.str.contains("\n", literal=True)):
-            if cell.count(mark) >= least - 1:
-                raise ValueError(f"A quote before {cell[:20]!r} in {path} takes in the rows below. Pass --no-quotes.")
+def _find_header(path: Path, top: list[tuple[int, Row]], options: Options) -> tuple[int, int]:
+    """Return where the header starts and stops among `top`, the first rows that are not empty, with their lines."""
+    width = min(max(len(row) for _, row in top), _LOOKED_AT)
+    lines, rows = [line for line, _ in top], [[cell.strip() for cell in (row + [""] * width)[:width]] for _, row in top]
+    first = next((at for at, row in enumerate(rows) if not row[0].startswith("#")), 0)
+    if options.skip or any(row[0].startswith("#") for row in rows[first:-3]):
+        first = 0  # Lines with "#" are no comments if rows of the table start with it too.
+    if options.header is False:
+        return first, first
+    first += 0 if options.skip else _count_titles(rows[first:])
+    counts = [Counter(filter(None, cells)) for cells in zip(*rows[first:], strict=True)]
+    below = list(zip(*rows[(first + min(first + 2 * _MAX_HEADER_ROWS, len(rows))) // 2 :], strict=True))
+    values = [[cell for cell in cells if cell.lower() not in MISSING] for cells in below]
+    is_typed = [2 * sum(map(is_number, each)) > len(each) or 0 < 4 * len(set(each)) <= len(each) for each in values]
+
+    def is_data(row: Row) -> bool:
+        n_repeated = sum(own[cell] > 2 for cell, own in zip(row, counts, strict=True))
+        return any(is_number(cell, bare=True) for cell in row) or 2 * n_repeated > sum(map(bool, row))
+
+    if first and lines[first - 1] + 1 == lines[first] and not any(map(is_number, above := rows[first - 1])):
+        row, names = rows[first], [cell for cell, own in zip(rows[first], counts, strict=True) if own]
+        # The sparse row above is a heading that spans columns if this row cannot name them alone.
+        cannot_name = len(set(names) - {""}) < len(names) and (any(above[2:]) or all(names[:1]))
+        is_needed = not (options.header or _are_years(row)) if is_data(row) else cannot_name
+        first -= is_needed and (any(above[1:]) or len(top[first - 1][1]) + 1 == len(top[first][1]) == 2)
+    stop = first + 1
+    for row in rows[stop : min(first + _MAX_HEADER_ROWS, len(rows) - 1)]:
+        # A further row of the header has no values, but has words where its columns hold numbers or other categories.
+        words = [at for at, cell in enumerate(row) if cell.lower() not in MISSING]
+        is_index_name = not rows[first][0] and stop > first + 1 and words == [0]  # pandas puts it on a row of its own.
+        has_values = any(is_number(row[at]) or (counts[at][row[at]] > 2 and is_typed[at]) for at in words)
+        if has_values or not (is_index_name or sum(is_typed[at] for at in words) >= (1 if len(words) == 1 else 2)):
+            break
+        first, stop = stop if lines[stop] > lines[stop - 1] + 1 else first, stop + 1  # Notes end with an empty line.
+    named = list(filter(None, rows[first]))
+    if options.header is None and is_data(rows[first]) and named != [str(at) for at in range(len(named))]:
+        raise ValueError(
+            f"The first row of {path}, which starts {''.join(named[:1])[:20]!r}, looks like data. Pass --no-header if "
+            "it is, --header if it names the columns, or --skip N if the table starts lower down."
+        )
+    gaps = [[at for at, cells in enumerate(below) if all(cells) and not row[at]] for row in rows[first : first + 2]]
+    has_spans = options.header is None and stop == first + 1 < len(rows) and any(gaps[0])
+    if has_spans and (gaps[1] or _are_years(rows[stop])):
+        raise ValueError(f"The second row of {path} may be headings or data. Pass --header-rows 2 or --header-rows 1.")
+    return first, stop
 
 
-def _is_footnote(row: list[str], width: int) -> bool:
-    is_alone = not "".join(row[1:]).strip() and (width > 2 or len(row) < width)
-    return is_alone and bool(_FOOTNOTE.match(row[0]))
+def _count_titles(rows: list[Row]) -> int:
+    """Count the first rows that fill at most half of the usual cells, or that hold just a label and its value."""
+    counts = [sum(map(bool, row)) for row in rows]
+    usual = Counter(reversed(counts)).most_common(1)[0][0]
+    for at, (row, count) in enumerate(zip(rows, counts, strict=True)):
+        is_note = count < max(counts[at:]) and not any(row[2 if usual > 2 else 1 :])
+        if not is_note and (2 * count > usual or (count == usual - 1 and not row[0])):
+            return at
+    return 0
+
+
+def _are_years(row: Row) -> bool:
+    numbers = set(filter(is_number, row))
+    return len(numbers) > 1 and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers)
+
+
+def _name_columns(header: list[Row], are_filled: list[bool]) -> dict[int, str]:
+    """Give a distinct name, by position, to each column that has a heading or a value.
+
+    The first row gives the names if it can alone. Otherwise a heading also covers the empty cells to its right, and a
+    name joins the headings above its column.
+    """
+    stacks = {at: [row[at].strip() for row in header] for at in range(len(are_filled))}
+    stacks = {at: cells for at, cells in stacks.items() if are_filled[at] or any(cells)}
+    tops = [cells[0] for cells in stacks.values() if cells]
+    n_rows = 1 if all(tops) and len(set(tops)) == len(tops) else len(header)
+    has_spans = n_rows > 1 or tops[1:].count("") > 1
+    names, spans, seen = {}, list[str](), Counter[str]()
+    for at, cells in stacks.items():
+        level = next((level for level, cell in enumerate(cells[:n_rows]) if cell), n_rows)
+        spans = (spans[:level] if has_spans and at - 1 in stacks else []) + cells[level:n_rows]
+        names[at] = name = " ".join(" ".join(spans).split()) or f"{'column ' if header else ''}{at + 1}"
+        while seen[names[at]]:
+            seen[name] += 1
+            names[at] = f"{name} ({seen[name]})"
+        seen[names[at]] += 1
+    return names
 
 
 def _ends_with_totals(columns: list[pl.Series]) -> bool:
@@ -90,18 +165,7 @@ def _ends_with_totals(columns: list[pl.Series]) -> bool:
     is_labelled, sums = any(_TOTAL.fullmatch(column[-1].strip()) for column in columns), set()
     for at, mark in product(range(min(len(columns), 30)), ".,"):
         *above, last = np.nan_to_num(parse_numbers(columns[at].tail(100), mark)[0])
-        if last and (is_labelled or last > max(above)):
-            values = parse_numbers(columns[at], mark)[0][:-1] / last
-            sums |= {at} if abs(np.nansum(values) - 1) < 1e-3 else set()
+        is_likely = last and (is_labelled or last > max(above))
+        if is_likely and abs(np.nansum(parse_numbers(columns[at], mark)[0][:-1] / last) - 1) < 1e-3:
+            sums.add(at)
     return len(sums) + is_labelled > 1
-
-
-def _make_distinct(names: list[str]) -> list[str]:
-    seen: Counter[str] = Counter()
-    taken, distinct = set(names), []
-    for name in names:
-        seen[name] += 1
-        while seen[name] > 1 and f"{name} ({seen[name]})" in taken:
-            seen[name] += 1
-        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return distinct

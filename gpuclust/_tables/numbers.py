@@ -16,12 +16,8 @@ MISSING = {"", "na", "n/a", "n.a.", "nan", "null", "?", ".", "\\n", *DASHES, *_E
 _TO_ASCII = {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)} | {"\u2019": "'"}
 _TO_ASCII |= {dash[0]: "-" for dash in DASHES} | dict.fromkeys("\xa0\u2009\u202f", " ")
 _TRANSLATION = str.maketrans(_TO_ASCII)
-_DIGITS = {
-    mark: re.compile(
-        rf"(?:[1-9]\d{{0,2}}(?:([{group} '])\d{{3}}(?:\1\d{{3}})*|(?:,\d\d)+,\d{{3}})|\d+)(?:[{mark}]\d*)?|[{mark}]\d+"
-    )
-    for mark, group in (".,", ",.")
-}
+_WHOLE = r"(?:[1-9]\d{0,2}(?:(G|[ '])\d{3}(?:\1\d{3})*|(?:G\d\d)+G\d{3})|\d+)"  # G stands for the mark of thousands.
+_DIGITS = {mark: re.compile(rf"{_WHOLE.replace('G', f'[{g}]')}([{mark}]\d*)?|[{mark}]\d+") for mark, g in (".,", ",.")}
 _PARTS = re.compile(r"(\D*?(?:[^\W\d]{2}\.)?)([.,]?\d(?:[\d.,' ]*\d)?\.?)([eE][+-]?\d+)?(.*)", re.ASCII)
 _CURRENCY_CODE = re.compile(
     r"EUR|USD|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|RON|RUB|TRY|BRL|MXN|ZAR|KRW|HKD|SGD|AED|"
@@ -43,9 +39,7 @@ class NumberParts(NamedTuple):
 
 
 def is_currency(text: str) -> bool:
-    return len(text) < 5 and (
-        any(unicodedata.category(c) == "Sc" for c in text) or bool(_CURRENCY_CODE.fullmatch(text))
-    )
+    return (len(text) < 5 and "Sc" in map(unicodedata.category, text)) or bool(_CURRENCY_CODE.fullmatch(text))
 
 
 def is_number(cell: str, bare: bool = False) -> bool:

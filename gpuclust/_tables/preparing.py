@@ -8,13 +8,12 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._tables.amounts import MULTIPLIER, NumberReader, unit_key
-from gpuclust._tables.columns import CellOptions, Column, as_categories, category_keys, read_categories
+from gpuclust._tables.columns import Column, as_categories, category_keys, read_categories
 from gpuclust._tables.table import Table
 
 _SAMPLE_ROWS = 50_000
 _FLOAT64_CELLS = 2**22
 _TAIL = 0.025
-_SAME_TRUTH = {"yes": "1", "no": "0", "1": "yes", "0": "no"}
 
 
 @dataclass(frozen=True)
@@ -52,11 +51,10 @@ class Category:
 
     def places(self, column: Column) -> Array:
         """Return each row's place among these levels, or -1 if its value is missing or new."""
-        places = {key: place for place, key in enumerate(category_keys(self.levels))}
+        keys = category_keys([*self.levels, *(column.levels or ())])
+        places = {key: place for place, key in enumerate(keys[: len(self.levels)])}
         folded = {key.casefold(): place for key, place in places.items()}
-        if places.keys() <= {"yes", "no", "1", "0"}:
-            folded |= {_SAME_TRUTH[key]: place for key, place in places.items()}
-        found = (places.get(key, folded.get(key.casefold(), -1)) for key in category_keys(column.levels or ()))
+        found = (places.get(key, folded.get(key.casefold(), -1)) for key in keys[len(self.levels) :])
         return np.array([*found, -1])[column.values]
 
     def block(self, column: Column, fenced: bool) -> Array:
@@ -66,7 +64,7 @@ class Category:
 @dataclass(frozen=True)
 class Preparation:
     steps: list[Number | Category]
-    missing: Sequence[str]
+    missing: Sequence[str] = ()
     decimal: str | None = None  # New tables may be too short to show their decimal mark.
     blank: str | None = None
 
@@ -75,52 +73,49 @@ class Preparation:
         widths = [len(step.levels) + 1 if isinstance(step, Category) else 1 for step in self.steps]
         n_rows = len(columns[0].values)
         scaled = all(isinstance(step, Category) or step.centre or step.unit != 1 for step in self.steps)
-        out = np.empty(
-            (sum(widths), n_rows), np.float32 if scaled and n_rows * sum(widths) > _FLOAT64_CELLS else np.float64
-        )
+        dtype = np.float32 if scaled and n_rows * sum(widths) > _FLOAT64_CELLS else np.float64
+        out = np.empty((sum(widths), n_rows), dtype)
         for step, column, start in zip(self.steps, columns, np.cumsum([0, *widths]), strict=False):
             with np.errstate(over="ignore"):
                 block = np.clip(step.block(column, fenced), -1e30, 1e30) if scaled else step.block(column, fenced)
             out[start : start + block.shape[1]] = block.T
         return np.ascontiguousarray(out.T)
 
-    def read(self, table: Table, options: CellOptions) -> list[Column]:
+    def read(self, table: Table) -> list[Column]:
         """Read the same columns of another table by name, and warn of each that is unlike the first table's."""
         places = {step.name: at for step in self.steps if (at := table.find(step.name)) is not None}
         if absent := [step.name for step in self.steps if step.name not in places]:
             raise ValueError(f"The model needs columns that the file does not have: {', '.join(map(repr, absent))}.")
-        options = replace(options, missing=[*self.missing, *options.missing], blank=options.blank or self.blank)
-        reader, columns = NumberReader(table, options, self.decimal), []
+        missing, blank = [*self.missing, *table.options.missing], table.options.blank or self.blank
+        table = replace(table, options=replace(table.options, missing=missing, blank=blank))
+        reader, columns = NumberReader(table, self.decimal), []
         for step in self.steps:
-            if isinstance(step, Category) and not step.numeric:
-                column = read_categories(step.name, table.cells[places[step.name]], options.missing, step.levels)
-            elif isinstance(step, Category):
-                column = as_categories(reader.read(places[step.name], for_model=True))
-            else:
-                column = reader.read(places[step.name], for_model=True, dash_is_zero=step.dash_is_zero)
+            at = places[step.name]
+            if isinstance(step, Number):
+                column = reader.read(at, step.dash_is_zero)
                 column = replace(column, values=np.where(column.values == step.code, np.nan, column.values))
+            elif step.numeric:
+                column = as_categories(reader.read(at))
+            else:
+                column = read_categories(step.name, table.cells[at], missing, step.levels)
             if how := _compare(step, column):
-                warnings.warn(
-                    f"Column {step.name!r} is unlike the data that the model was fitted on: {how}", stacklevel=2
-                )
+                warnings.warn(f"Column {step.name!r} is unlike the model's training data: {how}", stacklevel=2)
             columns.append(column)
         return columns
 
 
 def _compare(step: Number | Category, column: Column) -> str:
     """Say how a new column is unlike the first table's, and refuse one that is written in another unit."""
-    values: Array = column.values
     if isinstance(step, Category):
-        share = np.mean((step.places(column) < 0) & (values >= 0))
+        share = np.mean((step.places(column) < 0) & column.is_present())
         return f"{share:.0%} of its values are new categories." if share > 0.25 else ""
-    if not len(present := values[~np.isnan(values)]):
+    if not len(present := column.values[column.is_present()]):
         return "it has no values."
     low, high = step.usual[1:3] if len(present) >= 20 else step.usual[::3]
     is_usual = low <= (median := float(np.median(present))) <= high
-    if step.symbol is not None and unit_key(step.symbol) != unit_key(column.unit):
-        if (step.symbol and column.unit) or (MULTIPLIER.fullmatch(step.symbol + column.unit) and not is_usual):
-            units = [repr(unit) if unit else "no unit" for unit in (column.unit, step.symbol)]
-            raise ValueError(f"Column {step.name!r} has {units[0]} where the model's had {units[1]}. Convert it first.")
+    old, new = column.unit if step.symbol is None else step.symbol, column.unit
+    if unit_key(old) != unit_key(new) and ((old and new) or (MULTIPLIER.fullmatch(old + new) and not is_usual)):
+        raise ValueError(f"Column {step.name!r} has {new or 'no unit'}, but the model had {old or 'none'}.")
     return "" if is_usual else f"its median is {median:,.6g}, against {step.median:,.6g}. Are the units the same?"
 
 
@@ -132,9 +127,7 @@ class Policy:
     with_categories: bool  # Categories are used even beside numbers.
 
 
-def plan(
-    columns: Sequence[Column], policy: Policy, chosen: Collection[str], missing: Sequence[str]
-) -> tuple[Preparation, dict[str, str]]:
+def plan(columns: Sequence[Column], policy: Policy, chosen: Collection[str]) -> tuple[Preparation, dict[str, str]]:
     """Prepare the `chosen` columns, or all that are of use, and say in words what is done with each column."""
     decisions = {column.name: f"left out ({column.left_out})" for column in columns}
     steps: dict[str, Number | Category] = {}
@@ -156,12 +149,11 @@ def plan(
     if not steps:
         reasons = "; ".join(f"{name!r} {what}" for name, what in list(decisions.items())[:10])
         raise ValueError(f"There are no columns to work on: {reasons}. Name some with --columns.")
-    return Preparation([steps[column.name] for column in usable if column.name in steps], missing), decisions
+    return Preparation([steps[column.name] for column in usable if column.name in steps]), decisions
 
 
 def _plan_number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Number, str] | None:
-    all_values: Array = column.values
-    present = all_values[~np.isnan(all_values)]
+    present = column.values[column.is_present()]
     values = present if len(present) <= _SAMPLE_ROWS else np.random.default_rng(0).choice(present, _SAMPLE_ROWS)
     low, median, high = (2 * float(each) for each in np.quantile(values / 2, [_TAIL, 0.5, 1 - _TAIL]))
     usual, words = (float(present.min()), low, high, float(present.max())), []
@@ -170,7 +162,7 @@ def _plan_number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Numbe
     words += ["dashes read as 0"] * bool(column.dash_is_zero) + ["read as seconds"] * (column.unit == "seconds")
     if column.code is not None:
         words.append(f"{column.code:g} read as missing")
-    if n_missing := len(all_values) - len(present):
+    if n_missing := len(column.values) - len(present):
         words.append(f"{n_missing:,} missing set to the median")
     shift, fences, centre, unit = None, (-np.inf, np.inf), 0.0, 1.0
     if policy.scale != "none":
@@ -192,18 +184,15 @@ def _plan_number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Numbe
             words.append("scaled to 0..1")
     else:
         words.append("used as it is")
-    step = Number(
-        column.name, column.code, median, shift, fences, centre, unit, usual, column.unit, column.dash_is_zero
-    )
-    return step, ", ".join(words)
+    step = Number(column.name, column.code, median, shift, fences, centre, unit, usual)
+    return replace(step, symbol=column.unit, dash_is_zero=column.dash_is_zero), ", ".join(words)
 
 
 def _fences(values: Array) -> tuple[float, float]:
     """Widen the middle 95% by half on each side, to about four deviations from the mean of a normal."""
-    low, high = (
-        np.quantile(values, _TAIL, method="higher" if len(values) >= 20 else "lower"),
-        np.quantile(values, 1 - _TAIL, method="lower" if len(values) >= 20 else "higher"),
-    )
+    inward = len(values) >= 20
+    low = np.quantile(values, _TAIL, method="higher" if inward else "lower")
+    high = np.quantile(values, 1 - _TAIL, method="lower" if inward else "higher")
     reach = float(high) / 2 - float(low) / 2
     reach = 1.0 if reach == 0.5 and low == int(low) else reach  # A count of 2 is not extreme beside 0 and 1.
     return (float(low) - reach, float(high) + reach) if reach else (float(values.min()), float(values.max()))

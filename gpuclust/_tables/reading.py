@@ -1,22 +1,27 @@
 """Open a file of any supported format, as a table of text or as an array of vectors."""
 
+import csv
+import io
 import re
-import warnings
 import zipfile
-from collections.abc import Iterator
-from datetime import date, time
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import numpy as np
 import polars as pl
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.delimited import read_rows
 from gpuclust._tables.layout import build_table
-from gpuclust._tables.table import FileOptions, Table, check_size
+from gpuclust._tables.numbers import is_number
+from gpuclust._tables.table import MAX_BYTES, Options, Table, check_size
 
+# Tables hold too little prose to tell code pages apart, so only the commonest one is a candidate.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_WIDE_GAP = "  "  # This separator stands for two or more spaces, so that a cell may hold single ones.
 _CURRENCY_FORMAT = re.compile(r'(?<=\[\$)[^-\]]+|(?<!\[)[$£¥\u20a0-\u20bf]|(?<=")[A-Z]{3}')
 
 
@@ -31,66 +36,101 @@ def read_array(path: Path, name: str | None = None, as_matrix: bool = True) -> A
         array = np.lib.format.open_memmap(path, mode="r") if path.suffix.lower() == ".npy" else np.load(path)
         names = list(getattr(array, "files", ()))
         name = name or ("X" if "X" in names else names[0] if len(names) == 1 else None)
-        if name in names:
-            array = array[name]
-    except Exception as error:  # damage can surface as almost anything
+        array = array[name] if name in names else array
+    except Exception as error:  # Damage can surface as almost anything.
         raise ValueError(f"{path} is not a whole {path.suffix} file of numbers: {error}") from None
     if not isinstance(array, np.ndarray):
-        raise ValueError(
-            f"{path} holds the arrays {names}. Name one (--array; for classify also --target, --predict-array)."
-        )
+        raise ValueError(f"{path} holds the arrays {names}. Name one with --array, --target or --predict-array.")
     return array[:, None] if array.ndim == 1 and as_matrix else array
 
 
-def read_table(path: Path, options: FileOptions) -> Table:
+def read_table(path: Path, options: Options) -> Table:
     check_size(path, path.stat().st_size)
-    suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers", ".json", ".zip", ".gz", ".gpuclust"):
+    if (suffix := path.suffix.lower()) in (".xls", ".ods", ".numbers", ".json", ".zip", ".gz", ".gpuclust"):
         raise ValueError(f"{suffix} files cannot be read. Save the table in {path} as CSV, .xlsx or Parquet.")
     if suffix not in (".parquet", ".pq", ".xlsx", ".xlsm"):
-        return build_table(path, options, *read_rows(path, options))
+        return _read_text(path, options)
     try:
-        if suffix in (".parquet", ".pq"):
-            return _read_parquet(path)
-        return build_table(path, options, _read_workbook(path, options.sheet), None, [])
+        return (_read_parquet if suffix in (".parquet", ".pq") else _read_workbook)(path, options)
     except (Exception, pl.exceptions.PanicException) as error:  # Damage can surface as almost anything.
         if isinstance(error, MemoryError) or (isinstance(error, ValueError) and str(path) in str(error)):
             raise
         raise ValueError(f"{path} is not a whole {suffix} file: {error}") from None
 
 
-def _read_parquet(path: Path) -> Table:
+def _read_text(path: Path, options: Options) -> Table:
+    encodings, threshold = ([options.encoding], np.inf) if options.encoding else (_ENCODINGS, 0.5)
+    match = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=threshold).best()
+    if match is None or "\0" in (text := str(match)):
+        raise ValueError(f"{path} is not a text file in Unicode or cp1252. If it is text, name its --encoding.")
+    csv.field_size_limit(MAX_BYTES - 1)
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8-sig")
+    top = lines.readlines(2**18) + list(islice(lines, 3))
+    declared = top.pop(0)[4] if top and re.fullmatch("sep=.\n", top[0]) else None
+    sample = [line[: 2**18] for line in top if line.strip() and line[0] != "#"][:200]
+    separator = options.separator or declared or _find_separator(sample, options.quoted)
+    check_size(path, n_rows=text.count(separator) * (separator[0] != " ") + text.count("\n"))
+    is_padded = any(f'{separator} "' in line for line in sample)
+    notes = ["read as cp1252; pass --encoding if that is wrong"] * (match.encoding == "cp1252" and not options.encoding)
+
+    def rows() -> Iterator[list[str]]:
+        for row in _parse(chain(top, lines, ["\0"]), separator, options.quoted, is_padded):
+            if row == ["\0"]:  # This added line ends the text, unless an open quote has taken it in.
+                return
+            yield row
+        raise ValueError(f"{path} is cut short or broken: a quote is not closed (--no-quotes reads it as text).")
+
+    return build_table(path, options, rows(), separator, notes)
+
+
+def _parse(lines: Iterable[str], separator: str, quoted: bool, is_padded: bool) -> Iterator[list[str]]:
+    delimiter = "\t" if separator == _WIDE_GAP else separator
+    if separator[0] == " ":
+        lines = (re.sub("  +", delimiter, line.strip(" \n")) + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter, quotechar='"' if quoted else None, skipinitialspace=is_padded)
+
+
+def _find_separator(lines: list[str], quoted: bool) -> str:
+    """Choose the separator that gives the most rows of one length. Text is full of spaces, so they must do better."""
+    n_alike, are_numbers = {}, {}
+    for separator in (*"\t;|, ", _WIDE_GAP):
+        rows = list(_parse(lines, separator, quoted, is_padded=True))
+        width, count = (Counter(len(row) for row in rows if len(row) > 1).most_common(1) or [(0, 0)])[0]
+        n_alike[separator] = 0 if separator[0] == " " and width == 2 and len(rows[0]) == 1 else count
+        are_numbers[separator] = all(is_number(cell.strip()) for row in rows[-3:] for cell in row[:50])
+    mark, gap = max("\t;|,", key=n_alike.__getitem__), max(" ", _WIDE_GAP, key=n_alike.__getitem__)
+    is_decimal_comma = mark == "," and are_numbers[gap] and not are_numbers[mark]
+    is_aligned = n_alike[gap] > max(len(lines) / 2, 0 if is_decimal_comma else 2 * n_alike[mark])
+    return gap if is_aligned else mark if n_alike[mark] else ","
+
+
+def _read_parquet(path: Path, options: Options) -> Table:
     scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
-    n_rows, names = scan.select(pl.len()).collect().item(), scan.collect_schema().names()
-    check_size(path, 0, n_rows, len(names))
-    if not n_rows:
+    if not (n_rows := scan.select(pl.len()).collect().item()):
         raise ValueError(f"{path} has no rows.")
+    check_size(path, 0, n_rows, len(names := scan.collect_schema().names()))
     cells = []
     for column in scan.collect():
-        if column.dtype.is_nested():
-            warnings.warn(f"Column {column.name!r} holds lists. To cluster vectors, save them as .npy.", stacklevel=2)
         if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary):
             column = pl.Series(list(map(_as_text, column.to_list())))
         cells.append(column.cast(pl.String).fill_null(""))
-    return Table(names, names, cells, None, [], names)
+    return Table(names, names, cells, None, [], options)
 
 
-def _read_workbook(path: Path, name: str | None) -> Iterator[list[str]]:
-    """Yield the rows of the named sheet, or of the only visible sheet that has a table."""
+def _read_workbook(path: Path, options: Options) -> Table:
+    """Read the named sheet, or the only visible sheet that has a table."""
     import openpyxl
 
-    with zipfile.ZipFile(path) as archive:
-        check_size(path, sum(member.file_size for member in archive.infolist()))
     with path.open("rb") as file:
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        check_size(path, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
+        book, name = openpyxl.load_workbook(file, read_only=True, data_only=True), options.sheet
         sheets = [each for each in book.worksheets if (each.title == name if name else each.sheet_state == "visible")]
-        sheets = [sheet for sheet in sheets if list(islice(filter(any, _read_sheet(sheet)), 1, 2))]
-        if len(sheets) > 1:
-            titles = [sheet.title for sheet in sheets]
+        titles = [sheet.title for sheet in sheets if list(islice(filter(any, _read_sheet(sheet)), 1, 2))]
+        if len(titles) > 1:
             raise ValueError(f"{path} has tables on the sheets {titles}. Name one with --sheet, or --predict-sheet.")
-        if not sheets:
+        if not titles:
             raise ValueError(f"{path} has no table{f' on a sheet named {name!r}' if name else ''}.")
-        yield from _read_sheet(sheets[0])
+        return build_table(path, options, _read_sheet(book[titles[0]]), None, [])
 
 
 def _read_sheet(sheet: Any) -> Iterator[list[str]]:
@@ -100,11 +140,11 @@ def _read_sheet(sheet: Any) -> Iterator[list[str]]:
     for row in sheet.iter_rows():
         texts = [_as_text(cell.value) for cell in row]
         for at, cell in enumerate(row):
-            if texts[at] and cell.data_type == "n" and (found := _CURRENCY_FORMAT.search(cell.number_format)):
-                first = currencies.setdefault(at, found[0])
-                texts[at] += f" {found[0]} (not {first})" * (found[0] != first)
+            found = texts[at] and cell.data_type == "n" and _CURRENCY_FORMAT.search(cell.number_format)
+            if found and found[0] != currencies.setdefault(at, found[0]):
+                texts[at] += f" {found[0]} (not {currencies[at]})"
         yield texts
 
 
 def _as_text(cell: Any) -> str:
-    return "" if cell is None else str(cell).removesuffix(" 00:00:00" if isinstance(cell, date | time) else "")
+    return "" if cell is None else cell if isinstance(cell, str) else str(cell).removesuffix(" 00:00:00")

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.amounts import NumberReader
+from gpuclust._tables.amounts import NumberReader, check_blanks, without_codes
 from gpuclust._tables.columns import Column, as_categories, read_categories
-from gpuclust._tables.gaps import check_blanks, without_codes
 
 _MAX_LEVELS, _MAX_LEVELS_IF_ASKED = 50, 1000
 _MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])(r?uary?|ch|il|[eyit]|ust|t?ember|ober)?\.?"
@@ -20,88 +19,85 @@ _DATE = re.compile(
 )
 # A name only supports what the values already suggest.
 _ID_NAME = re.compile(r"(.* )?(id|uuid|guid|rownames|zip|zipcode|postcode|plz|(zip|postal|post) code)|id( .*)?")
-_COUNTER_NAME = re.compile(r"(.* )?(no|number|key|code|row|ref|sku|index|unnamed|\w*(nr|nbr|num|nummer|[^a]id))|")
-_CATEGORY_NAME = re.compile(
-    r"(?!per |by |in )(\w+ )?(category|channel|class|cluster|code|country|gender|group|label|region|segment|state|"
-    r"status|store|type)"
+_COUNTER_NAME = re.compile(
+    r"(.* )?(no|number|key|code|row|ref|sku|index|unnamed|\w*(nr|nbr|num|nummer))|\w{3,}[^aulc]id|"
 )
+_KINDS = "category|channel|class|cluster|code|country|gender|group|label|region|segment|state|status|store|type"
+_CATEGORY_NAME = re.compile(rf"(?!per |by |in )(\w+ )?({_KINDS})")
+_SEVERAL_NUMBERS = re.compile(r"\d{1,3}(\s?['\u2019\u2032,]\s?| )\d\d?(,\d\d?)*\W*")
+_PHONE = re.compile(r"0[\d /-]{7,}|\+[\d -]{9,}")
+_OTHER_ROLES = " Or pass --ignore or --categorical for the column."
 _OWN_COLUMNS = {"cluster", "distance", "unusual"}
 
 
 @dataclass(frozen=True)
 class Roles:
-    """These are the columns whose roles the user has given."""
+    """These are the columns whose roles the user has given, and the user's answers about codes and distances."""
 
-    chosen: Collection[str] = ()
-    ignored: Collection[str] = ()
-    categorical: Collection[str] = ()
-    numeric: Collection[str] = ()
+    chosen: Collection[str]
+    ignored: Collection[str]
+    categorical: Collection[str]
+    numeric: Collection[str]
+    codes: bool | None
+    coordinates: bool
 
 
 def read_columns(reader: NumberReader, roles: Roles) -> list[Column]:
     """Read every column. If some are chosen, a fault in one of the others only leaves it out."""
-    options, columns = reader.options, {}
-    if not options.coordinates:
+    columns = {}
+    if not roles.coordinates:
         _check_is_not_distances(reader)
     for at, name in enumerate(reader.table.names):
         try:
             columns[name] = Column(name, left_out="ignored") if name in roles.ignored else _read(reader, at, roles)
-        except ValueError:
+        except ValueError as error:
             if name in roles.chosen or not roles.chosen:
-                raise
+                raise ValueError(f"{error}{_OTHER_ROLES * (name not in roles.categorical)}") from None
             columns[name] = Column(name, left_out="not chosen")
     numbers = [each for each in columns.values() if each.values is not None and each.levels is None]
     numbers = [each for each in numbers if each.is_present().any() and (each.name in roles.chosen or not roles.chosen)]
-    if not options.blank:
+    if not reader.table.options.blank:
         check_blanks(numbers)
-    if options.codes is not False:
-        columns |= {column.name: column for column in without_codes(numbers, bool(options.codes))}
+    if roles.codes is not False:
+        columns |= {column.name: column for column in without_codes(numbers, bool(roles.codes))}
     return [_simplify(column, roles) for column in columns.values()]
 
 
 def _check_is_not_distances(reader: NumberReader) -> None:
     """Refuse a square table whose diagonal is 0 or empty, and whose other cells are mostly numbers above 0."""
-    cells = reader.table.cells
-    if 3 < (n := len(cells[0])) <= len(cells) <= n + 2:
-        for square in (cells[-n:], cells[:n]):
-            is_zero = [not re.search(r"[^\W0]", column[at]) for at, column in enumerate(square)]
-            if all(is_zero) and sum(column.str.contains("^[^a-zA-Z-]*[1-9]").sum() for column in square) >= 0.45 * n * (
-                n - 1
-            ):
-                raise ValueError(
-                    "This square table has a zero diagonal, so it seems to hold distances between its rows. Cluster "
-                    'those in Python, with KMedoids(metric="precomputed"), or pass --coordinates to use it as it is.'
-                )
+    cells, n = reader.table.cells, len(reader.table.cells[0])
+    for square in (cells[-n:], cells[:n]) if 3 < n <= len(cells) <= n + 2 else ():
+        has_zero_diagonal = not any(re.search(r"[^\W0]", column[at]) for at, column in enumerate(square))
+        if has_zero_diagonal and sum(each.str.contains("^[^a-zA-Z-]*[1-9]").sum() for each in square) > n * n / 3:
+            raise ValueError(
+                "This square table has a zero diagonal, so it seems to hold distances between its rows. Cluster "
+                'those in Python, with KMedoids(metric="precomputed"), or pass --coordinates to use it as it is.'
+            )
 
 
 def _read(reader: NumberReader, at: int, roles: Roles) -> Column:
-    table, sample = reader.table, reader.samples[at]
-    name, cells = table.names[at], table.cells[at]
+    table, sample, name, cells = reader.table, reader.samples[at], reader.table.names[at], reader.table.cells[at]
     is_asked = name in roles.chosen or name in roles.categorical or name in roles.numeric
     words = " ".join(re.findall(r"[^\W\d_]+|^\d+$", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", table.headings[at]).lower()))
     if not is_asked and name in _OWN_COLUMNS and set(table.names) >= _OWN_COLUMNS:
         return Column(name, left_out="from an earlier run")
     if not is_asked and sample and (reason := _text_role(sample, words)):
         return Column(name, left_out=reason)
-    is_tick_box = len(set(sample)) == 1 and reader.options.blank != "zero" and (cells == "").sum() > 1
-    is_number = name in roles.numeric or (
-        name not in roles.categorical and not is_tick_box and reader.holds_numbers(at)
-    )
-    column = reader.read(at) if is_number else None
+    is_tick_box = len(set(sample)) == 1 and table.options.blank != "zero" and (cells == "").sum() > 1
+    is_category = name in roles.categorical or is_tick_box or not reader.holds_numbers(at)
+    column = None if is_category and name not in roles.numeric else reader.read(at)
     if column and (is_asked or not column.is_present().any()):
         return column
     if column and not _are_codes(present := column.values[column.is_present()], words):
         return Column(name, left_out=reason) if (reason := _number_role(present, name, words)) else column
     limit = _MAX_LEVELS_IF_ASKED if is_asked else min(_MAX_LEVELS, max(len(cells) // 2, 2))
-    column = read_categories(name, cells, reader.options.missing) if cells.n_unique() <= 4 * limit + 20 else None
+    column = read_categories(name, cells, table.options.missing) if cells.n_unique() <= 4 * limit + 20 else None
     if column and len(column.levels or ()) <= limit:
         return column
     if is_asked:
         raise ValueError(f"Column {name!r} has over {limit:,} different values, too many to be categories.")
-    if 2 * sum(bool(re.fullmatch(r"\d{1,3}(\s?['\u2019\u2032,]\s?| )\d\d?(,\d\d?)*\W*", c)) for c in sample) > len(
-        sample
-    ):
-        raise ValueError(f"Column {name!r} has several numbers in a cell. Pass --categorical or --ignore for it.")
+    if 2 * sum(bool(_SEVERAL_NUMBERS.fullmatch(cell)) for cell in sample) > len(sample):
+        raise ValueError(f"Column {name!r} has several numbers in a cell, as in {sample[0]!r}. Write each as one.")
     return Column(name, left_out="free text or names")
 
 
@@ -113,11 +109,7 @@ def _text_role(sample: list[str], words: str) -> str:
         return "dates or times"
     is_padded = all(cell.isdigit() and len(cell) == len(sample[0]) > 2 for cell in sample) and min(sample)[0] == "0"
     is_named = _ID_NAME.fullmatch(words) and not any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", cell) for cell in sample)
-    return (
-        "an ID"
-        if is_padded or is_named or all(re.fullmatch(r"\+?0[\d /-]{7,}|\+[\d -]{9,}", c) for c in sample)
-        else ""
-    )
+    return "an ID" if is_padded or is_named or all(map(_PHONE.fullmatch, sample)) else ""
 
 
 def _are_codes(values: Array, words: str) -> bool:
@@ -132,9 +124,7 @@ def _number_role(values: Array, name: str, words: str) -> str:
     n, low, high = len(values), values.min(), values.max()
     if n < 3 or low < 0 or low == high or high > 1e20 or (values != np.floor(values)).any():
         return ""
-    is_compact = (
-        19000101 <= low <= high <= 21001231 and (values // 100 % 100 <= 12).all() and (values % 100 <= 31).all()
-    )
+    is_compact = 19000101 <= low <= high <= 21001231 and max(values // 100 % 100) <= 12 and max(values % 100) <= 31
     is_serial = 1e4 < low <= high < 7e4 and {"date", "dt"} & set(words.split())  # Excel counts days from 1900.
     if is_compact or is_serial or (words in ("year", "yr") and 1800 < low <= high < 2200):
         return "dates or times"
@@ -149,7 +139,7 @@ def _number_role(values: Array, name: str, words: str) -> str:
     if is_dense or is_named or (is_long and low >= (1e8 if is_even else 1e9)):
         return "row numbers or an ID"
     if is_long and is_even and n >= 100:
-        raise ValueError(f"Column {name!r} may hold IDs or amounts. Pass --ignore or --numeric for it.")
+        raise ValueError(f"Column {name!r} may hold IDs or amounts. Pass --numeric for it if they are amounts.")
     return ""
 
 

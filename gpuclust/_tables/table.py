@@ -1,26 +1,34 @@
-"""A table of text cells, which every kind of file is read into."""
+"""The table of text cells that every kind of file is read into, and how it is written out again."""
 
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
+from gpuclust._backend.arrays import Array
+
 MAX_BYTES, MAX_CELLS = 2**31, 2**28
-_LEAST_ROWS = 1000  # A column takes about as long to set up as this many cells take to read.
+_LEAST_ROWS = 2000  # A column takes about as long to set up as this many cells take to read.
+_FORMULA = r"(?s)^\s*[=+@-]."
+_SIGNED_NUMBER = r"^\s*[+-]\p{Sc}?([0-9.,' ]+([eE][+-]?[0-9]+)?)? ?[%\p{Sc}]?\s*$"
 
 
 @dataclass(frozen=True)
-class FileOptions:
-    """These options say how a file is laid out. None means that the file itself must show it."""
+class Options:
+    """These are the user's reading options. None means that the file itself must show the answer."""
 
-    header: bool | None = None
-    header_rows: int | None = None
-    skip: int = 0
-    separator: str | None = None
-    quoted: bool = True
-    encoding: str | None = None
-    sheet: str | None = None
+    header: bool | None
+    header_rows: int | None
+    skip: int
+    separator: str | None
+    quoted: bool
+    encoding: str | None
+    sheet: str | None
+    missing: Sequence[str]
+    decimal: str | None
+    blank: str | None
 
 
 @dataclass
@@ -32,29 +40,38 @@ class Table:
     cells: list[pl.Series]
     separator: str | None
     notes: list[str]
-    short_names: list[str]
-    """Each column also answers to the lowest cell of its header, or to "column 3" if that cell is empty."""
+    options: Options
 
-    def rows(self, numbers: list[int]) -> list[list[str]]:
+    def rows(self, numbers: Sequence[int]) -> list[list[str]]:
         return [[column[number] for column in self.cells] for number in numbers]
 
     def find(self, name: str) -> int | None:
-        """Find a column by its exact name, or else by the one name that differs only in case or spacing."""
+        """Find a column by its name, in any case or spacing if that is clear, or as "column 3" if it has no heading."""
         if name in self.names:
             return self.names.index(name)
-        for names in (self.names, self.short_names):
-            if len(alike := [at for at, own in enumerate(names) if _words(own) == _words(name)]) == 1:
-                return alike[0]
-        return None
+        wanted, *names = (unicodedata.normalize("NFC", each).casefold().split() for each in (name, *self.names))
+        alike = [at for at, own in enumerate(names) if own == wanted or name == f"column {at + 1}{self.headings[at]}"]
+        return alike[0] if len(alike) == 1 else None
 
 
-def _words(name: str) -> list[str]:
-    return unicodedata.normalize("NFC", name).casefold().split()
-
-
-def check_size(path: Path, n_bytes: int = 0, n_rows: int = 0, n_columns: int = 0) -> None:
+def check_size(path: Path, n_bytes: int = 0, n_rows: int = 0, n_columns: int = 1) -> None:
     if n_bytes > MAX_BYTES or max(n_rows, _LEAST_ROWS) * n_columns > MAX_CELLS:
-        raise ValueError(
-            f"{path} is past the limits for a table, {MAX_BYTES // 2**30} GiB and {MAX_CELLS:,} cells (a column counts "
-            f"as at least {_LEAST_ROWS:,}). Save its numbers as a .npy file, which can be of any size."
-        )
+        limits = f"{MAX_BYTES // 2**30} GiB and {MAX_CELLS:,} cells, counting at least {_LEAST_ROWS:,} for a column"
+        raise ValueError(f"{path} is past the limits for a table ({limits}). A .npy file can be of any size.")
+
+
+def write_csv(path: Path, table: Table | None, added: dict[str, Array]) -> None:
+    """Write the original cells and then the `added` columns. Text that a spreadsheet would run gets a leading quote."""
+    headings, columns = (list(table.headings), list(table.cells)) if table else ([], [])
+    for name, values in added.items():
+        while table and name in table.names:
+            name += "_new"
+        headings.append(name)
+        columns.append(pl.Series(values.tolist() if values.dtype.kind == "O" else values))
+    text = pl.col(pl.String)
+    is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
+    escaped = pl.when(is_formula).then("'" + text).when(text != "").then(text).name.keep()
+    with path.open("wb") as file:
+        for part in ([pl.Series([heading]) for heading in headings], columns):
+            frame = pl.DataFrame({str(at): column for at, column in enumerate(part)})
+            frame.with_columns(escaped).write_csv(file, include_header=False)
