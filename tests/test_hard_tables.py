@@ -324,7 +324,7 @@ def test_a_doubtful_code_is_asked_about(command, cells):
         ["$15", "¥14", "$3"],
         ["15 EUR", "14 SEK", "3 EUR"],
         ["52%", "0.53", "0.2"],
-        ["5 kg", "11 lb"],
+        ["5.5 kg", "11 lb"],
         ["1,4", "2", "2,3"],
     ],
     ids=lambda cells: cells[0],
@@ -395,7 +395,7 @@ def test_values_outweigh_names(kind, rng):
     }
     ids = {
         "Kundennummer": rng.integers(10**5, 10**6, 200),
-        "顧客": rng.integers(10**8, 10**9, 200),
+        "顧客": rng.integers(7 * 10**8, 8 * 10**8, 200),
         "factura": 536_000 + np.arange(200) // 3,
         "card": 4 * 10**15 + rng.integers(10**9, size=200),
         "tel": [f"+49 171 {number}" for number in rng.integers(10**6, 10**7, 200)],

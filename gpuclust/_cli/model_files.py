@@ -1,6 +1,6 @@
 """Save a command's model, and check every part of one that is loaded."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ def load_model(path: Path) -> Segmenter | Classifier:
 
 def _restore_preparation(stored: dict[str, Any], n_features: int) -> Preparation:
     steps = [_check_category(Category(**s)) if "levels" in s else _check_number(Number(**s)) for s in stored["steps"]]
-    preparation = Preparation(**stored | {"steps": steps})
+    preparation = replace(Preparation(**stored), steps=steps)
     width = sum(len(step.levels) + 1 if isinstance(step, Category) else 1 for step in steps)
     _require(width == n_features and _are_texts([step.name for step in steps]), "steps")
     _require(_are_texts(preparation.missing), "missing words")

@@ -10,15 +10,22 @@ import polars as pl
 
 from gpuclust._backend.arrays import Array
 from gpuclust._tables.columns import Column
-from gpuclust._tables.numbers import DASHES, MISSING, describe, is_currency, is_number, parse_durations, parse_numbers
+from gpuclust._tables.numbers import (
+    DASHES,
+    describe,
+    is_currency,
+    is_dash,
+    is_gap,
+    is_number,
+    parse_durations,
+    parse_numbers,
+)
 from gpuclust._tables.table import Table
 
 _MANY_GAPS = 0.2  # Up to this share of a column, gaps are missing values unless the file shows otherwise.
 _FAR = 8  # A code for missing values lies about an order of magnitude away, as 99 does from a scale of 0 to 10.
 MULTIPLIER = re.compile(r"(.* )?([%‰kmb万千億]|mn|bn|mio|mrd|tsd|thousand|[mb]illion|lakh|crore)s?\.?", re.IGNORECASE)
-_CODE = re.compile(r"\d+([AC-JLN-Z]{1,3}|[a-f]|st|nd|rd|th)")  # Seats, flats and ranks look like numbers with units.
-_DASH = f"(?:{'|'.join(sorted(DASHES))})"
-_is_dash = re.compile(rf"\s*(?:\w{{0,3}}[^\w\s<>]|\w{{2,3}} )?\s*{_DASH}\s*(?:[^\w\s]| \w{{2,3}})?\s*$").match
+_LABEL = re.compile(r"\d+([AC-JN-Z]{1,3}|[a-f]|st|nd|rd|th)$|[A-Z]+ \d")
 
 
 @dataclass
@@ -30,9 +37,16 @@ class NumberReader:
     mark_used: str | None = None
 
     def holds_numbers(self, at: int) -> bool:
+        """Tell whether a column is mostly numbers, and not labels such as "12A", "2 bed flat" or "SKU 123"."""
         sample = self.samples[at]
-        codes = [cell.lstrip("0123456789") for cell in sample if _CODE.fullmatch(cell)]
-        return 2 * (sum(map(is_number, sample)) - len(codes) * (len(set(codes)) > 1)) > len(sample)
+        units = {number.unit for number in map(describe, sample) if number}
+        if any(re.match(r"\d+ [^\W\d]+ \w", cell) for cell in sample) and not any(map(str.isdigit, sample)):
+            return False
+        if "" not in units and not any(map(is_currency, units)) and not re.search(r"\d[.,]\d", " ".join(sample)):
+            is_mixed = len(set(map(unit_key, units))) > 1 and (len(set(sample)) <= 10 or max(map(len, units)) > 6)
+            if is_mixed or 2 * sum(bool(_LABEL.match(cell)) for cell in sample) > len(sample):
+                return False
+        return 2 * sum(map(is_number, sample)) > len(sample)
 
     def read(self, at: int, dash_is_zero: bool | None = None) -> Column:
         """Read one column as numbers. A model says what a dash means if its first table had any."""
@@ -44,8 +58,8 @@ class NumberReader:
         rows, named = np.flatnonzero(np.isnan(values)), [word.strip().lower() for word in options.missing]
         gaps = dict(zip(rows.tolist(), cells.gather(rows).to_list(), strict=True))
         words = {cell for cell in set(gaps.values()) if cell.strip().lower() not in named}
-        dashes = {cell for cell in words if _is_dash(cell)}
-        if strays := {cell for cell in words - dashes if cell.strip().lower() not in (*MISSING, "none")}:
+        dashes = {cell for cell in words if is_dash(cell)}
+        if strays := {cell for cell in words if not is_gap(cell.strip())}:
             row = next(row for row, cell in gaps.items() if cell in strays)
             found = f"Column {name!r} holds numbers, but row {row + 1:,} has {gaps[row].strip()[:40]!r}."
             raise ValueError(f"{found} Correct the cell, or pass --na if it means that the value is missing.")
@@ -61,9 +75,7 @@ class NumberReader:
             is_money = any(map(is_currency, units)) or any(re.search(r"^\(|\d\D\d{3}[.,]\d\d$", c) for c in sample)
             dash_is_zero = is_accounting or (is_money and 0 not in values)
             if not dash_is_zero and 0 not in values and len(dashed) > max(1, _MANY_GAPS * len(values)):
-                raise ValueError(
-                    f"A dash in column {name!r} may be 0 or unknown. Pass --blank zero or --blank missing."
-                )
+                raise ValueError(f"In column {name!r}, a dash may be 0 or unknown. Pass --blank zero or missing.")
         if named:
             values[np.isin(values, parse_numbers(pl.Series(named), mark)[0])] = np.nan
         values[dashed * bool(dash_is_zero) + blank * (options.blank == "zero")] = 0
@@ -72,10 +84,10 @@ class NumberReader:
     @cached_property
     def samples(self) -> list[list[str]]:
         """Each column's sample holds up to 200 of its values, taken evenly from top to bottom."""
-        skipped = {*MISSING, "none", *(word.lower() for word in self.table.options.missing)}
+        skipped = {word.strip().lower() for word in self.table.options.missing}
         filled = (cells.filter(cells != "") for cells in self.table.cells)
         spread = (cells.gather_every(len(cells) // 200 + 1).to_list() for cells in filled)
-        return [[c for c in map(str.strip, cells) if not (c.lower() in skipped or _is_dash(c))] for cells in spread]
+        return [[c for c in map(str.strip, cells) if not (c.lower() in skipped or is_gap(c))] for cells in spread]
 
     @cached_property
     def _file_marks(self) -> set[str]:
@@ -128,8 +140,7 @@ def without_codes(columns: list[Column], confirmed: bool) -> list[Column]:
     n_columns, cleaned = Counter(code for code, _ in suspects), []
     shared = {code for code, count in n_columns.items() if code and code < 0 and count > 1}
     for column, (code, is_sure) in zip(columns, suspects, strict=True):
-        negatives = column.values[column.values < 0] if shared else []
-        if len(negatives) and negatives.min() == negatives.max() in shared:
+        if shared and len(negatives := np.unique(column.values[column.values < 0])) == 1 and negatives[0] in shared:
             code = float(negatives[0])
         if code and not (is_sure or confirmed or code in shared):
             remedy = "Pass --codes if it stands for a missing value, or --no-codes if it is real."

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from gpuclust._tables.numbers import MISSING, is_number, parse_numbers
+from gpuclust._tables.numbers import is_gap, is_number, parse_numbers
 from gpuclust._tables.table import Options, Table, check_size
 
 _MAX_HEADER_ROWS, _LOOKED_AT = 4, 200  # The header is judged from this many rows and columns.
@@ -27,6 +27,7 @@ def build_table(path: Path, options: Options, rows: Iterator[Row], separator: st
     if not body:
         raise ValueError(f"{path} {'needs a header and at least one row below it' if top else 'is empty'}.")
     notes += [f"{first + options.skip} lines above the table left out"] * (first + options.skip > 0)
+    notes += [f"{len(header)} rows read as the header"] * (len(header) > 1)
     usual = Counter(map(len, body)).most_common(1)[0][0]
     if separator == " " and header and header[0][0] == "#" and len(header[0]) > usual:
         del header[0][0]  # NumPy writes its header as a comment.
@@ -42,12 +43,14 @@ def build_table(path: Path, options: Options, rows: Iterator[Row], separator: st
         notes.append(f"the closing line {columns[0][-1][:40]!r} left out")
         columns = [column.head(-1) for column in columns]
     header = [row + [""] * (width - len(row)) for row in header]
-    names = _name_columns(header, [(column != "").any() for column in columns])
+    n_filled = [int((column != "").sum()) for column in columns]
+    names = _name_columns(header, n_filled)
+    needed = max((at + 1 for at in names if 2 * n_filled[at] > n or any(row[at].strip() for row in header)), default=1)
     for at, (length, is_long) in odd.items():
-        if at < n and (is_long or (separator and length <= max(names))):
+        if at < n and (is_long or (separator and length < needed)):
             raise ValueError(
                 f"{path} is cut short or broken: row {at + 1:,}, which starts {columns[0][at][:20]!r}, has {length} "
-                f"cell(s) where the table has {max(names) + 1}. If {separator!r} is not its separator, pass --sep."
+                f"cell(s) where the table has {needed}. If {separator!r} is not its separator, pass --sep."
             )
     columns = [columns[at] for at in names]
     swallowed = (cell for column in columns for cell in column.filter(column.str.contains("\n", literal=True)))
@@ -84,41 +87,51 @@ def _find_header(path: Path, top: list[tuple[int, Row]], options: Options) -> tu
     if options.header is False:
         return first, first
     first += 0 if options.skip else _count_titles(rows[first:])
-    counts = [Counter(filter(None, cells)) for cells in zip(*rows[first:], strict=True)]
-    below = list(zip(*rows[(first + min(first + 2 * _MAX_HEADER_ROWS, len(rows))) // 2 :], strict=True))
-    values = [[cell for cell in cells if cell.lower() not in MISSING] for cells in below]
-    is_typed = [2 * sum(map(is_number, each)) > len(each) or 0 < 4 * len(set(each)) <= len(each) for each in values]
-
-    def is_data(row: Row) -> bool:
-        n_repeated = sum(own[cell] > 2 for cell, own in zip(row, counts, strict=True))
-        return any(is_number(cell, bare=True) for cell in row) or 2 * n_repeated > sum(map(bool, row))
-
+    below = list(zip(*rows[min(first + _MAX_HEADER_ROWS, (first + len(rows)) // 2 + 1, len(rows) - 1) :], strict=True))
+    values = [[cell for cell in cells if not is_gap(cell)] for cells in below]
     if first and lines[first - 1] + 1 == lines[first] and not any(map(is_number, above := rows[first - 1])):
-        row, names = rows[first], [cell for cell, own in zip(rows[first], counts, strict=True) if own]
         # The sparse row above is a heading that spans columns if this row cannot name them alone.
+        row, names = rows[first], [cell for cell, own in zip(rows[first], values, strict=True) if own]
         cannot_name = len(set(names) - {""}) < len(names) and (any(above[2:]) or all(names[:1]))
-        is_needed = not (options.header or _are_years(row)) if is_data(row) else cannot_name
+        is_needed = not (options.header or _are_years(row)) if _is_data(row, values) else cannot_name
         first -= is_needed and (any(above[1:]) or len(top[first - 1][1]) + 1 == len(top[first][1]) == 2)
-    stop = first + 1
-    for row in rows[stop : min(first + _MAX_HEADER_ROWS, len(rows) - 1)]:
-        # A further row of the header has no values, but has words where its columns hold numbers or other categories.
-        words = [at for at, cell in enumerate(row) if cell.lower() not in MISSING]
-        is_index_name = not rows[first][0] and stop > first + 1 and words == [0]  # pandas puts it on a row of its own.
-        has_values = any(is_number(row[at]) or (counts[at][row[at]] > 2 and is_typed[at]) for at in words)
-        if has_values or not (is_index_name or sum(is_typed[at] for at in words) >= (1 if len(words) == 1 else 2)):
-            break
-        first, stop = stop if lines[stop] > lines[stop - 1] + 1 else first, stop + 1  # Notes end with an empty line.
-    named = list(filter(None, rows[first]))
-    if options.header is None and is_data(rows[first]) and named != [str(at) for at in range(len(named))]:
+    stop, named = first + 1, list(filter(None, rows[first]))
+    if options.header is None and _is_data(rows[first], values) and named != [str(at) for at in range(len(named))]:
         raise ValueError(
             f"The first row of {path}, which starts {''.join(named[:1])[:20]!r}, looks like data. Pass --no-header if "
             "it is, --header if it names the columns, or --skip N if the table starts lower down."
         )
-    gaps = [[at for at, cells in enumerate(below) if all(cells) and not row[at]] for row in rows[first : first + 2]]
-    has_spans = options.header is None and stop == first + 1 < len(rows) and any(gaps[0])
-    if has_spans and (gaps[1] or _are_years(rows[stop])):
-        raise ValueError(f"The second row of {path} may be headings or data. Pass --header-rows 2 or --header-rows 1.")
+    for row in rows[stop : min(first + _MAX_HEADER_ROWS, len(rows) - 1)]:
+        gaps = [[at for at, cells in enumerate(below) if all(cells) and not each[at]] for each in (rows[first], row)]
+        is_index_name = stop > first + 1 and not rows[first][0] and not any(row[1:])  # pandas gives it its own row.
+        is_heading = is_index_name or _is_heading(row, values)
+        is_under_span = stop == first + 1 and any(gaps[0]) and (gaps[1] or _are_years(row))
+        if is_heading is None or (is_under_span and not is_heading):
+            remedy = f"Pass --header-rows {stop - first + 1} or {stop - first}{f', with --skip {first}' * (first > 0)}."
+            raise ValueError(f"Line {lines[stop] + 1} of {path} may be headings or data. {remedy}")
+        if not is_heading:
+            break
+        first, stop = stop if lines[stop] > lines[stop - 1] + 1 else first, stop + 1  # Notes end with an empty line.
     return first, stop
+
+
+def _is_data(row: Row, values: list[Row]) -> bool:
+    """Tell whether a row has a number, or mostly repeats the `values` of its columns."""
+    n_repeated = sum(own.count(cell) > 1 for cell, own in zip(row, values, strict=True))
+    return any(is_number(cell, bare=True) for cell in row) or 2 * n_repeated > sum(map(bool, row))
+
+
+def _is_heading(row: Row, values: list[Row]) -> bool | None:
+    """Tell whether a row has only words foreign to its columns' `values`, or return None if that is unclear."""
+    cells = [(cell, own) for cell, own in zip(row, values, strict=True) if not is_gap(cell)]
+    for cell, own in cells:
+        if cell in own or is_number(cell, bare=True) or (is_number(cell) and not all(is_number(c, True) for c in own)):
+            return False
+    above_numbers = [cell for cell, own in cells if 2 * sum(map(is_number, own)) > len(own)]
+    are_longer = [len(cell) > 2 * max(map(len, own)) for cell, own in cells if 0 < 4 * len(set(own)) <= len(own)]
+    if len(set(above_numbers)) > 1 or len(above_numbers) == len(cells) or (len(are_longer) > 1 and any(are_longer)):
+        return bool(cells)
+    return None if max(len(above_numbers), len(are_longer)) > 1 else False
 
 
 def _count_titles(rows: list[Row]) -> int:
@@ -137,14 +150,14 @@ def _are_years(row: Row) -> bool:
     return len(numbers) > 1 and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers)
 
 
-def _name_columns(header: list[Row], are_filled: list[bool]) -> dict[int, str]:
+def _name_columns(header: list[Row], n_filled: list[int]) -> dict[int, str]:
     """Give a distinct name, by position, to each column that has a heading or a value.
 
     The first row gives the names if it can alone. Otherwise a heading also covers the empty cells to its right, and a
     name joins the headings above its column.
     """
-    stacks = {at: [row[at].strip() for row in header] for at in range(len(are_filled))}
-    stacks = {at: cells for at, cells in stacks.items() if are_filled[at] or any(cells)}
+    stacks = {at: [row[at].strip() for row in header] for at in range(len(n_filled))}
+    stacks = {at: cells for at, cells in stacks.items() if n_filled[at] or any(cells)}
     tops = [cells[0] for cells in stacks.values() if cells]
     n_rows = 1 if all(tops) and len(set(tops)) == len(tops) else len(header)
     has_spans = n_rows > 1 or tops[1:].count("") > 1
@@ -165,7 +178,6 @@ def _ends_with_totals(columns: list[pl.Series]) -> bool:
     is_labelled, sums = any(_TOTAL.fullmatch(column[-1].strip()) for column in columns), set()
     for at, mark in product(range(min(len(columns), 30)), ".,"):
         *above, last = np.nan_to_num(parse_numbers(columns[at].tail(100), mark)[0])
-        is_likely = last and (is_labelled or last > max(above))
-        if is_likely and abs(np.nansum(parse_numbers(columns[at], mark)[0][:-1] / last) - 1) < 1e-3:
-            sums.add(at)
+        if last and (is_labelled or (last > max(above) and np.count_nonzero(above) > 3)):
+            sums |= {at} if abs(np.nansum(parse_numbers(columns[at], mark)[0][:-1] / last) - 1) < 1e-3 else set()
     return len(sums) + is_labelled > 1

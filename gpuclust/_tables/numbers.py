@@ -24,7 +24,9 @@ _CURRENCY_CODE = re.compile(
     r"IDR|THB|NGN|KES|RM|(Rs|Rp|kr|Fr|zł|Kč|Ft|S/)\.?"
 )
 _UNIT = re.compile(r"[%‰]|(?:[^\W\d_]|[°/]){1,9}[.²³]?")
-_LABEL = re.compile(r"\s*[-=:(]\s*[^\W\d][^\d]*|\s+[^\W\d]+ [^\W\d][^\d]*")
+_LABEL = re.compile(r"\s*[-=:(](?![A-Z]{3}\)|\w\w?\))\s*[^\W\d][^\d]*|\s+[^\W\d]+ [^\W\d][^\d]*")
+_DASH = f"(?:{'|'.join(sorted(DASHES))})"
+is_dash = re.compile(rf"\s*(?:\w{{0,3}}[^\w\s<>]|\w{{2,3}} )?\s*{_DASH}\s*(?:[^\w\s]| \w{{2,3}})?\s*$").match
 _DURATION = r"^(?:(\d+) days?,? )?(?:(\d+):)??(\d+):([0-5]\d(?:\.\d+)?)$"
 
 
@@ -42,10 +44,15 @@ def is_currency(text: str) -> bool:
     return (len(text) < 5 and "Sc" in map(unicodedata.category, text)) or bool(_CURRENCY_CODE.fullmatch(text))
 
 
+def is_gap(cell: str) -> bool:
+    """Tell whether a cell stands for no number, as "NA" and "$ -" do."""
+    return cell.lower() in MISSING or cell.lower() == "none" or bool(is_dash(cell))
+
+
 def is_number(cell: str, bare: bool = False) -> bool:
-    """Tell whether a cell is a number or a duration. A `bare` number has no word after it, as "1st" has."""
+    """Tell whether a cell is a number or a duration. A `bare` number has no letters but a currency's."""
     if number := describe(cell.translate(_TRANSLATION)) if len(cell) < 80 else None:
-        return not bare or not any(map(str.isalpha, cell[number.start + number.length :]))
+        return not bare or is_currency(number.unit) or not re.search(r"[^\W\deE]", cell)
     return len(cell) < 80 and bool(re.match(_DURATION, cell))
 
 
@@ -55,10 +62,10 @@ def describe(cell: str) -> NumberParts | None:
     if len(cell) > 80 or not (parts := _PARTS.fullmatch(cell)):
         return None
     before, digits, exponent, after = parts.groups("")
-    after = "" if _LABEL.fullmatch(after) else after
+    after = "" if len(digits) < 4 and _LABEL.fullmatch(after) else after
     signs = re.sub(r"[^-+()]", "", before) + "0" + re.sub(r"[^-+()]", "", after)
     prefix, suffix = before.strip("-+() "), after.strip("-+() ")
-    is_money = is_currency(prefix) or (re.fullmatch(r"[A-Z]{3}|R", prefix) and before[-1] == " " and len(digits) > 4)
+    is_money = is_currency(prefix) or (re.fullmatch(r"[A-Z]{3}|R", prefix) and before[-1] == " ")
     marks = "".join(mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits))
     if not marks or signs not in ("0", "+0", "-0", "(0)", "0-") or (prefix and not is_money):
         return None

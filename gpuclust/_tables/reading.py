@@ -98,7 +98,8 @@ def _find_separator(lines: list[str], quoted: bool) -> str:
         width, count = (Counter(len(row) for row in rows if len(row) > 1).most_common(1) or [(0, 0)])[0]
         n_alike[separator] = 0 if separator[0] == " " and width == 2 and len(rows[0]) == 1 else count
         are_numbers[separator] = all(is_number(cell.strip()) for row in rows[-3:] for cell in row[:50])
-    mark, gap = max("\t;|,", key=n_alike.__getitem__), max(" ", _WIDE_GAP, key=n_alike.__getitem__)
+    mark = max("\t;|,", key=lambda each: (are_numbers[each] and 2 * n_alike[each] > len(lines), n_alike[each]))
+    gap = max(" ", _WIDE_GAP, key=n_alike.__getitem__)
     is_decimal_comma = mark == "," and are_numbers[gap] and not are_numbers[mark]
     is_aligned = n_alike[gap] > max(len(lines) / 2, 0 if is_decimal_comma else 2 * n_alike[mark])
     return gap if is_aligned else mark if n_alike[mark] else ","

@@ -18,10 +18,9 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 # A name only supports what the values already suggest.
-_ID_NAME = re.compile(r"(.* )?(id|uuid|guid|rownames|zip|zipcode|postcode|plz|(zip|postal|post) code)|id( .*)?")
-_COUNTER_NAME = re.compile(
-    r"(.* )?(no|number|key|code|row|ref|sku|index|unnamed|\w*(nr|nbr|num|nummer))|\w{3,}[^aulc]id|"
-)
+_ID_NAME = re.compile(r"(.* )?(id|uuid|guid|rownames|zip|zipcode|postcode|plz|(zip|postal|post) code)")
+_COUNTER_WORD = r"key|code|row|ref|sku|number|num[eé]ro|\w*(nr|nbr|(?<!an)num|nummer|(?<![aeiou])no)|\w{3,}[^aulc]id"
+_COUNTER_NAME = re.compile(rf"(.* )?({_COUNTER_WORD})|(id|no|nr|num[eé]ro) (?!of |de ).*|index|unnamed|")
 _KINDS = "category|channel|class|cluster|code|country|gender|group|label|region|segment|state|status|store|type"
 _CATEGORY_NAME = re.compile(rf"(?!per |by |in )(\w+ )?({_KINDS})")
 _SEVERAL_NUMBERS = re.compile(r"\d{1,3}(\s?['\u2019\u2032,]\s?| )\d\d?(,\d\d?)*\W*")
@@ -68,7 +67,7 @@ def _check_is_not_distances(reader: NumberReader) -> None:
     cells, n = reader.table.cells, len(reader.table.cells[0])
     for square in (cells[-n:], cells[:n]) if 3 < n <= len(cells) <= n + 2 else ():
         has_zero_diagonal = not any(re.search(r"[^\W0]", column[at]) for at, column in enumerate(square))
-        if has_zero_diagonal and sum(each.str.contains("^[^a-zA-Z-]*[1-9]").sum() for each in square) > n * n / 3:
+        if has_zero_diagonal and sum(each.str.contains("^[^a-zA-Z-]*[2-9]").sum() for each in square) > n * n / 3:
             raise ValueError(
                 "This square table has a zero diagonal, so it seems to hold distances between its rows. Cluster "
                 'those in Python, with KMedoids(metric="precomputed"), or pass --coordinates to use it as it is.'
@@ -124,9 +123,9 @@ def _number_role(values: Array, name: str, words: str) -> str:
     n, low, high = len(values), values.min(), values.max()
     if n < 3 or low < 0 or low == high or high > 1e20 or (values != np.floor(values)).any():
         return ""
-    is_compact = 19000101 <= low <= high <= 21001231 and max(values // 100 % 100) <= 12 and max(values % 100) <= 31
-    is_serial = 1e4 < low <= high < 7e4 and {"date", "dt"} & set(words.split())  # Excel counts days from 1900.
-    if is_compact or is_serial or (words in ("year", "yr") and 1800 < low <= high < 2200):
+    is_compact = 19000101 <= low <= high <= 21001231 and (values % 10_000 <= 1231).all()
+    is_day = 1e4 < low <= high < 7e4 and {"date", "dt"} & set(words.split())  # Excel counts days from 1900.
+    if is_compact or is_day or (words in ("year", "yr") and 1800 < low <= high < 2200):
         return "dates or times"
     n_distinct = len(np.unique(values))
     if n < 20:
@@ -135,8 +134,9 @@ def _number_role(values: Array, name: str, words: str) -> str:
     is_even = np.abs((np.sort(values) - low) / (high - low) - np.linspace(0, 1, n)).max() < 0.02 + 1.63 / n**0.5
     is_long = len(f"{low:.0f}") == len(f"{high:.0f}") > 5 and np.mean(values % 10 == 0) < 0.5 and n_distinct >= 20
     is_dense = high - low < (2 if is_long else 1.1) * n_distinct and (n_distinct > 0.98 * n or (is_long and is_even))
-    is_named = _COUNTER_NAME.fullmatch(words) and (is_long or (n_distinct > 0.9 * n and (is_even or low > 1e4)))
-    if is_dense or is_named or (is_long and low >= (1e8 if is_even else 1e9)):
+    is_distinct, is_narrow = n_distinct > 0.9 * n, high < 1.5 * low and low >= (1e8 if is_even else 1e9)
+    is_serial = (is_even and (is_distinct or low >= 1000)) or (is_distinct and low > 1e4)
+    if is_dense or (is_serial and _COUNTER_NAME.fullmatch(words)) or (is_long and (is_narrow or low >= 1e13)):
         return "row numbers or an ID"
     if is_long and is_even and n >= 100:
         raise ValueError(f"Column {name!r} may hold IDs or amounts. Pass --numeric for it if they are amounts.")
