@@ -156,6 +156,8 @@ def test_survey_headers(command, name, names, as_workbook):
     [
         ("who,a,b,c\n,kg,m,s\n", ["who", "a", "b", "c"]),
         ("Report,Sales\nRows,9\n\nwho,a,b,c\n", ["who", "a", "b", "c"]),
+        ("who,a,b,c\n,-,-,-\n", ["who", "a", "b", "c"]),
+        ("who,a,b,c\nYour name,1. How quick?,2 - How polite?,Age (years)\n", ["who", "a", "b", "c"]),
         ("Report,Sales,,\nwho,a,b,c\n", ["who", "a", "b", "c"]),
         (",Shop,,Web\nwho,n,sum,n\n", ["who", "Shop n", "Shop sum", "Web n"]),
         (",a,a,b\n,min,max,min\nwho,,,\n", ["who", "a min", "a max", "b min"]),
@@ -173,9 +175,35 @@ def test_numbers_under_a_spanning_heading_are_asked_about(command):
     assert len(load("in.csv", "--header-rows", "1").matrix) == 10
 
 
-def test_an_odd_first_row_of_data_is_kept(command):
-    write("who,colour,x\nAl,teal,\n" + "".join(f"p{at},{['red', 'blue'][at % 2]},{at}.5\n" for at in range(30)))
+@pytest.mark.parametrize("first", ["Al,teal,,", "Al,red,None,None", "Al,teal,$-,$-", ",teal,,"])
+def test_an_odd_first_row_of_data_is_kept(command, first):
+    write(f"who,colour,x,y\n{first}\n" + "".join(f"p{at},{'rb'[at % 2]},{at}.5,{at % 7}.1\n" for at in range(30)))
     assert len(load("in.csv").matrix) == 31
+
+
+def test_a_first_row_of_words_that_may_be_data_is_asked_about(command):
+    write("who,x,y\nAl,unknown,unknown\n" + "".join(f"p{at},{at}.5,{at % 7}.1\n" for at in range(30)))
+    assert "--header-rows 2 or 1" in command.error("cluster", "in.csv")
+    assert len(load("in.csv", "--na", "unknown").matrix) == 31
+
+
+@pytest.mark.parametrize(
+    ("text", "n_rows"),
+    [
+        ("n,a,b\n" + "".join(f"p{at},{at},{2 * at}\n" for at in range(9)) + "合計,36,72\n", 9),
+        ("a,b\n1,1\n1,2\n2,3\n4,6\n", 4),
+    ],
+    ids=["totals", "chance"],
+)
+def test_a_row_of_totals_is_known_by_its_sums(command, text, n_rows):
+    assert len(table_of(write(text)).cells[0]) == n_rows
+
+
+def test_a_sheet_of_notes_is_no_second_table(command):
+    with pd.ExcelWriter("in.xlsx") as book:
+        pd.DataFrame({"Read me": ["Exported by us", "Do not edit"]}).to_excel(book, sheet_name="notes", index=False)
+        pd.DataFrame({"x": [1.5, 2, 9]}).to_excel(book, sheet_name="data", index=False)
+    assert table_of("in.xlsx").names == ["x"]
 
 
 @pytest.mark.parametrize(
@@ -201,6 +229,9 @@ def test_four_classes_stay_four(command, name, classes):
         (["MALE", "FEMALE", "NA"] * 9, ["FEMALE", "MALE"]),
         (["YES", "NO", "NA"] * 9, ["NO", "YES"]),
         (["red", "blue"] * 20 + ["Red", "RED ", "Blue"], ["blue", "red"]),
+        (["1 time a week", "2 times a month"] * 9, ["1 time a week", "2 times a month"]),
+        (["1 year", "2 years", "6 months"] * 9, ["1 year", "2 years", "6 months"]),
+        (["12A", "3B", "7C"] * 9, ["12A", "3B", "7C"]),
         (["BB"] * 60 + ["Bb"] * 20 + ["bb"] * 2, ["BB", "Bb", "bb"]),
         (["café", unicodedata.normalize("NFD", "café"), "café", "tea"] * 9, ["café", "tea"]),
     ],
@@ -241,6 +272,8 @@ def test_brackets_are_a_minus():
         (["1 day", "2 days", "5 days"], [1, 2, 5]),
         (["1 (poor)", "2", "3 = fair", "5: Très bien"], [1, 2, 3, 5]),
         (["0:59:30", "1:02:10", "26:00:00"], [3570, 3730, 93600]),
+        (["0 days 00:01:00", "1 days 00:00:05", "0 days 00:00:07"], [60, 86405, 7]),
+        (["49\xa0174,9", "3,25", "1\u202f000"], [49174.9, 3.25, 1000]),
         (["3:45", "12:01", "0:07"], [225, 721, 7]),
         (["0", "-", "7", "3"], [0, np.nan, 7, 3]),
         (["172", "-", "181", "165", "190", "158"], [172, np.nan, 181, 165, 190, 158]),
@@ -361,11 +394,11 @@ def test_currencies_in_a_workbooks_formats_count(command):
 
 @pytest.mark.parametrize(("first", "later"), [("${}", "¥{}"), ("{}%", "0.{}")])
 def test_a_model_refuses_another_unit(command, first, later):
-    command("cluster", write_columns(x=map_to(first)), "-k", "2", "--model", "model")
-    assert "Column 'x' has" in command.error("predict", "model", write_columns(x=map_to(later)))
+    command("cluster", write_columns(x=amounts_as(first)), "-k", "2", "--model", "model")
+    assert "Column 'x' has" in command.error("predict", "model", write_columns(x=amounts_as(later)))
 
 
-def map_to(form):
+def amounts_as(form):
     return [form.format(number) for number in (15, 52, 53, 70)]
 
 

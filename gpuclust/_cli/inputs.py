@@ -1,4 +1,4 @@
-"""From a command's options to prepared rows, and the checks on where its results go."""
+"""Turn a command's options into prepared rows, and check where its results go."""
 
 import argparse
 import os
@@ -22,7 +22,7 @@ _MISMATCH_SIZES = {"manhattan": 0.5, "gower": 0.5, "chebyshev": 1.0}  # so that 
 
 @dataclass
 class Rows:
-    """A table's, or with no table, vectors that are used as they are."""
+    """These are a table's prepared rows or, if there is no table, vectors that are used as they are."""
 
     matrix: Array
     table: Table | None = None
@@ -32,7 +32,7 @@ class Rows:
     decisions: dict[str, str] = field(default_factory=dict)
 
     def unfenced(self) -> Array:
-        """With no extreme value pulled in."""
+        """Return the matrix with no extreme value pulled in."""
         return self.preparation.matrix(self.used, fenced=False) if self.preparation else self.matrix
 
     def mostly_present(self) -> Array:
@@ -80,7 +80,7 @@ def open_table(path: Path, args: argparse.Namespace) -> Table:
 
 
 def named(table: Table, given: list[str], option: str) -> list[str]:
-    """Columns by name, in a list with commas, or by position from 1."""
+    """Find columns that are given by name, in a list with commas, or by position from 1."""
     found = []
     for name in (part for text in given for part in ([text] if table.find(text) is not None else text.split(","))):
         at = table.find(name)
@@ -137,7 +137,7 @@ def prepared(table: Table, args: argparse.Namespace, target: str | None = None) 
 
 
 def like_before(path: Path, args: argparse.Namespace, preparation: Preparation | None) -> Rows:
-    """New rows, prepared as a model's were."""
+    """Read new rows and prepare them as a model's rows were prepared."""
     if holds_vectors(path) != (preparation is None):
         raise ValueError(f"The model was fitted on {'vectors' if preparation is None else 'a table'}, unlike {path}.")
     if preparation is None:

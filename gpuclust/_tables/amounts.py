@@ -40,7 +40,7 @@ class NumberReader:
         """Tell whether a column is mostly numbers, and not labels such as "12A", "2 bed flat" or "SKU 123"."""
         sample = self.samples[at]
         units = {number.unit for number in map(describe, sample) if number}
-        if any(re.match(r"\d+ [^\W\d]+ \w", cell) for cell in sample) and not any(map(str.isdigit, sample)):
+        if any(re.match(r"\d+ [^\W\d]+ [^\W\d]", cell) for cell in sample) and not any(map(str.isdigit, sample)):
             return False
         if "" not in units and not any(map(is_currency, units)) and not re.search(r"\d[.,]\d", " ".join(sample)):
             is_mixed = len(set(map(unit_key, units))) > 1 and (len(set(sample)) <= 10 or max(map(len, units)) > 6)

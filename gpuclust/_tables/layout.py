@@ -20,7 +20,7 @@ Row = list[str]
 
 def build_table(path: Path, options: Options, rows: Iterator[Row], separator: str | None, notes: list[str]) -> Table:
     """Make a table of a text file's rows, or of a sheet's if there is no `separator`."""
-    filled = ((line, row) for line, row in enumerate(rows) if "".join(row).strip())
+    filled = ((line, row) for line, row in enumerate(rows) if any(map(str.strip, row)))
     top = list(islice(filled, options.skip, options.skip + _LOOKED_AT))
     first, stop = _find_header(path, top, options) if top and options.header_rows is None else (0, options.header_rows)
     header, body = [row for _, row in top[first:stop]], [row for _, row in top[stop:]]
@@ -65,16 +65,17 @@ def build_table(path: Path, options: Options, rows: Iterator[Row], separator: st
 
 def _transpose(path: Path, rows: Iterator[Row], width: int) -> tuple[list[pl.Series], dict[int, tuple[int, bool]]]:
     """Return `width` columns, and for each row of another length, that length and whether it has cells beyond them."""
-    batches, odd, n_rows = [], {}, 0
-    while batch := list(islice(rows, 500)):
+    check_size(path, 0, 0, width)
+    columns, odd, n_rows = [pl.Series(dtype=pl.String) for _ in range(width)], {}, 0
+    while batch := list(islice(rows, 2000)):
         for at, row in enumerate(batch):
             if len(row) != width:
                 odd[n_rows + at] = len(row), bool("".join(row[width:]).strip())
                 batch[at] = row[:width] + [""] * (width - len(row))
         check_size(path, 0, n_rows := n_rows + len(batch), width)
-        batches.append(pl.Series(list(chain.from_iterable(batch))))
-    cells = pl.concat(batches, rechunk=True)
-    return [cells.gather_every(width, at) for at in range(width)], odd
+        for column, cells in zip(columns, zip(*batch, strict=True), strict=True):
+            column.append(pl.Series(cells, dtype=pl.String))
+    return columns, odd
 
 
 def _find_header(path: Path, top: list[tuple[int, Row]], options: Options) -> tuple[int, int]:
@@ -104,7 +105,7 @@ def _find_header(path: Path, top: list[tuple[int, Row]], options: Options) -> tu
     for row in rows[stop : min(first + _MAX_HEADER_ROWS, len(rows) - 1)]:
         gaps = [[at for at, cells in enumerate(below) if all(cells) and not each[at]] for each in (rows[first], row)]
         is_index_name = stop > first + 1 and not rows[first][0] and not any(row[1:])  # pandas gives it its own row.
-        is_heading = is_index_name or _is_heading(row, values)
+        is_heading = is_index_name or set(row) == {"", "-"} or _is_heading(row, values, options)
         is_under_span = stop == first + 1 and any(gaps[0]) and (gaps[1] or _are_years(row))
         if is_heading is None or (is_under_span and not is_heading):
             remedy = f"Pass --header-rows {stop - first + 1} or {stop - first}{f', with --skip {first}' * (first > 0)}."
@@ -121,14 +122,14 @@ def _is_data(row: Row, values: list[Row]) -> bool:
     return any(is_number(cell, bare=True) for cell in row) or 2 * n_repeated > sum(map(bool, row))
 
 
-def _is_heading(row: Row, values: list[Row]) -> bool | None:
+def _is_heading(row: Row, values: list[Row], options: Options) -> bool | None:
     """Tell whether a row has only words foreign to its columns' `values`, or return None if that is unclear."""
-    cells = [(cell, own) for cell, own in zip(row, values, strict=True) if not is_gap(cell)]
+    cells = [(c, own) for c, own in zip(row, values, strict=True) if not (is_gap(c) or c in options.missing)]
     for cell, own in cells:
         if cell in own or is_number(cell, bare=True) or (is_number(cell) and not all(is_number(c, True) for c in own)):
             return False
     above_numbers = [cell for cell, own in cells if 2 * sum(map(is_number, own)) > len(own)]
-    are_longer = [len(cell) > 2 * max(map(len, own)) for cell, own in cells if 0 < 4 * len(set(own)) <= len(own)]
+    are_longer = [len(cell) > 8 + max(map(len, own)) for cell, own in cells if 0 < 4 * len(set(own)) <= len(own)]
     if len(set(above_numbers)) > 1 or len(above_numbers) == len(cells) or (len(are_longer) > 1 and any(are_longer)):
         return bool(cells)
     return None if max(len(above_numbers), len(are_longer)) > 1 else False

@@ -51,15 +51,15 @@ def is_gap(cell: str) -> bool:
 
 def is_number(cell: str, bare: bool = False) -> bool:
     """Tell whether a cell is a number or a duration. A `bare` number has no letters but a currency's."""
-    if number := describe(cell.translate(_TRANSLATION)) if len(cell) < 80 else None:
+    if number := describe(cell):
         return not bare or is_currency(number.unit) or not re.search(r"[^\W\deE]", cell)
-    return len(cell) < 80 and bool(re.match(_DURATION, cell))
+    return bool(re.match(_DURATION, cell))
 
 
 @lru_cache(2**16)
 def describe(cell: str) -> NumberParts | None:
     """Split a cell such as "(US$1,200.50)" or "7 - Very much" into its parts, or return None if it is no number."""
-    if len(cell) > 80 or not (parts := _PARTS.fullmatch(cell)):
+    if len(cell) > 80 or not (parts := _PARTS.fullmatch(cell.translate(_TRANSLATION))):
         return None
     before, digits, exponent, after = parts.groups("")
     after = "" if len(digits) < 4 and _LABEL.fullmatch(after) else after

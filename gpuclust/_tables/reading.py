@@ -64,7 +64,7 @@ def _read_text(path: Path, options: Options) -> Table:
     if match is None or "\0" in (text := str(match)):
         raise ValueError(f"{path} is not a text file in Unicode or cp1252. If it is text, name its --encoding.")
     csv.field_size_limit(MAX_BYTES - 1)
-    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8-sig")
+    lines = io.TextIOWrapper(io.BytesIO(match.raw), match.encoding.replace("utf_8", "utf_8_sig"))
     top = lines.readlines(2**18) + list(islice(lines, 3))
     declared = top.pop(0)[4] if top and re.fullmatch("sep=.\n", top[0]) else None
     sample = [line[: 2**18] for line in top if line.strip() and line[0] != "#"][:200]
@@ -126,7 +126,10 @@ def _read_workbook(path: Path, options: Options) -> Table:
         check_size(path, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
         book, name = openpyxl.load_workbook(file, read_only=True, data_only=True), options.sheet
         sheets = [each for each in book.worksheets if (each.title == name if name else each.sheet_state == "visible")]
-        titles = [sheet.title for sheet in sheets if list(islice(filter(any, _read_sheet(sheet)), 1, 2))]
+        tops = {sheet.title: list(islice(filter(any, _read_sheet(sheet)), 50)) for sheet in sheets}
+        # A sheet of notes has no numbers and only one column, so it counts only if there is nothing else.
+        titles = [title for title, rows in tops.items() if any(any(row[1:]) or is_number(row[0]) for row in rows[1:])]
+        titles = titles or [title for title, rows in tops.items() if rows[1:]]
         if len(titles) > 1:
             raise ValueError(f"{path} has tables on the sheets {titles}. Name one with --sheet, or --predict-sheet.")
         if not titles:

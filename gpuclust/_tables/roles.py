@@ -21,6 +21,7 @@ _DATE = re.compile(
 _ID_NAME = re.compile(r"(.* )?(id|uuid|guid|rownames|zip|zipcode|postcode|plz|(zip|postal|post) code)")
 _COUNTER_WORD = r"key|code|row|ref|sku|number|num[eé]ro|\w*(nr|nbr|(?<!an)num|nummer|(?<![aeiou])no)|\w{3,}[^aulc]id"
 _COUNTER_NAME = re.compile(rf"(.* )?({_COUNTER_WORD})|(id|no|nr|num[eé]ro) (?!of |de ).*|index|unnamed|")
+_DATE_NAME = re.compile(r"\b(date|dt|datum|fecha|dob)\b|\b(joined|created|updated|since|at|on)$")
 _KINDS = "category|channel|class|cluster|code|country|gender|group|label|region|segment|state|status|store|type"
 _CATEGORY_NAME = re.compile(rf"(?!per |by |in )(\w+ )?({_KINDS})")
 _SEVERAL_NUMBERS = re.compile(r"\d{1,3}(\s?['\u2019\u2032,]\s?| )\d\d?(,\d\d?)*\W*")
@@ -82,7 +83,7 @@ def _read(reader: NumberReader, at: int, roles: Roles) -> Column:
         return Column(name, left_out="from an earlier run")
     if not is_asked and sample and (reason := _text_role(sample, words)):
         return Column(name, left_out=reason)
-    is_tick_box = len(set(sample)) == 1 and table.options.blank != "zero" and (cells == "").sum() > 1
+    is_tick_box = len(set(sample)) == 1 and not table.options.blank and (cells == "").sum() > 1
     is_category = name in roles.categorical or is_tick_box or not reader.holds_numbers(at)
     column = None if is_category and name not in roles.numeric else reader.read(at)
     if column and (is_asked or not column.is_present().any()):
@@ -124,7 +125,7 @@ def _number_role(values: Array, name: str, words: str) -> str:
     if n < 3 or low < 0 or low == high or high > 1e20 or (values != np.floor(values)).any():
         return ""
     is_compact = 19000101 <= low <= high <= 21001231 and (values % 10_000 <= 1231).all()
-    is_day = 1e4 < low <= high < 7e4 and {"date", "dt"} & set(words.split())  # Excel counts days from 1900.
+    is_day = _DATE_NAME.search(words) and 18_264 < low <= high < 51_136  # Excel counts 1950 to 2039 so.
     if is_compact or is_day or (words in ("year", "yr") and 1800 < low <= high < 2200):
         return "dates or times"
     n_distinct = len(np.unique(values))
