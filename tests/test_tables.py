@@ -63,6 +63,11 @@ def test_original_cells_survive_their_encoding(command, encoding, name):
     assert set(column("out.csv", "who")) == {name}
 
 
+def test_a_byte_order_mark_is_no_part_of_a_name(command):
+    assert_reads_as_clean(command, write(("\ufeff" + CLEAN).encode("utf-16-le")), "--encoding", "utf-16-le")
+    assert read("out.csv")[0][0] == "x"
+
+
 def test_a_model_reads_new_rows_as_it_read_the_first(command):
     write(
         "fee;size;class\n"

@@ -62,11 +62,11 @@ def _read_text(path: Path, options: Options) -> Table:
     encodings, threshold = ([options.encoding], np.inf) if options.encoding else (_ENCODINGS, 0.5)
     match = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=threshold).best()
     if match is None or "\0" in (text := str(match)):
-        raise ValueError(f"{path} is not a text file in Unicode or cp1252. If it is text, name its --encoding.")
+        raise ValueError(f"{path} is not a text file in Unicode or cp1252, or has NUL bytes. Name its --encoding.")
     csv.field_size_limit(MAX_BYTES - 1)
-    lines = io.TextIOWrapper(io.BytesIO(match.raw), match.encoding.replace("utf_8", "utf_8_sig"))
-    top = lines.readlines(2**18) + list(islice(lines, 3))
-    declared = top.pop(0)[4] if top and re.fullmatch("sep=.\n", top[0]) else None
+    lines = io.TextIOWrapper(io.BytesIO(match.raw), match.encoding)
+    top = [lines.readline().removeprefix("\ufeff"), *lines.readlines(2**18), *islice(lines, 3)]
+    declared = top.pop(0)[4] if re.fullmatch("sep=.\n", top[0]) else None
     sample = [line[: 2**18] for line in top if line.strip() and line[0] != "#"][:200]
     separator = options.separator or declared or _find_separator(sample, options.quoted)
     check_size(path, n_rows=text.count(separator) * (separator[0] != " ") + text.count("\n"))
