@@ -1,15 +1,14 @@
-"""Turning a table's columns into a matrix, in a way that is stored with a model and repeated on new rows."""
+"""Turn a table's columns into a matrix, in a way that is stored with a model and repeated on new rows."""
 
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.columns import Column, Reading, as_levels, keying, read_levels
-from gpuclust._tables.numbers import Numbers
+from gpuclust._tables.amounts import MULTIPLIER, NumberReader, unit_key
+from gpuclust._tables.columns import Column, as_categories, category_keys, read_categories
 from gpuclust._tables.table import Table
 
 _SAMPLE_ROWS = 50_000
@@ -29,7 +28,9 @@ class Number:
     centre: float
     unit: float
     usual: tuple[float, float, float, float]
-    """In the file's units: the least, the ends of the middle 95%, and the greatest."""
+    """These are the least value, the ends of the middle 95% and the greatest value, in the file's units."""
+    symbol: str | None = None  # This currency or unit was written beside the numbers.
+    dash_is_zero: bool | None = False
 
     def block(self, column: Column, fenced: bool) -> Array:
         values = np.where(np.isnan(column.values), self.median, column.values)
@@ -41,7 +42,7 @@ class Number:
 
 @dataclass(frozen=True)
 class Category:
-    """One column for each level, and one for missing values. A mismatch differs by `size` in two of them."""
+    """A category becomes one column for missing values and one for each level, each holding 0 or `size`."""
 
     name: str
     levels: list[str]
@@ -49,10 +50,12 @@ class Category:
     numeric: bool
 
     def places(self, column: Column) -> Array:
-        """Each row's place among these levels, or -1 if it is missing or new."""
-        key = keying(self.levels)
-        places = {key(level): place for place, level in enumerate(self.levels)}
-        return np.array([*(places.get(key(level), -1) for level in column.levels or ()), -1])[column.values]
+        """Return each row's place among these levels, or -1 if its value is missing or new."""
+        keys = category_keys([*self.levels, *(column.levels or ())])
+        places = {key: place for place, key in enumerate(keys[: len(self.levels)])}
+        folded = {key.casefold(): place for key, place in places.items()}
+        found = (places.get(key, folded.get(key.casefold(), -1)) for key in keys[len(self.levels) :])
+        return np.array([*found, -1])[column.values]
 
     def block(self, column: Column, fenced: bool) -> Array:
         return np.float32(self.size) * (self.places(column)[:, None] == np.arange(-1, len(self.levels)))
@@ -61,71 +64,59 @@ class Category:
 @dataclass(frozen=True)
 class Preparation:
     steps: list[Number | Category]
-    missing: Sequence[str]
-    decimal: str | None = None
-    """The mark that the first table was read with, for new tables too short to show theirs."""
+    missing: Sequence[str] = ()
+    decimal: str | None = None  # New tables may be too short to show their decimal mark.
+    blank: str | None = None
 
     def matrix(self, columns: Sequence[Column], fenced: bool = True) -> Array:
-        """`columns` are one for each step. Large tables come out as float32 if their columns are scaled."""
+        """Apply each step to its column. Large tables come out as float32 if their columns are scaled."""
         widths = [len(step.levels) + 1 if isinstance(step, Category) else 1 for step in self.steps]
         n_rows = len(columns[0].values)
         scaled = all(isinstance(step, Category) or step.centre or step.unit != 1 for step in self.steps)
-        out = np.empty(
-            (sum(widths), n_rows), np.float32 if scaled and n_rows * sum(widths) > _FLOAT64_CELLS else np.float64
-        )
+        dtype = np.float32 if scaled and n_rows * sum(widths) > _FLOAT64_CELLS else np.float64
+        out = np.empty((sum(widths), n_rows), dtype)
         for step, column, start in zip(self.steps, columns, np.cumsum([0, *widths]), strict=False):
             with np.errstate(over="ignore"):
                 block = np.clip(step.block(column, fenced), -1e30, 1e30) if scaled else step.block(column, fenced)
             out[start : start + block.shape[1]] = block.T
         return np.ascontiguousarray(out.T)
 
-    def read(self, table: Table, reading: Reading) -> list[Column]:
-        """The same columns of another table, by name, with a warning for each that is unlike the first table's."""
-        places = [table.find(step.name) for step in self.steps]
-        if absent := [step.name for step, at in zip(self.steps, places, strict=True) if at is None]:
+    def read(self, table: Table) -> list[Column]:
+        """Read the same columns of another table by name, and warn of each that is unlike the first table's."""
+        places = {step.name: at for step in self.steps if (at := table.find(step.name)) is not None}
+        if absent := [step.name for step in self.steps if step.name not in places]:
             raise ValueError(f"The model needs columns that the file does not have: {', '.join(map(repr, absent))}.")
-        reading = Reading([*self.missing, *reading.missing], reading.decimal)
-        numbers, columns = Numbers(table, reading.words, reading.decimal, self.decimal), []
-        for step, at in zip(self.steps, places, strict=True):
-            assert at is not None
-            if isinstance(step, Category) and not step.numeric:
-                column = read_levels(table, at, replace(reading, present=step.levels), None)
-            elif isinstance(step, Category):
-                column = as_levels(Column(step.name, numbers.read(at, required=True)))
+        missing, blank = [*self.missing, *table.options.missing], table.options.blank or self.blank
+        table = replace(table, options=replace(table.options, missing=missing, blank=blank))
+        reader, columns = NumberReader(table, self.decimal), []
+        for step in self.steps:
+            at = places[step.name]
+            if isinstance(step, Number):
+                column = reader.read(at, step.dash_is_zero)
+                column = replace(column, values=np.where(column.values == step.code, np.nan, column.values))
+            elif step.numeric:
+                column = as_categories(reader.read(at))
             else:
-                values: Array = numbers.read(at, required=True)
-                column = Column(step.name, np.where(values == step.code, np.nan, values))
-            assert column is not None
-            if unlike := _unlike(step, column):
-                warnings.warn(
-                    f"Column {step.name!r} is unlike the data that the model was fitted on: {unlike}", stacklevel=2
-                )
+                column = read_categories(step.name, table.cells[at], missing, step.levels)
+            if how := _compare(step, column):
+                warnings.warn(f"Column {step.name!r} is unlike the model's training data: {how}", stacklevel=2)
             columns.append(column)
         return columns
 
-    def stored(self) -> dict[str, Any]:
-        return {"steps": [vars(step) for step in self.steps], "missing": list(self.missing), "decimal": self.decimal}
 
-    @classmethod
-    def restored(cls, stored: dict[str, Any]) -> "Preparation":
-        return cls(
-            [(Category if "levels" in step else Number)(**step) for step in stored["steps"]],
-            stored["missing"],
-            stored["decimal"],
-        )
-
-
-def _unlike(step: Number | Category, column: Column) -> str:
-    values: Array = column.values
+def _compare(step: Number | Category, column: Column) -> str:
+    """Say how a new column is unlike the first table's, and refuse one that is written in another unit."""
     if isinstance(step, Category):
-        share = np.mean((step.places(column) < 0) & (values >= 0))
+        share = np.mean((step.places(column) < 0) & column.is_present())
         return f"{share:.0%} of its values are new categories." if share > 0.25 else ""
-    if not len(present := values[~np.isnan(values)]):
+    if not len(present := column.values[column.is_present()]):
         return "it has no values."
     low, high = step.usual[1:3] if len(present) >= 20 else step.usual[::3]
-    if not low <= (median := float(np.median(present))) <= high:
-        return f"its median is {median:,.6g}, against {step.median:,.6g}. Are the units the same?"
-    return ""
+    is_usual = low <= (median := float(np.median(present))) <= high
+    old, new = column.unit if step.symbol is None else step.symbol, column.unit
+    if unit_key(old) != unit_key(new) and ((old and new) or (MULTIPLIER.fullmatch(old + new) and not is_usual)):
+        raise ValueError(f"Column {step.name!r} has {new or 'no unit'}, but the model had {old or 'none'}.")
+    return "" if is_usual else f"its median is {median:,.6g}, against {step.median:,.6g}. Are the units the same?"
 
 
 @dataclass(frozen=True)
@@ -133,48 +124,45 @@ class Policy:
     scale: str
     take_logs: bool
     mismatch_size: float
-    with_categories: bool
-    """Whether categories are used even beside numbers."""
+    with_categories: bool  # Categories are used even beside numbers.
 
 
-def plan(
-    columns: Sequence[Column], policy: Policy, chosen: Collection[str], missing: Sequence[str]
-) -> tuple[Preparation, dict[str, str]]:
-    """The preparation of the `chosen` columns, or of all of use; and what was done with each column, in words."""
-    said = {column.name: f"left out ({column.left_out})" for column in columns}
+def plan(columns: Sequence[Column], policy: Policy, chosen: Collection[str]) -> tuple[Preparation, dict[str, str]]:
+    """Prepare the `chosen` columns, or all that are of use, and say in words what is done with each column."""
+    decisions = {column.name: f"left out ({column.left_out})" for column in columns}
     steps: dict[str, Number | Category] = {}
     usable = [column for column in columns if column.values is not None]
-    said |= {column.name: "describes the segments only" for column in usable}
+    decisions |= {column.name: "describes the segments only" for column in usable}
     usable = [column for column in usable if column.name in chosen or not chosen]
     for column in usable:
-        if column.levels is None and (found := _number(column, policy, bool(chosen) or policy.with_categories)):
-            steps[column.name], said[column.name] = found
+        if column.levels is None and (found := _plan_number(column, policy, bool(chosen) or policy.with_categories)):
+            steps[column.name], decisions[column.name] = found
         elif column.levels is None:
-            said[column.name] += " (nearly constant)"
+            decisions[column.name] += " (nearly constant)"
     with_categories = policy.with_categories or chosen or not steps
     for column in usable:
         if column.levels is not None and with_categories:
             steps[column.name] = Category(column.name, column.levels, policy.mismatch_size, column.numeric)
-            said[column.name] = f"{len(column.levels)} categories, compared by mismatch"
+            decisions[column.name] = f"{len(column.levels)} categories, compared by mismatch"
         elif column.levels is not None:
-            said[column.name] += f" ({len(column.levels)} categories)"
+            decisions[column.name] += f" ({len(column.levels)} categories)"
     if not steps:
-        reasons = "; ".join(f"{name!r} {what}" for name, what in list(said.items())[:10])
+        reasons = "; ".join(f"{name!r} {what}" for name, what in list(decisions.items())[:10])
         raise ValueError(f"There are no columns to work on: {reasons}. Name some with --columns.")
-    return Preparation([steps[column.name] for column in usable if column.name in steps], missing), said
+    return Preparation([steps[column.name] for column in usable if column.name in steps]), decisions
 
 
-def _number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Number, str] | None:
-    all_values: Array = column.values
-    present = all_values[~np.isnan(all_values)]
+def _plan_number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Number, str] | None:
+    present = column.values[column.is_present()]
     values = present if len(present) <= _SAMPLE_ROWS else np.random.default_rng(0).choice(present, _SAMPLE_ROWS)
     low, median, high = (2 * float(each) for each in np.quantile(values / 2, [_TAIL, 0.5, 1 - _TAIL]))
     usual, words = (float(present.min()), low, high, float(present.max())), []
     if low == high and not keep_rare:
         return None
+    words += ["dashes read as 0"] * bool(column.dash_is_zero) + ["read as seconds"] * (column.unit == "seconds")
     if column.code is not None:
         words.append(f"{column.code:g} read as missing")
-    if n_missing := len(all_values) - len(present):
+    if n_missing := len(column.values) - len(present):
         words.append(f"{n_missing:,} missing set to the median")
     shift, fences, centre, unit = None, (-np.inf, np.inf), 0.0, 1.0
     if policy.scale != "none":
@@ -187,31 +175,31 @@ def _number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Number, st
         if n_held := np.count_nonzero((present < fences[0]) | (present > fences[1])):
             words.append(f"{n_held:,} extreme pulled in")
         held = np.clip(values if low < high else present, *fences)
-        size = float(np.abs(held).max())  # so that sums stay in range
+        size = float(np.abs(held).max())  # Dividing by this keeps sums in range.
         if policy.scale == "standard" and low < high:
             centre, unit = size * float(np.mean(held / size)), size * float(np.std(held / size))
             words.append("standardised")
-        else:  # which also keeps a rare value from counting for many deviations
+        else:  # This also keeps a rare value from counting for many deviations.
             centre, unit = float(held.min()), min(float(held.max()) - float(held.min()), np.finfo(float).max)
             words.append("scaled to 0..1")
     else:
         words.append("used as it is")
-    return Number(column.name, column.code, median, shift, fences, centre, unit, usual), ", ".join(words)
+    step = Number(column.name, column.code, median, shift, fences, centre, unit, usual)
+    return replace(step, symbol=column.unit, dash_is_zero=column.dash_is_zero), ", ".join(words)
 
 
 def _fences(values: Array) -> tuple[float, float]:
-    """Half as far again as the middle 95% spreads: about four deviations from the mean of a normal."""
-    low, high = (
-        np.quantile(values, _TAIL, method="higher" if len(values) >= 20 else "lower"),
-        np.quantile(values, 1 - _TAIL, method="lower" if len(values) >= 20 else "higher"),
-    )
+    """Widen the middle 95% by half on each side, to about four deviations from the mean of a normal."""
+    inward = len(values) >= 20
+    low = np.quantile(values, _TAIL, method="higher" if inward else "lower")
+    high = np.quantile(values, 1 - _TAIL, method="lower" if inward else "higher")
     reach = float(high) / 2 - float(low) / 2
-    reach = 1.0 if reach == 0.5 and low == int(low) else reach  # a count of 2 is not extreme beside 0 and 1
+    reach = 1.0 if reach == 0.5 and low == int(low) else reach  # A count of 2 is not extreme beside 0 and 1.
     return (float(low) - reach, float(high) + reach) if reach else (float(values.min()), float(values.max()))
 
 
 def _skew(values: Array) -> float:
-    """With extreme values pulled in, so that a few of them cannot decide it."""
+    """Compute the skewness with extreme values pulled in, so that a few of them cannot decide it."""
     held = np.clip(values, *_fences(values))
     held = held / np.abs(held).max()
     return float(np.mean(((held - held.mean()) / held.std()) ** 3))

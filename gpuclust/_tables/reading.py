@@ -1,53 +1,28 @@
-"""Reading a file as a table of text, or as an array of vectors. Libraries see to bytes and dialects."""
+"""Open a file of any supported format, as a table of text or as an array of vectors."""
 
 import csv
-import glob
 import io
-import math
-import tempfile
-import warnings
+import re
 import zipfile
-from dataclasses import dataclass
-from datetime import date, time
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import charset_normalizer
-import duckdb
 import numpy as np
+import polars as pl
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.headers import Header, with_header
-from gpuclust._tables.table import Table
+from gpuclust._tables.layout import build_table
+from gpuclust._tables.numbers import is_number
+from gpuclust._tables.table import MAX_BYTES, Options, Table, check_size
 
-MAX_BYTES, MAX_COLUMNS = 2**31, 5000
-# Tables hold too little prose to tell code pages apart (a pound sign passes for Polish or Japanese), so
-# only the commonest is a candidate.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
-_SEPARATORS = ",;\t|"
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What the user has said of a file."""
-
-    header: bool | None = None
-    separator: str | None = None
-    part: str | None = None
-    """A workbook's sheet, or an archive's array."""
-    encoding: str | None = None
-    quoted: bool = True
-    skip: int = 0
-    """Rows above the header."""
-
-
-def connect() -> Any:
-    """In memory, with nothing spilled into the working folder and nothing downloaded."""
-    settings = {"temp_directory": "", "autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    connection = duckdb.connect(config=settings)
-    connection.execute("SET enable_progress_bar = false")
-    return connection
+# Tables hold too little prose to tell code pages apart, so only the commonest one is a candidate.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_WIDE_GAP = "  "  # This separator stands for two or more spaces, so that a cell may hold single ones.
+_CURRENCY_FORMAT = re.compile(r'(?<=\[\$)[^-\]]+|(?<!\[)[$£¥\u20a0-\u20bf]|(?<=")[A-Z]{3}')
 
 
 def holds_vectors(path: Path) -> bool:
@@ -55,166 +30,125 @@ def holds_vectors(path: Path) -> bool:
 
 
 def read_array(path: Path, name: str | None = None, as_matrix: bool = True) -> Array:
-    """A .npy file, memory-mapped, or one array of a .npz file. As a matrix, a single vector is one column."""
+    """Memory-map a .npy file, or load one array of a .npz file. As a matrix, a single vector is one column."""
     path.stat()
     try:
         array = np.lib.format.open_memmap(path, mode="r") if path.suffix.lower() == ".npy" else np.load(path)
         names = list(getattr(array, "files", ()))
         name = name or ("X" if "X" in names else names[0] if len(names) == 1 else None)
-        if name in names:
-            array = array[name]
-    except Exception as error:  # damage can surface as almost anything
+        array = array[name] if name in names else array
+    except Exception as error:  # Damage can surface as almost anything.
         raise ValueError(f"{path} is not a whole {path.suffix} file of numbers: {error}") from None
     if not isinstance(array, np.ndarray):
-        raise ValueError(
-            f"{path} holds the arrays {names}. Name one (--array; for classify also --target, --predict-array)."
-        )
+        raise ValueError(f"{path} holds the arrays {names}. Name one with --array, --target or --predict-array.")
     return array[:, None] if array.ndim == 1 and as_matrix else array
 
 
-def read_table(path: Path, layout: Layout) -> Table:
-    _check_size(path, path.stat().st_size)
-    connection, suffix = connect(), path.suffix.lower()
+def read_table(path: Path, options: Options) -> Table:
+    check_size(path, path.stat().st_size)
+    if (suffix := path.suffix.lower()) in (".xls", ".ods", ".numbers", ".json", ".zip", ".gz", ".gpuclust"):
+        raise ValueError(f"{suffix} files cannot be read. Save the table in {path} as CSV, .xlsx or Parquet.")
+    if suffix not in (".parquet", ".pq", ".xlsx", ".xlsm"):
+        return _read_text(path, options)
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            copy = Path(folder, "cells.csv")
-            if suffix in (".parquet", ".pq"):
-                return with_header(connection, path, _load_parquet(connection, path))
-            if suffix in (".xlsx", ".xlsm"):
-                _load_csv(connection, copy, ",", _copy_sheet(path, layout.part, copy), '"')
-                return with_header(connection, path, Header(layout.header, None, layout.skip))
-            if suffix in (".xls", ".ods", ".numbers", ".json", ".zip", ".gz", ".gpuclust"):
-                raise ValueError(f"{suffix} files cannot be read. Save the table in {path} as CSV, .xlsx or Parquet.")
-            return _read_text(connection, path, copy, layout)
-    except duckdb.Error as error:
-        raise ValueError(f"{path} cannot be read as a table: {str(error).splitlines()[0]}") from None
+        return (_read_parquet if suffix in (".parquet", ".pq") else _read_workbook)(path, options)
+    except (Exception, pl.exceptions.PanicException) as error:  # Damage can surface as almost anything.
+        if isinstance(error, MemoryError) or (isinstance(error, ValueError) and str(path) in str(error)):
+            raise
+        raise ValueError(f"{path} is not a whole {suffix} file: {error}") from None
 
 
-def _check_size(path: Path, n_bytes: int, n_columns: int = 0) -> None:
-    if n_bytes > MAX_BYTES or n_columns > MAX_COLUMNS:
-        raise ValueError(
-            f"{path} is past the limits for a table, {MAX_BYTES // 2**30} GiB and {MAX_COLUMNS:,} columns. Save its "
-            "numbers as a .npy file, which can be of any size."
-        )
-
-
-def _read_text(connection: Any, path: Path, copy: Path, layout: Layout) -> Table:
-    encoding, start, declared = _copy_as_utf8(path, copy, layout.encoding)
-    _check_size(path, 0, max(map(start.partition("\n")[0].count, _SEPARATORS)))
-    separator, quote = layout.separator or declared or _separator(connection, path, copy, start), '"' * layout.quoted
-    csv.field_size_limit(max(csv.field_size_limit(), len(start)))
-    lines = csv.reader(io.StringIO(start), delimiter=separator, quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE)
-    _check_size(path, 0, width := max(map(len, islice(lines, 1000))))
-    try:
-        _load_csv(connection, copy, separator, width + 1, quote)
-    except duckdb.InvalidInputException as error:
-        cause = (
-            "a quote is not closed (--no-quotes reads it as text)"
-            if "quote" in str(error).partition("Possible")[0]
-            else "a row has too many cells"
-        )
-        raise ValueError(
-            f"{path} is cut short or broken: {cause}. {str(error).splitlines()[0].partition(': ')[2]}"
-        ) from None
-    table = with_header(connection, path, Header(layout.header, separator, layout.skip))
-    table.notes += [f"read as {encoding}; pass --encoding if that is wrong"] * (
-        encoding == "cp1252" and not layout.encoding
-    )
-    return table
-
-
-def _copy_as_utf8(path: Path, copy: Path, encoding: str | None) -> tuple[str, str, str]:
-    """The encoding, the start of the text, and any separator that an Excel `sep=` line declares."""
-    match = charset_normalizer.from_path(
-        path, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=math.inf if encoding else 0.5
-    ).best()
+def _read_text(path: Path, options: Options) -> Table:
+    encodings, threshold = ([options.encoding], np.inf) if options.encoding else (_ENCODINGS, 0.5)
+    match = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=threshold).best()
     if match is None or "\0" in (text := str(match)):
-        raise ValueError(f"{path} is not a text file in Unicode or cp1252. If it is text, name its --encoding.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
-    declared, text = (text[4], text[6:]) if text.startswith("sep=") and text[5:6] == "\n" else ("", text)
-    if not text or text.isspace():
-        raise ValueError(f"{path} is empty.")
-    copy.write_text(text, encoding="utf-8", newline="")
-    return match.encoding, text[: 2**20], declared
+        raise ValueError(f"{path} is not a text file in Unicode or cp1252, or has NUL bytes. Name its --encoding.")
+    csv.field_size_limit(MAX_BYTES - 1)
+    lines = io.TextIOWrapper(io.BytesIO(match.raw), match.encoding)
+    top = [lines.readline().removeprefix("\ufeff"), *lines.readlines(2**18), *islice(lines, 3)]
+    declared = top.pop(0)[4] if re.fullmatch("sep=.\n", top[0]) else None
+    sample = [line[: 2**18] for line in top if line.strip() and line[0] != "#"][:200]
+    separator = options.separator or declared or _find_separator(sample, options.quoted)
+    check_size(path, n_rows=text.count(separator) * (separator[0] != " ") + text.count("\n"))
+    is_padded = any(f'{separator} "' in line for line in sample)
+    notes = ["read as cp1252; pass --encoding if that is wrong"] * (match.encoding == "cp1252" and not options.encoding)
+
+    def rows() -> Iterator[list[str]]:
+        for row in _parse(chain(top, lines, ["\0"]), separator, options.quoted, is_padded):
+            if row == ["\0"]:  # This added line ends the text, unless an open quote has taken it in.
+                return
+            yield row
+        raise ValueError(f"{path} is cut short or broken: a quote is not closed (--no-quotes reads it as text).")
+
+    return build_table(path, options, rows(), separator, notes)
 
 
-def _separator(connection: Any, path: Path, copy: Path, start: str) -> str:
-    options = "header = false, all_varchar = true, comment = '', ignore_errors = true, strict_mode = false"
-    sql = f"SELECT Delimiter FROM sniff_csv($path, {options})"
-    separator: str = connection.execute(sql, {"path": glob.escape(str(copy))}).fetchone()[0]
-    lines = [line for line in start.splitlines()[:200] if line.strip() and '"' not in line]
-    for other in _SEPARATORS[1:] if separator == "," else _SEPARATORS * (separator not in start):
-        if lines and other in lines[0] and all(line.count(other) == lines[0].count(other) for line in lines):
-            raise ValueError(
-                f"Every line of {path} holds {other!r}, which may be its separator. Say which is, with --sep."
-            )
-    return separator
+def _parse(lines: Iterable[str], separator: str, quoted: bool, is_padded: bool) -> Iterator[list[str]]:
+    delimiter = "\t" if separator == _WIDE_GAP else separator
+    if separator[0] == " ":
+        lines = (re.sub("  +", delimiter, line.strip(" \n")) + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter, quotechar='"' if quoted else None, skipinitialspace=is_padded)
 
 
-def _load_csv(connection: Any, copy: Path, separator: str, width: int, quote: str) -> None:
-    """An empty cell is empty text, and one past the end of its line is NULL."""
-    options = (
-        "auto_detect = false, header = false, comment = '', null_padding = true, nullstr = chr(0), parallel = false"
-    )
-    columns = {f"c{at}": "VARCHAR" for at in range(width)}
-    connection.execute(
-        "CREATE TABLE cells AS FROM read_csv($path, delim = $separator, columns = $columns, quote = $quote, "
-        f"escape = $quote, {options})",
-        {"path": glob.escape(str(copy)), "separator": separator, "columns": columns, "quote": quote},
-    )
+def _find_separator(lines: list[str], quoted: bool) -> str:
+    """Choose the separator that gives the most rows of one length. Text is full of spaces, so they must do better."""
+    n_alike, are_numbers = {}, {}
+    for separator in (*"\t;|, ", _WIDE_GAP):
+        rows = list(_parse(lines, separator, quoted, is_padded=True))
+        width, count = (Counter(len(row) for row in rows if len(row) > 1).most_common(1) or [(0, 0)])[0]
+        n_alike[separator] = 0 if separator[0] == " " and width == 2 and len(rows[0]) == 1 else count
+        are_numbers[separator] = all(is_number(cell.strip()) for row in rows[-3:] for cell in row[:50])
+    mark = max("\t;|,", key=lambda each: (are_numbers[each] and 2 * n_alike[each] > len(lines), n_alike[each]))
+    gap = max(" ", _WIDE_GAP, key=n_alike.__getitem__)
+    is_decimal_comma = mark == "," and are_numbers[gap] and not are_numbers[mark]
+    is_aligned = n_alike[gap] > max(len(lines) / 2, 0 if is_decimal_comma else 2 * n_alike[mark])
+    return gap if is_aligned else mark if n_alike[mark] else ","
 
 
-def _load_parquet(connection: Any, path: Path) -> Header:
-    source, parameters = "read_parquet($path, hive_partitioning = false)", {"path": glob.escape(str(path.resolve()))}
-    names, kinds, *_ = map(
-        list, zip(*connection.execute(f"DESCRIBE FROM {source}", parameters).fetchall(), strict=True)
-    )
-    if lists := [name for name, kind in zip(names, kinds, strict=True) if kind in ("FLOAT[]", "DOUBLE[]")]:
-        warnings.warn(f"Column {lists[0]!r} holds vectors. To cluster those, save them as a .npy file.", stacklevel=2)
-    (n_rows,) = connection.execute(f"SELECT count(*) FROM {source}", parameters).fetchone()
-    _check_size(path, 8 * n_rows * len(names), len(names))
-    columns = ", ".join(f"#{at + 1}::VARCHAR AS c{at}" for at in range(len(names)))
-    connection.execute(f"CREATE TABLE cells AS SELECT {columns} FROM {source}", parameters)
-    return Header(True, None, 0, names)
+def _read_parquet(path: Path, options: Options) -> Table:
+    scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
+    if not (n_rows := scan.select(pl.len()).collect().item()):
+        raise ValueError(f"{path} has no rows.")
+    check_size(path, 0, n_rows, len(names := scan.collect_schema().names()))
+    cells = []
+    for column in scan.collect():
+        if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary):
+            column = pl.Series(list(map(_as_text, column.to_list())))
+        cells.append(column.cast(pl.String).fill_null(""))
+    return Table(names, names, cells, None, [], options)
 
 
-def _copy_sheet(path: Path, name: str | None, copy: Path) -> int:
-    """Write a sheet's values as CSV, and say how many columns it has."""
+def _read_workbook(path: Path, options: Options) -> Table:
+    """Read the named sheet, or the only visible sheet that has a table."""
     import openpyxl
 
-    try:
-        with zipfile.ZipFile(path) as archive:
-            n_bytes = sum(member.file_size for member in archive.infolist())
-        book = None if n_bytes > MAX_BYTES else openpyxl.load_workbook(path, read_only=True, data_only=True)
-        sheets: dict[str, list[list[str]]] = {}
-        for sheet in book.worksheets if book else ():
-            if name in (None, sheet.title) and (name or sheet.sheet_state == "visible"):
-                sheet.reset_dimensions()  # which files often misstate
-                rows = [
-                    list(map(_as_text, row))
-                    for row in sheet.iter_rows(values_only=True)
-                    if any(cell is not None for cell in row)
-                ]
-                sheets |= {sheet.title: rows} if len(rows) > 1 or name else {}
-    except Exception as error:  # damage can surface as almost anything
-        raise ValueError(f"{path} is not a whole Excel workbook: {error}") from None
-    _check_size(path, n_bytes)
-    if book:
-        book.close()
-    if len(sheets) != 1 or not (rows := next(iter(sheets.values()))):
-        raise ValueError(
-            f"{path} has tables on the sheets {list(sheets)}. Name one with --sheet, or --predict-sheet."
-            if len(sheets) > 1
-            else f"{path} has no table{f' on a sheet named {name!r}' if name else ''}."
-        )
-    width = max(max((at + 1 for at, cell in enumerate(row) if cell), default=1) for row in rows)
-    _check_size(path, width * len(rows), width)
-    with copy.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows((row + [""] * width)[:width] for row in rows)
-    return width
+    with path.open("rb") as file:
+        check_size(path, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
+        book, name = openpyxl.load_workbook(file, read_only=True, data_only=True), options.sheet
+        sheets = [each for each in book.worksheets if (each.title == name if name else each.sheet_state == "visible")]
+        tops = {sheet.title: list(islice(filter(any, _read_sheet(sheet)), 50)) for sheet in sheets}
+        # A sheet of notes has no numbers and only one column, so it counts only if there is nothing else.
+        titles = [title for title, rows in tops.items() if any(any(row[1:]) or is_number(row[0]) for row in rows[1:])]
+        titles = titles or [title for title, rows in tops.items() if rows[1:]]
+        if len(titles) > 1:
+            raise ValueError(f"{path} has tables on the sheets {titles}. Name one with --sheet, or --predict-sheet.")
+        if not titles:
+            raise ValueError(f"{path} has no table{f' on a sheet named {name!r}' if name else ''}.")
+        return build_table(path, options, _read_sheet(book[titles[0]]), None, [])
+
+
+def _read_sheet(sheet: Any) -> Iterator[list[str]]:
+    """Yield a sheet's rows. An amount formatted in another currency than its column's first is written with both."""
+    sheet.reset_dimensions()  # Files often misstate them.
+    currencies: dict[int, str] = {}
+    for row in sheet.iter_rows():
+        texts = [_as_text(cell.value) for cell in row]
+        for at, cell in enumerate(row):
+            found = texts[at] and cell.data_type == "n" and _CURRENCY_FORMAT.search(cell.number_format)
+            if found and found[0] != currencies.setdefault(at, found[0]):
+                texts[at] += f" {found[0]} (not {currencies[at]})"
+        yield texts
 
 
 def _as_text(cell: Any) -> str:
-    if isinstance(cell, date | time):
-        return str(cell).removesuffix(" 00:00:00")
-    return "" if cell is None else str(cell).replace("\r", "")
+    return "" if cell is None else cell if isinstance(cell, str) else str(cell).removesuffix(" 00:00:00")
