@@ -22,9 +22,9 @@ from gpuclust._cli.inputs import (
 from gpuclust._cli.model_files import save_model
 from gpuclust._cli.models import Classifier, library_metric
 from gpuclust._cli.terminal import aligned, show
-from gpuclust._tables.columns import read_categories
-from gpuclust._tables.numbers import is_number
-from gpuclust._tables.reading import holds_vectors, read_array
+from gpuclust.segmentation._tables.columns import read_categories
+from gpuclust.segmentation._tables.numbers import is_number
+from gpuclust.segmentation._tables.reading import holds_vectors, read_array
 
 _FOLDS, _TESTED_ROWS = 5, 4000  # in each fold
 _MAX_K, _MAX_CLASSES, _SHOWN_CLASSES = 30, 200, 15

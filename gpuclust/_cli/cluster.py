@@ -11,8 +11,8 @@ from gpuclust._cli.model_files import save_model
 from gpuclust._cli.profiles import Profile, profiles
 from gpuclust._cli.segmenting import Recipe, segment
 from gpuclust._cli.terminal import aligned, figure, show
-from gpuclust._tables.reading import holds_vectors
 from gpuclust.model_selection._sweep_k import METRICS_OF
+from gpuclust.segmentation._tables.reading import holds_vectors
 
 _SHOWN_SEGMENTS, _SEGMENTS_ACROSS, _SHOWN_COLUMNS = 40, 8, 25
 _SHOWN_SCORES = ("inertia", "silhouette", "calinski_harabasz", "davies_bouldin", "bic", "gap")

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.amounts import NumberReader
-from gpuclust._tables.columns import Column
-from gpuclust._tables.preparing import Category, Policy, Preparation, plan
-from gpuclust._tables.reading import holds_vectors, read_array, read_table
-from gpuclust._tables.roles import Roles, read_columns
-from gpuclust._tables.table import Options, Table, write_csv
+from gpuclust.segmentation._tables.amounts import NumberReader
+from gpuclust.segmentation._tables.columns import Column
+from gpuclust.segmentation._tables.preparing import Category, Policy, Preparation, plan
+from gpuclust.segmentation._tables.reading import holds_vectors, read_array, read_table
+from gpuclust.segmentation._tables.roles import Roles, read_columns
+from gpuclust.segmentation._tables.table import Options, Table, write_csv
 
 _ROLE_OPTIONS = ("columns", "ignore", "categorical", "numeric")
 _MISMATCH_SIZES = {"manhattan": 0.5, "gower": 0.5, "chebyshev": 1.0}  # so that two categories are 1 apart

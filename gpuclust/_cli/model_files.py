@@ -9,7 +9,7 @@ import numpy as np
 from gpuclust._cli.arguments import METRICS
 from gpuclust._cli.models import Classifier, Segmenter
 from gpuclust._persistence.model_file import read_model, write_model
-from gpuclust._tables.preparing import Category, Number, Preparation
+from gpuclust.segmentation._tables.preparing import Category, Number, Preparation
 
 
 def save_model(path: Path, model: Segmenter | Classifier) -> None:

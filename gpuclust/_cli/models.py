@@ -9,7 +9,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._cli.inputs import Rows
 from gpuclust._primitives.metrics import metric_named
-from gpuclust._tables.preparing import Preparation
+from gpuclust.segmentation._tables.preparing import Preparation
 
 
 def library_metric(metric: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._cli.segmenting import by_segment
 from gpuclust._cli.terminal import figure
-from gpuclust._tables.columns import Column
+from gpuclust.segmentation._tables.columns import Column
 
 _TRAITS, _TYPICAL_ROWS = 4, 3
 _NOTABLE = 0.15  # of the rows: how far a segment must lie from the middle rank, or from the overall share

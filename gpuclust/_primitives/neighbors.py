@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any
 
 from gpuclust._backend.arrays import Array, library_of
 from gpuclust._backend.threads import SORT_CYCLES, interruptible
 from gpuclust._data.block import Block
 from gpuclust._kernels.portable.neighbors import Matches, in_order
-from gpuclust._kernels.reduced_distances import ReducedDistance
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.protocol import Body
@@ -66,23 +65,15 @@ def nearest_rows(block: Block, search: Search, points: Array, k: int) -> Nearest
     return Nearest(block.backend.xp, k, reduced, rows + block.start if block.start else rows)
 
 
-class _CountingBody(Protocol):
-    """Every body can also count neighbours."""
-
-    def count_within(
-        self, block: Block, distance: ReducedDistance, algorithm: str, points: Array, radius: float
-    ) -> Array:
-        """Count the rows that `within` would list for each point, without keeping them."""
-
-
 def count_rows_within(block: Block, search: Search, points: Array, radius: float) -> Array:
     """Count, for each point, the rows whose reduced distances are at most `radius`."""
-    return cast(_CountingBody, search.body).count_within(block, search.metric.reduced, search.algorithm, points, radius)
+    return search.body.count_within(block, search.metric.reduced, search.algorithm, points, radius)
 
 
 def rows_within(block: Block, search: Search, points: Array, radius: float, reserve: Callable[[int], None]) -> Within:
-    """List the rows within a reduced distance of `radius`. `reserve(count)` is called before pairs pile up, and may
-    raise.
+    """List the rows within a reduced distance of `radius`.
+
+    `reserve(count)` is called before the pairs pile up, and may raise.
     """
     queries, reduced, rows = search.body.within(block, search.metric.reduced, search.algorithm, points, radius, reserve)
     return Within(block.backend.xp, Matches(queries, reduced, rows + block.start))

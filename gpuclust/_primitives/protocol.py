@@ -70,6 +70,11 @@ class Body(Protocol):
     ) -> Sequence[Array]:
         """List the (point, reduced distance, row) triples within `radius`, after telling `reserve` their number."""
 
+    def count_within(
+        self, block: Block, distance: ReducedDistance, algorithm: str, points: Array, radius: float
+    ) -> Array:
+        """Count the rows that `within` would list for each point, without keeping them."""
+
     def posteriors(self, block: Block, components: Components, dtype: Any) -> Responsibilities:
         """Make a function that yields the responsibilities and log densities of a slice of rows, a chunk at a time."""
 

@@ -122,7 +122,9 @@ def _maximise(
     masses, alive = xp.reshape(masses, across), xp.reshape(weights >= VANISHED, across)
     covariances = xp.where(alive, scatters / xp.where(alive, masses, 1.0), pooled) + model.as_covariance(model.ridge)
     covariances = model.kind.constrain(layout, covariances, weights)
-    factors, definite = tentative_factors(xp, covariances)
+    factors, definite = model.backend.interruptible(
+        covariances.size * means.shape[1], tentative_factors, xp, covariances
+    )
     return Components(xp, weights, means, covariances, factors), definite
 
 

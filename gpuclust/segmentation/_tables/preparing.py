@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.amounts import MULTIPLIER, NumberReader, unit_key
-from gpuclust._tables.columns import Column, as_categories, category_keys, read_categories
-from gpuclust._tables.table import Table
+from gpuclust.segmentation._tables.amounts import MULTIPLIER, NumberReader, unit_key
+from gpuclust.segmentation._tables.columns import Column, as_categories, category_keys, read_categories
+from gpuclust.segmentation._tables.table import Table
 
 _SAMPLE_ROWS = 50_000
 _FLOAT64_CELLS = 2**22

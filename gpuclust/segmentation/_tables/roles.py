@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.amounts import NumberReader, check_blanks, without_codes
-from gpuclust._tables.columns import Column, as_categories, read_categories
+from gpuclust.segmentation._tables.amounts import NumberReader, check_blanks, without_codes
+from gpuclust.segmentation._tables.columns import Column, as_categories, read_categories
 
 _MAX_LEVELS, _MAX_LEVELS_IF_ASKED = 50, 1000
 _MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])(r?uary?|ch|il|[eyit]|ust|t?ember|ober)?\.?"

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.numbers import MISSING
+from gpuclust.segmentation._tables.numbers import MISSING
 
 BLANK = "(blank)"
 _TRUTHS = {"true": "yes", "y": "yes", "yes": "yes", "false": "no", "n": "no", "no": "no"}

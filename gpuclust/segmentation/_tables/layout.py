@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from gpuclust._tables.numbers import is_gap, is_number, parse_numbers
-from gpuclust._tables.table import Options, Table, check_size
+from gpuclust.segmentation._tables.numbers import is_gap, is_number, parse_numbers
+from gpuclust.segmentation._tables.table import Options, Table, check_size
 
 _MAX_HEADER_ROWS, _LOOKED_AT = 4, 200  # The header is judged from this many rows and columns.
 _FOOTNOTE = re.compile(r"[#*(]|[^\W\d][\w ]*:|\S+ \S+ \S")

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.columns import Column
-from gpuclust._tables.numbers import (
+from gpuclust.segmentation._tables.columns import Column
+from gpuclust.segmentation._tables.numbers import (
     DASHES,
     describe,
     is_currency,
@@ -20,7 +20,7 @@ from gpuclust._tables.numbers import (
     parse_durations,
     parse_numbers,
 )
-from gpuclust._tables.table import Table
+from gpuclust.segmentation._tables.table import Table
 
 _MANY_GAPS = 0.2  # Up to this share of a column, gaps are missing values unless the file shows otherwise.
 _FAR = 8  # A code for missing values lies about an order of magnitude away, as 99 does from a scale of 0 to 10.

@@ -15,9 +15,9 @@ import numpy as np
 import polars as pl
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.layout import build_table
-from gpuclust._tables.numbers import is_number
-from gpuclust._tables.table import MAX_BYTES, Options, Table, check_size
+from gpuclust.segmentation._tables.layout import build_table
+from gpuclust.segmentation._tables.numbers import is_number
+from gpuclust.segmentation._tables.table import MAX_BYTES, Options, Table, check_size
 
 # Tables hold too little prose to tell code pages apart, so only the commonest one is a candidate.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
