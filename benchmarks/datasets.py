@@ -2,11 +2,17 @@
 
 import gzip
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.harness import Unavailable
+
+_TOKEN_EMBEDDINGS = {
+    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "embeddings.word_embeddings.weight"),
+    "gpt2": ("distilbert/distilgpt2", "transformer.wte.weight"),
+}
 
 
 def mixture(n_rows: int, n_features: int, n_components: int, seed: int = 0) -> np.ndarray:
@@ -56,9 +62,7 @@ def separated(rng: np.random.Generator) -> tuple[np.ndarray, int]:
 
 def public(name: str) -> tuple[np.ndarray, np.ndarray]:
     """A labelled set from the folder that GPUCLUST_DATA names."""
-    if not os.environ.get("GPUCLUST_DATA"):
-        raise Unavailable("set GPUCLUST_DATA to the folder of public data sets")
-    with np.load(Path(os.environ["GPUCLUST_DATA"], "labelled", f"{name}.npz")) as arrays:
+    with np.load(_public_folder() / "labelled" / f"{name}.npz") as arrays:
         return arrays["X"], arrays["y"]
 
 
@@ -72,6 +76,36 @@ def fashion_mnist(split: str) -> tuple[np.ndarray, np.ndarray]:
         return np.frombuffer(gzip.decompress((folder / f"{split}-{name}-ubyte.gz").read_bytes()), np.uint8)[header:]
 
     return read("images-idx3", 16).reshape(-1, 784).astype(np.float32), read("labels-idx1", 8)
+
+
+def fashion_patches(n_rows: int) -> np.ndarray:
+    """Cut Fashion-MNIST's images into 4 x 4 squares, which makes many real rows of 16 columns."""
+    images = fashion_mnist("train")[0].reshape(-1, 7, 4, 7, 4)
+    return images.transpose(0, 1, 3, 2, 4).reshape(-1, 16)[:n_rows]
+
+
+def vectors(name: str) -> np.ndarray:
+    """Read "letter" (Frey and Slate, UCI) or "sift5k" (Yahoo Japan's NGT) as float32."""
+    with np.load(_public_folder() / "vectors" / f"{name}.npz") as arrays:
+        return arrays["X"].astype(np.float32)
+
+
+def tokens(name: str) -> np.ndarray:
+    """Download the token embeddings of "minilm" (30,522 x 384) or "gpt2" (50,257 x 768), or read the cached copy."""
+    if not (find_spec("huggingface_hub") and find_spec("safetensors")):
+        raise Unavailable("install huggingface_hub and safetensors")
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    model, tensor = _TOKEN_EMBEDDINGS[name]
+    with safe_open(hf_hub_download(model, "model.safetensors"), "np") as weights:
+        return weights.get_tensor(tensor)
+
+
+def _public_folder() -> Path:
+    if not os.environ.get("GPUCLUST_DATA"):
+        raise Unavailable("set GPUCLUST_DATA to the folder of public data sets")
+    return Path(os.environ["GPUCLUST_DATA"])
 
 
 def named(kind: str, n_rows: int, n_features: int, n_components: int) -> np.ndarray:

@@ -109,6 +109,8 @@ def install(monkeypatch):
     for name, mask_at in [("create_masked_load", 1), ("create_masked_store", 2), ("create_atomic_rmw", 3)]:
         monkeypatch.setattr(builder, name, _bounded(getattr(builder, name), mask_at))
     # A launch takes a tenth of a second here, so the default k-means searches no further than its first descent.
-    for name, value in {"_ROWS_PER_CENTER": (64,), "_RESTARTS": 0, "_MAX_ROUNDS": 0}.items():
+    for name, value in {"_N_SAMPLES": 1, "FEW_CENTERS": 0, "_MAX_ROUNDS": 0}.items():
         monkeypatch.setattr(f"gpuclust.cluster._kmeans.kmeans_auto.{name}", value)
     monkeypatch.setattr("gpuclust.cluster._kmeans.kmeans_auto.STRETCH", 1.0)
+    for name, value in {"_KMEANS_STARTS": 1, "_KMEANS_ROUNDS": 0}.items():
+        monkeypatch.setattr(f"gpuclust.mixture._starts.{name}", value)

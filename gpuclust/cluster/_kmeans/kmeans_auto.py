@@ -1,11 +1,11 @@
 """The default k-means: seed and relocate on samples, average over mini-batches, and finish on all the rows.
 
-docs/architecture.md sets out the schedule. `python -m benchmarks.ablation` shows what each stage is worth, and the
-sizes here come from it. Every size depends on the shape of the data alone.
+docs/architecture.md sets out the schedule, and `python -m benchmarks.ablation` shows what each stage is worth. Every
+size depends on the shape of the data alone.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 
@@ -21,17 +21,23 @@ from gpuclust.cluster._kmeans.seeding import spread_out
 Seeding = Callable[[Source, int, Draws], Array]
 
 _LEAST_SAMPLE = 2048
-_ROWS_PER_CENTER = (16, 32, 48, 64)  # of the successive samples
-_BATCH_ROWS_PER_CENTER = 2048  # of all the mini-batches together
-_POOL_ELEMENTS = 2**24
-_N_BATCHES, _MEMORY = 16, 0.5
+"""A smaller sample is hardly quicker, and data of up to twice this size is not sampled at all."""
+_ROWS_PER_CENTER, _N_SAMPLES = 16, 4
+"""The first sample has this many rows for each centre, the second twice as many, and so on."""
+_BATCH_ROWS_PER_CENTER, _N_BATCHES = 2048, 16
+"""The mini-batches hold this many rows for each centre between them, or three quarters of the data."""
+_MEMORY = 0.7
+"""After each mini-batch, the rows before it keep this share of their weight."""
 STRETCH = 1.6
-_STRETCH_FADES = 64  # columns, past which longer steps gain no more than the closing plain one costs
-CHEAP_PASS = 2**26  # products
-_MAX_ROUNDS = 32
-FEW_CENTERS, _RESTARTS = 4, 4
-_SURPRISE = 1.5
-_TRIALS = 2
+"""Steps go this many times the way to the means, except for the last."""
+CHEAP_PASS = 2**26
+"""A pass of up to this many multiplications costs little more than the Python round it, so it is made freely."""
+_MAX_ROUNDS, _FAILED_TRIALS = 32, 2
+"""Relocation goes on for at most this many rounds, or until this many doubtful moves have failed."""
+FEW_CENTERS = 4
+"""Up to this many centres get this many fresh starts."""
+_EXCESS_SCATTER = 1.5
+"""A cluster with this many times the scatter that the sample foretold holds far rows that the sample missed."""
 
 
 def kmeans_auto(
@@ -45,41 +51,52 @@ def kmeans_auto(
     on_iteration: Callable[[], object] = no_progress,
 ) -> Lloyd:
     """Search from `n_fits` starts together. `stop.max_iter` bounds each run of Lloyd's iteration."""
-    # A sample can cost a read of the file or a round trip, so where memory allows, all are drawn from one.
-    n_averaged = min(data.n_rows * 3 // 4, _BATCH_ROWS_PER_CENTER * k)
-    pooled = 4 * n_averaged <= data.n_rows and n_averaged * data.n_features <= _POOL_ELEMENTS
-    pool = even_sample(data, max(n_averaged, 16 * _LEAST_SAMPLE), draws) if pooled else data
-    lloyd: Lloyd | None = None
-    for stage, rows_per_center in enumerate(_ROWS_PER_CENTER, 1):
-        size = rows_per_center * max(k, _LEAST_SAMPLE // 16)
-        if lloyd is None or 2 * size <= data.n_rows:
-            starts, lloyd = lloyd and lloyd.unstack(lloyd.state.means), None  # frees the last sample
-            sample = data.in_memory() if 2 * size > data.n_rows else even_sample(pool, size, draws)
-            lloyd = Lloyd(sample, starts or [seeding(sample, k, draws) for _ in range(n_fits)], spherical, on_iteration)
-        elif pass_cost(lloyd) <= CHEAP_PASS and stage < len(_ROWS_PER_CENTER):
+    pilot: Lloyd | None = None
+    for number, sample in enumerate(_samples(data, k, draws), 1):
+        if pilot is None or sample is not pilot.data:
+            starts = pilot.unstack(pilot.state.means) if pilot else [seeding(sample, k, draws) for _ in range(n_fits)]
+            pilot = None  # This frees the last sample's bounds before the next are made.
+            pilot = Lloyd(sample, starts, spherical, on_iteration)
+        elif pass_cost(pilot) <= CHEAP_PASS and number < _N_SAMPLES:
             continue
-        improve(lloyd, stop.max_iter, draws, thorough=stage == len(_ROWS_PER_CENTER))
-    assert lloyd is not None
-    restart(lloyd, draws)
-    if lloyd.data.n_rows < data.n_rows:
-        pilot, lloyd = lloyd, Lloyd(data, _averaged(pool, n_averaged, lloyd, draws), spherical, on_iteration)
-        if _missed_far_rows(pilot, lloyd):
-            relocate(lloyd, quick(stop.max_iter, 3), _MAX_ROUNDS, 0, draws)
-    elif lloyd.data is not data:
-        lloyd = Lloyd(data, lloyd.unstack(lloyd.state.centers), spherical, on_iteration)
+        improve(pilot, stop.max_iter, draws, thorough=number == _N_SAMPLES)
+    assert pilot is not None
+    restart(pilot, draws)
+    if pilot.data is data:
+        return finish(pilot, stop)
+    if pilot.data.n_rows == data.n_rows:  # Streamed data was small enough to be read in whole.
+        return finish(Lloyd(data, pilot.unstack(pilot.state.centers), spherical, on_iteration), stop)
+    lloyd = Lloyd(data, average_over_batches(data, pilot, draws), spherical, on_iteration)
+    if missed_far_rows(pilot, lloyd):
+        relocate(lloyd, _briefly(stop.max_iter, 3), _MAX_ROUNDS, 0, draws)
     return finish(lloyd, stop)
 
 
-def quick(max_iter: int, n_iter: int) -> Stopping:
-    """Enough of a descent to judge a move by."""
-    return Stopping(min(max_iter, n_iter), 0.0, 2e-3, STRETCH)
+def _samples(data: Source, k: int, draws: Draws) -> Iterator[Source]:
+    """Yield growing samples. The last is repeated once the next would be over half of the data."""
+    step = max(_LEAST_SAMPLE, _ROWS_PER_CENTER * k)
+    sizes = [step * number for number in range(1, _N_SAMPLES + 1) if 2 * step * number <= data.n_rows]
+    # A sample of streamed data costs a read of it, so where they are a small part of it, all are cut from one.
+    pool = even_sample(data, 2 * sum(sizes), draws) if sizes and 8 * sum(sizes) <= data.n_rows else data
+    sample = None if sizes else data.in_memory()
+    for number in range(_N_SAMPLES):
+        sample = even_sample(pool, sizes[number], draws) if number < len(sizes) else sample
+        assert sample is not None
+        yield sample
 
 
 def improve(lloyd: Lloyd, max_iter: int, draws: Draws, thorough: bool) -> None:
-    """Descend and relocate, for longer where passes are cheap."""
-    cheap = pass_cost(lloyd) <= CHEAP_PASS
-    stop = quick(max_iter, (12 if thorough else 4) if cheap else 2)
-    relocate(lloyd.run(stop), stop, _MAX_ROUNDS if cheap else 1, _TRIALS if cheap and thorough else 0, draws)
+    """Iterate and then relocate: briefly where passes are costly, and for longer where they are cheap."""
+    if pass_cost(lloyd) > CHEAP_PASS:
+        stop, n_rounds, n_trials = _briefly(max_iter, 2), 1, 0
+    else:
+        stop, n_rounds, n_trials = _briefly(max_iter, 12 if thorough else 4), _MAX_ROUNDS, _FAILED_TRIALS * thorough
+    relocate(lloyd.run(stop), stop, n_rounds, n_trials, draws)
+
+
+def _briefly(max_iter: int, n_iter: int) -> Stopping:
+    """Allow just enough iterations to judge a move by."""
+    return Stopping(min(max_iter, n_iter), 0.0, 2e-3, STRETCH)
 
 
 def restart(lloyd: Lloyd, draws: Draws) -> bool:
@@ -88,52 +105,50 @@ def restart(lloyd: Lloyd, draws: Draws) -> bool:
     This is for very few centres, where a better optimum is seldom one move away and fresh starts are cheap.
     """
     data, k, fits = lloyd.data, lloyd.layout.sizes[0], lloyd.layout.fits
-    if not (_RESTARTS and 1 < k <= FEW_CENTERS and pass_cost(lloyd) <= CHEAP_PASS):
+    if not (1 < k <= FEW_CENTERS and pass_cost(lloyd) <= CHEAP_PASS):
         return False
-    rivals = Lloyd(data, [spread_out(data, k, draws) for _ in range(_RESTARTS * len(fits))], lloyd.spherical)
-    inertias = rivals.run(Stopping(20, 0.0, 1e-3, STRETCH)).state.inertias
+    rivals = Lloyd(data, [spread_out(data, k, draws) for _ in range(FEW_CENTERS * len(fits))], lloyd.spherical)
+    inertias = rivals.run(_briefly(12, 12)).state.inertias
     best = [rivals.result(fit + len(fits) * first_lowest(inertias[fit :: len(fits)])) for fit in fits]
     better = [fit for fit in fits if best[fit].inertia < lloyd.state.inertias[fit] * (1 - WORTHWHILE)]
     lloyd.move_to(lloyd.layout.stack([rival.centers for rival in best]), better)
     return bool(better)
 
 
+def average_over_batches(data: Source, pilot: Lloyd, draws: Draws) -> list[Array]:
+    """Move the pilot's centres by mini-batches, which forget earlier ones about as fast as those become stale."""
+    n_rows = min(data.n_rows * 3 // 4, _BATCH_ROWS_PER_CENTER * pilot.layout.sizes[0])
+    size = max(n_rows // _N_BATCHES, 2 * _LEAST_SAMPLE)
+    means, count = RunningMeans(pilot.state.means, pilot.state.totals.weights, pilot.layout), n_rows // size
+    for batch in islice(batches(data, size, draws, count), count):
+        means, _ = means.after(batch, pilot.spherical, _MEMORY)
+    return pilot.unstack(means.centers)
+
+
+def missed_far_rows(pilot: Lloyd, lloyd: Lloyd) -> bool:
+    """Say whether some cluster holds far rows that the sample missed, and that are worth another cluster's centre."""
+    xp, sampled, full = lloyd.data.backend.xp, pilot.state.totals, lloyd.state.totals
+    expected = full.weights * (sampled.scatters / xp.where(sampled.weights > 0, sampled.weights, 1.0))
+    excess = full.scatters - _EXCESS_SCATTER * expected
+    return lloyd.layout.sizes[0] > 1 and any(
+        xp.max(excess[span]) > xp.min(merge_costs(lloyd.data, full[span])[0]) for span in lloyd.layout.spans
+    )
+
+
 def finish(lloyd: Lloyd, stop: Stopping) -> Lloyd:
-    """Small data descends until `stop.tol` is met. Large data also stops once little more is to be gained."""
+    """Iterate on all the rows until `stop.tol` is met, or on large data, until little more is to be gained."""
     if lloyd.data.n_rows <= 2 * _LEAST_SAMPLE or stop.max_iter <= 2:
         return lloyd.run(stop)
     # In few dimensions the gains dwindle more slowly, and passes are cheaper.
     least_gain = stop.tol * min(20, 2.5 * math.sqrt(lloyd.data.n_features))
     costly = pass_cost(lloyd) > CHEAP_PASS and stop.tol > 0
-    lloyd.run(Stopping(1, 0.0, least_gain if costly else 0.0))
+    lloyd.run(Stopping(1, 0.0, least_gain * costly))
     fits = [fit for fit in lloyd.layout.fits if not lloyd.converged[fit]]
-    if costly and lloyd.data.n_features >= _STRETCH_FADES:
-        return lloyd.run(replace(stop, least_gain=1.5 * least_gain), fits, resume=True)
     lloyd.run(replace(stop, max_iter=stop.max_iter - 1, least_gain=least_gain, stretch=STRETCH), fits, resume=True)
+    # Stretched steps leave the centres beyond their means. On costly data, one plain step brings them back.
     return lloyd.run(replace(stop, least_gain=1.0) if costly else stop, fits, resume=True)
 
 
 def pass_cost(lloyd: Lloyd) -> int:
-    """Estimate the cost of one fit's pass over its rows, in multiplications."""
+    """Estimate the cost of one fit's pass over its rows, in multiplications. A row's upkeep counts as 32 centres."""
     return (lloyd.layout.rows_per_fit or lloyd.data.n_rows) * lloyd.data.n_features * (max(lloyd.layout.sizes) + 32)
-
-
-def _averaged(data: Source, n_rows: int, pilot: Lloyd, draws: Draws) -> list[Array]:
-    """The pilot's centres after mini-batches, which forget earlier ones as fast as they would become stale."""
-    size = max(n_rows // _N_BATCHES, 2 * _LEAST_SAMPLE)
-    means = RunningMeans(pilot.state.means, pilot.state.totals.weights, pilot.layout)
-    count, plentiful = n_rows // size, n_rows == _BATCH_ROWS_PER_CENTER * pilot.layout.sizes[0]
-    for turn, batch in enumerate(islice(batches(data, size, draws, count), count)):
-        # With rows to spare the centres have stopped drifting by half way, and the rest averages out the noise.
-        means, _ = means.after(batch, pilot.spherical, 1.0 if plentiful and 2 * turn > count else _MEMORY)
-    return pilot.unstack(means.centers)
-
-
-def _missed_far_rows(pilot: Lloyd, lloyd: Lloyd) -> bool:
-    """Say whether some cluster holds far rows that the sample missed, and that are worth another cluster's centre."""
-    xp, sampled, full = lloyd.data.backend.xp, pilot.state.totals, lloyd.state.totals
-    expected = full.weights * (sampled.scatters / xp.where(sampled.weights > 0, sampled.weights, 1.0))
-    excess = full.scatters - _SURPRISE * expected
-    return lloyd.layout.sizes[0] > 1 and any(
-        xp.max(excess[span]) > xp.min(merge_costs(lloyd.data, full[span])[0]) for span in lloyd.layout.spans
-    )
