@@ -1,50 +1,36 @@
-"""What can run on data that is not held whole. The refusals, the tests and the table in the docs all come from here."""
+"""What an estimator or function can run on. Its refusals, its tests and the table in the docs follow from this."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from gpuclust._backend.arrays import is_lazy
 from gpuclust._backend.backend import Backend
 from gpuclust._data.stores import is_on_disk, is_too_large
 
+Declarer = TypeVar("Declarer")
 
-class Capability(NamedTuple):
-    streams: bool
-    """Whether it fits streamed data and Dask arrays. Everything runs on NumPy and CuPy arrays."""
+
+class Capabilities(NamedTuple):
+    """What can be done beyond running on NumPy and CuPy arrays, which everything does."""
+
+    streams: bool = False
+    """Whether it can be fitted to streamed data and to Dask arrays."""
     note: str = ""
+    """A remark for the table in the docs."""
 
 
-CAPABILITIES = {
-    "KMeans": Capability(True),
-    "MiniBatchKMeans": Capability(True),
-    "GaussianMixture": Capability(True),
-    "PCA": Capability(True),
-    "MinMaxScaler": Capability(True),
-    "StandardScaler": Capability(True),
-    "NearestNeighbors": Capability(True, "queries, training rows or both"),
-    "KNeighborsClassifier": Capability(True, "queries, training rows or both"),
-    "KNeighborsRegressor": Capability(True, "queries, training rows or both"),
-    "KMedoids": Capability(True, "by CLARA"),
-    "sweep_k": Capability(True, "k-means and mixtures"),
-    "silhouette_score": Capability(True),
-    "silhouette_samples": Capability(True),
-    "calinski_harabasz_score": Capability(True),
-    "davies_bouldin_score": Capability(True),
-    "AgglomerativeClustering": Capability(False),
-    "DivisiveClustering": Capability(False),
-    "AdaBoostClassifier": Capability(False, "but `predict` does"),
-    "sweep_neighbors": Capability(False),
-    "pairwise_distances": Capability(False),
-}
+def supports(*, streams: bool, note: str = "") -> Callable[[Declarer], Declarer]:
+    """Declare the capabilities of a public class or function, as a decorator."""
 
+    def declare(target: Any) -> Any:
+        target._capabilities = Capabilities(streams, note)
+        return target
 
-def streams(estimator: Any) -> bool:
-    return next(
-        CAPABILITIES[kind.__name__] for kind in type(estimator).__mro__ if kind.__name__ in CAPABILITIES
-    ).streams
+    return declare
 
 
 def check_holdable(X: Any, backend: Backend, who: str) -> None:
-    """Refuse to gather what the caller has kept out of memory."""
+    """Refuse to gather in memory what the caller has kept out of it. The message names `who` needs all the rows."""
     if is_lazy(X):
         raise ValueError(
             f"{who} needs all the rows at once, so it does not take a Dask array. Pass X.compute(), or a sample."

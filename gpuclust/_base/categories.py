@@ -1,85 +1,80 @@
-"""Values that are only compared for equality, as small whole numbers."""
+"""Coding values that are only compared for equality as small whole numbers."""
 
-from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, to_host
-from gpuclust._backend.backend import Backend
-from gpuclust._base.validation import Matrix, check_shape, refuse_sparse_or_masked
+from gpuclust._backend.arrays import Array
+from gpuclust._base.category_keys import category_keys
+from gpuclust._base.fields import Field, Sizes, require
 
 
 class Categories:
-    """The values seen in each column. All kinds of missing value are one more category."""
+    """The distinct values of one column, whose positions are their codes. All missing values are one more category."""
 
-    def __init__(self) -> None:
-        self._codes: list[dict[Hashable, int] | Array] = []  # or for numbers, the sorted values
+    def __init__(self, levels: Array | list[Any]) -> None:
+        """Take the categories as a sorted array of numbers, or as a list of keys."""
+        self.levels = levels
+        self._codes: dict[Any, int] | None = None
 
-    def learn(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
-        """The codes of `X`, whose values become the categories."""
-        array = as_cells(X, name)
-        self._codes = [{} for _ in range(array.shape[1])]
-        return self._encode(array, backend, name, learning=True)
+    @classmethod
+    def learn(cls, cells: Array, where: str) -> tuple["Categories", Array]:
+        """Find the categories of a column, and each cell's code."""
+        if cells.dtype.kind in "biuf":
+            levels, codes = distinct_codes(np.ascontiguousarray(cells))
+            return cls(levels), codes
+        keys, places = _keys_and_places(cells, where)
+        categories = cls(list(dict.fromkeys(keys)))
+        return categories, categories.codes_of(keys)[places]
 
-    def encode(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
-        """The codes of `X`. A value not seen before matches nothing."""
-        return self._encode(as_cells(X, name), backend, name, learning=False)
+    def encode(self, cells: Array, where: str) -> Array:
+        """Find each cell's code, which is -1 for a value that was not seen before."""
+        levels = self.levels
+        if isinstance(levels, list) or levels.dtype != cells.dtype:
+            keys, places = _keys_and_places(cells, where)
+            return self.codes_of(keys)[places]
+        values, places = distinct_codes(np.ascontiguousarray(cells))
+        found_at = np.minimum(levels.searchsorted(values), len(levels) - 1)
+        same = (levels[found_at] == values) | ((values != values) & (levels[-1] != levels[-1]))
+        return np.where(same, found_at, -1)[places]
 
-    def _encode(self, array: Array, backend: Backend, name: str, learning: bool) -> Matrix:
-        n_codes = len(array) if learning else max(map(len, self._codes))
-        out = np.full(array.shape, -1, np.float32 if n_codes <= 2**24 else np.float64)
-        # A wrong number of columns is for the caller to report.
-        for column, (cells, codes) in enumerate(zip(array.T, self._codes, strict=False)):
-            cells = np.ascontiguousarray(cells)
-            if learning and cells.dtype.kind in "biuf":
-                self._codes[column], out[:, column] = distinct_codes(cells)
-                continue
-            if not isinstance(codes, dict) and codes.dtype == cells.dtype:
-                values, places = distinct_codes(cells)
-                found_at = np.minimum(codes.searchsorted(values), len(codes) - 1)
-                same = (codes[found_at] == values) | ((values != values) & (codes[-1] != codes[-1]))
-                out[:, column] = np.where(same, found_at, -1)[places]
-                continue
-            if not isinstance(codes, dict):
-                codes = {category(value): code for code, value in enumerate(codes.tolist())}
-            values = cells if cells.dtype == object else np.unique(cells)
-            keys = map(category, values if cells.dtype.kind in "mM" else values.tolist())
-            try:
-                found = [codes.setdefault(key, len(codes)) if learning else codes.get(key, -1) for key in keys]
-            except TypeError as error:
-                raise ValueError(
-                    f"Column {column} of {name} holds a value that cannot be a category: {error}"
-                ) from None
-            out[:, column] = found if values is cells else np.array(found, out.dtype)[np.searchsorted(values, cells)]
-        return Matrix(backend.asarray(out), float(n_codes))
+    def codes_of(self, keys: list[Any]) -> Array:
+        """Look up the code of each key, which is -1 for a key that is not a category."""
+        if self._codes is None:
+            known = self.levels if isinstance(self.levels, list) else category_keys(self.levels, "")
+            self._codes = {key: code for code, key in enumerate(known)}
+        codes = self._codes
+        return np.array([codes.get(key, -1) for key in keys], np.int64)
+
+
+@dataclass(frozen=True)
+class Levels(Field):
+    """The saved `levels` of one column's categories."""
+
+    def check(self, value: Any, sizes: Sizes) -> None:
+        if isinstance(value, np.ndarray):
+            require(value.ndim == 1 and value.size and value.dtype.kind in "biuf", "must be a list of numbers")
+            require(np.array_equal(np.unique(value), value, equal_nan=True), "must be sorted and distinct")
+        else:
+            require(type(value) is list and all(map(_is_plain, value)), "must be numbers, text, dates or time spans")
+
+
+def _is_plain(key: Any) -> bool:
+    return all(map(_is_plain, key)) if type(key) is tuple else key is None or type(key) in (str, int, float, bool)
+
+
+def _keys_and_places(cells: Array, where: str) -> tuple[list[Any], Any]:
+    """Make keys for the cells, and an index that gives each cell's key. Where NumPy can sort, repeats share a key."""
+    if cells.dtype.kind in "OT":
+        return category_keys(cells, where), slice(None)
+    values = np.unique(cells)
+    return category_keys(values, where), np.searchsorted(values, cells)
 
 
 def distinct_codes(values: Array) -> tuple[Array, Array]:
-    """The sorted distinct values, and each one's place among them. Small whole numbers are counted, not sorted."""
+    """Find the sorted distinct values, and each value's position among them. Small integers are counted, not sorted."""
     if values.dtype.kind in "iu" and values.min() >= 0 and values.max() < min(4 * len(values), 2**24):
         present = np.bincount(whole := values.astype(np.intp, copy=False)) > 0
         return np.flatnonzero(present).astype(values.dtype), whole if present.all() else (np.cumsum(present) - 1)[whole]
     return np.unique(values, return_inverse=True)
-
-
-def category(value: Any) -> Any:
-    """None for NaN, NaT and pandas' NA, none of which equals itself."""
-    same = value == value
-    return value if same is True or same is np.True_ else None if isinstance(value, Hashable) else value
-
-
-def as_cells(X: Any, name: str) -> Array:
-    """A two-dimensional host array. Strings of one length are split into their characters."""
-    refuse_sparse_or_masked(X, name)
-    # One common dtype would turn the number 1 beside a string into "1", and round a large integer beside a float.
-    one_dtype = hasattr(X, "dtype") or len(set(getattr(X, "dtypes", ()))) == 1
-    array = to_host(X) if one_dtype else np.asarray(X.astype(object) if hasattr(X, "astype") else X, dtype=object)
-    if array.ndim == 1 and array.size and all(isinstance(cell, str) for cell in array):
-        if len(lengths := set(map(len, array))) > 1:
-            raise ValueError(
-                f"The strings in {name} must all have one length, but range from {min(lengths)} to {max(lengths)}."
-            )
-        array = np.array([list(cell) for cell in array])
-    check_shape(array, name)
-    return array

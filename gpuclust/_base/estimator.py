@@ -1,8 +1,9 @@
-"""What every estimator does at the start of a public call."""
+"""The base class of every estimator: what it does at the start of a public call, and what it saves."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -11,14 +12,17 @@ from tqdm import tqdm
 from gpuclust._backend.arrays import Array, is_lazy, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.selection import resolve_backend
-from gpuclust._base.capabilities import check_holdable, streams
+from gpuclust._base.capabilities import Capabilities, check_holdable
+from gpuclust._base.fields import Count, Field, Labels, ListOf, Text
 from gpuclust._base.validation import Matrix, as_matrix, as_rows, column_labels
+from gpuclust._version import __version__
 
 Converter = Callable[[Any, Backend], Matrix]
+Fields = Mapping[str, Field]
 
 
 class Transformer(TransformerMixin):  # type: ignore[misc]
-    """`transform` keeps float32 as float32."""
+    """A transformer whose `transform` keeps float32 as float32."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -27,15 +31,67 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
+    """The base of every estimator.
+
+    A subclass declares what it runs on with `@supports`, and what its model file holds in `_saved_fields`. A field that
+    is named like a fitted attribute, or that names its `attribute`, is saved and restored as it is. Any other field is
+    for the subclass's `_to_fields` and `_from_fields`.
+    """
+
     backend: str | None
     n_features_in_: int
+    _column_labels: list[str] | None = None
+    """A frame's column labels of any type, as text. scikit-learn checks only those that are strings."""
+    _allows_nan: ClassVar[bool] = False
+    _capabilities: ClassVar[Capabilities] = Capabilities()
+    _saved_fields: ClassVar[Fields] = {
+        "n_features_in_": Count("n_features"),
+        "feature_names_in_": Labels("n_features", distinct=False, optional=True),
+        "column_labels": ListOf(Text(), "n_features", attribute="_column_labels", nullable=True),
+        "backend_": Text(),
+        "kernels_": Text(("portable", "fused")),
+    }
+
+    def _check_parameters(self) -> Any:
+        """Raise a ValueError for any parameter that is invalid whatever the data. `fit` and `load` both call this."""
+
+    def _to_fields(self) -> dict[str, Any]:
+        """Collect the saved fields that are attributes. A subclass adds any that it must work out."""
+        attributes = {name: field.attribute or name for name, field in self._saved_fields.items()}
+        return {
+            name: getattr(self, attribute)
+            for name, attribute in attributes.items()
+            if attribute.startswith("_") or attribute.endswith("_")
+            if hasattr(self, attribute)
+        }
+
+    def _from_fields(self, fields: dict[str, Any]) -> None:
+        """Set the attributes from fields that have passed their own checks. A subclass checks how they fit together."""
+        for name, value in fields.items():
+            attribute = self._saved_fields[name].attribute or name
+            if attribute.startswith("_") or attribute.endswith("_"):
+                setattr(self, attribute, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compute any Dask array, such as `labels_`, whose graph would bring all of X into the pickle."""
+        state = {name: to_host(value) if is_lazy(value) else value for name, value in vars(self).items()}
+        return state | {"_gpuclust_version": __version__}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if (version := self.__dict__.pop("_gpuclust_version", "of an unknown version")) != __version__:
+            warnings.warn(
+                f"This {type(self).__name__} was pickled by gpuclust {version}, and may not work in {__version__}. To "
+                "move a model between versions, use gpuclust.save and gpuclust.load.",
+                stacklevel=2,
+            )
 
     @contextmanager
     def _fitting(self, X: Any, convert: Converter | None = None) -> Iterator[tuple[Backend, Matrix]]:
-        """The call's backend and its checked input. The columns are recorded only if the fit succeeds."""
+        """Yield the backend and the checked input of a fit, and record the columns if the fit succeeds."""
         backend = resolve_backend(self.backend, X)
         with backend.active():
-            matrix = self._converted(X, backend, convert)
+            matrix = self._convert_input(X, backend, convert)
             columns = self._columns_of(X, matrix)
             yield backend, matrix
         self.__dict__.pop("feature_names_in_", None)
@@ -45,38 +101,40 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _applying(
         self, X: Any, convert: Converter | None = None, names_optional: bool = False
     ) -> Iterator[tuple[Backend, Matrix]]:
-        """The call's backend and its checked input, whose columns must be those seen in `fit`."""
+        """Yield the backend and the checked input of a later call, which must have the fitted columns."""
         self._check_fitted()
         backend = resolve_backend(self.backend, X)
         with backend.active():
             named = hasattr(X, "columns")
             if named:
                 self._check_names(X)
-            matrix = self._converted(X, backend, convert)
+            matrix = self._convert_input(X, backend, convert)
             if (found := matrix.values.shape[1]) != (expected := self._n_columns()):
                 raise ValueError(
                     f"X has {found} features, but {type(self).__name__} is expecting {expected} features as input."
                 )
             if not named and not names_optional and hasattr(self, "feature_names_in_"):
-                validate_data(self, matrix.values, reset=False, skip_check_array=True)  # warns
+                validate_data(
+                    self, matrix.values, reset=False, skip_check_array=True
+                )  # This warns of the missing names.
             yield backend, matrix
 
     def _check_fitted(self) -> None:
-        if "backend_" not in self.__dict__:  # scikit-learn's own check builds the tags, which costs a small call dearly
+        if "backend_" not in self.__dict__:  # scikit-learn's own check builds the tags, which slows a small call.
             check_is_fitted(self)
 
-    def _converted(self, X: Any, backend: Backend, convert: Converter | None) -> Matrix:
-        if streams(self):
+    def _convert_input(self, X: Any, backend: Backend, convert: Converter | None) -> Matrix:
+        if self._capabilities.streams:
             return (convert or as_rows)(X, backend)
         check_holdable(X, backend, type(self).__name__)
         return (convert or as_matrix)(X, backend)
 
-    def _travels(self) -> bool:
-        """Whether the fitted model is small enough to go to each block of its input."""
+    def _can_run_blockwise(self) -> bool:
+        """Say whether the fitted model can be sent to each block of its input."""
         return True
 
     def _n_columns(self) -> int:
-        """From the attributes that are computed with, which a user may have set by hand."""
+        """Count the columns that the model expects. Subclasses read attributes that a user may have set by hand."""
         return self.n_features_in_
 
     def _check_names(self, frame: Any) -> None:
@@ -86,9 +144,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"X has the columns {labels}, but {type(self).__name__} was fitted on {self._column_labels}. "
                 "Pass the same columns in the same order."
             )
-
-    _column_labels: list[str] | None = None
-    """A frame's labels, whatever their type; scikit-learn checks only those that are strings."""
 
     @staticmethod
     def _columns_of(X: Any, matrix: Matrix) -> dict[str, Any]:
@@ -101,7 +156,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
 @contextmanager
 def progress(verbose: Any, description: str, unit: str = " iterations") -> Iterator[Any]:
-    """A function that advances a bar on standard error if `verbose`; if None, only in a long run on a terminal."""
+    """Yield a function that advances a progress bar. If `verbose` is None, only a long run on a terminal shows it."""
     if not verbose and verbose is not None:
         yield lambda: None
         return
@@ -110,5 +165,5 @@ def progress(verbose: Any, description: str, unit: str = " iterations") -> Itera
 
 
 def fitted(per_row: Array) -> Array:
-    """As a fitted attribute: on the host, unless it is lazy."""
+    """Convert a result for each row to a fitted attribute, which is on the host unless it is a Dask array."""
     return per_row if is_lazy(per_row) else to_host(per_row)

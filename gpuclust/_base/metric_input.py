@@ -1,75 +1,235 @@
-"""What each metric takes as input."""
+"""Reading the input of a metric. There is one reader for each kind of input that metrics take."""
 
-import math
-from typing import Any
+from typing import Any, Self
 
-from gpuclust._backend.backend import Backend, spans
+import numpy as np
+
+from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.backend import Backend
 from gpuclust._base.capabilities import check_holdable
-from gpuclust._base.categories import Categories
-from gpuclust._base.gower_columns import MixedColumns
-from gpuclust._base.validation import Matrix, as_matrix, as_rows
-from gpuclust._primitives.metrics import Metric
+from gpuclust._base.categories import Categories, Levels
+from gpuclust._base.distance_matrices import check_dissimilarities, warn_if_distances, without_negative_rounding
+from gpuclust._base.fields import Field, Flag, Floats, ListOf, Number, Text, require
+from gpuclust._base.gower_columns import GowerColumn
+from gpuclust._base.table_columns import TableColumn, table_columns
+from gpuclust._base.validation import Matrix, as_matrix, as_rows, as_weights
+from gpuclust._primitives.metrics import Metric, metric_named
+
+READER_FIELDS: dict[str, Field] = {
+    "metric": Text(),
+    "p": Number(infinite=True),
+    "categories": ListOf(Levels(nullable=True), "n_features", optional=True),
+    "ordered": ListOf(Flag(), "n_features", optional=True),
+    "column_lows": Floats(("n_features",), optional=True),
+    "column_half_ranges": Floats(("n_features",), least=0, optional=True),
+}
+"""The saved fields of a model that keeps its reader."""
 
 
 class MetricInput:
-    """Checks and converts the two sides of a comparison in the way that a metric needs."""
+    """Checks and converts the two sides of a comparison. ``MetricInput(metric)`` makes the metric's own subclass."""
+
+    def __new__(cls, metric: Metric | None = None, streams: bool = False) -> Self:
+        kind: Any = cls if metric is None else _READERS[metric.input]
+        reader: Self = super().__new__(kind)
+        return reader
 
     def __init__(self, metric: Metric, streams: bool = False) -> None:
         """With `streams`, coordinates that are too many to hold are left where they are."""
-        self.metric = metric
-        self._streams = streams and metric.input == "coordinates"
-        self._categories = MixedColumns() if metric.input == "mixed" else Categories()
+        self.metric, self._streams = metric, streams
 
     def first(self, X: Any, backend: Backend, name: str = "X", sample_weight: Any = None) -> Matrix:
+        """Read the training rows, and learn from them how to read later rows."""
+        return self.later(X, backend, name)
+
+    def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
+        """Read rows that will be compared with the training rows."""
+        raise NotImplementedError
+
+    def both(self, X: Any, Y: Any, backend: Backend) -> tuple[Matrix, Matrix]:
+        """Read two tables of equal standing."""
+        return self.first(X, backend), self.later(Y, backend, "Y")
+
+    def against(self, backend: Backend, matrix: Matrix, rows: Array) -> Matrix:
+        """Narrow a matrix to what is needed to compare it with only these training rows."""
+        return matrix
+
+    def check_for_clustering(self, backend: Backend, matrix: Matrix) -> None:
+        """Make the checks that apply when the training rows are compared with each other."""
+
+    def distance_dtype(self, xp: Any, *sides: Array) -> Any:
+        """Choose the dtype in which distances between these converted rows are returned."""
+        return xp.float64
+
+    def to_fields(self) -> dict[str, Any]:
+        """Describe the reader by its `READER_FIELDS`."""
+        return {"metric": self.metric.name, "p": self.metric.p}
+
+    @staticmethod
+    def from_fields(fields: dict[str, Any], rows: Array) -> "MetricInput":
+        """Rebuild a reader, and check that the saved `rows` are ones that it could have made."""
+        reader = MetricInput(metric_named(fields["metric"], fields["p"]), streams=True)
+        reader._restore(fields, rows)
+        return reader
+
+    def _restore(self, fields: dict[str, Any], rows: Array) -> None:
+        require(rows.shape[1] == fields["n_features_in_"], "the rows must have n_features_in_ columns")
+
+    def _check_holdable(self, X: Any, backend: Backend) -> None:
+        check_holdable(X, backend, f'metric="{self.metric.name}"')
+
+
+class CoordinateInput(MetricInput):
+    """Reads finite numbers."""
+
+    def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
+        if self._streams:
+            return as_rows(X, backend, name)
         self._check_holdable(X, backend)
-        if isinstance(self._categories, MixedColumns):
-            return self._categories.learn(X, backend, name, sample_weight)
-        if self.metric.on_categories:
-            return self._categories.learn(X, backend, name)
+        return as_matrix(X, backend, name)
+
+    def check_for_clustering(self, backend: Backend, matrix: Matrix) -> None:
+        warn_if_distances(backend, matrix)
+
+    def distance_dtype(self, xp: Any, *sides: Array) -> Any:
+        return xp.result_type(*sides)
+
+    def _restore(self, fields: dict[str, Any], rows: Array) -> None:
+        super()._restore(fields, rows)
+        require(not np.isnan(rows.min()), "the rows must not hold NaN")
+
+
+class DistanceInput(MetricInput):
+    """Reads precomputed distances, with a column for each training row."""
+
+    def first(self, X: Any, backend: Backend, name: str = "X", sample_weight: Any = None) -> Matrix:
         matrix = self.later(X, backend, name)
-        if self.metric.precomputed and matrix.values.shape[0] != matrix.values.shape[1]:
+        if matrix.values.shape[0] != matrix.values.shape[1]:
             raise ValueError(f'With metric="precomputed", {name} must be square, got shape {matrix.values.shape}.')
         return matrix
 
     def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
         self._check_holdable(X, backend)
-        if self.metric.on_categories:
-            return self._categories.encode(X, backend, name)
-        matrix = (as_rows if self._streams else as_matrix)(X, backend, name)
-        if self.metric.precomputed and backend.xp.min(matrix.values) < 0:
-            row, column = (int(axis[0]) for axis in backend.xp.nonzero(matrix.values < 0))
-            raise ValueError(
-                f"Negative values in data passed as distances: {name} has one at row {row}, column {column}."
-            )
-        return matrix
+        return without_negative_rounding(backend, as_matrix(X, backend, name), name)
 
-    def _check_holdable(self, X: Any, backend: Backend) -> None:
-        if not self._streams:
-            check_holdable(X, backend, f'metric="{self.metric.name}"')
+    def against(self, backend: Backend, matrix: Matrix, rows: Array) -> Matrix:
+        return matrix._replace(values=backend.xp.take(matrix.values, backend.asarray(rows), axis=1))
+
+    def check_for_clustering(self, backend: Backend, matrix: Matrix) -> None:
+        check_dissimilarities(backend, matrix)
+
+    def _restore(self, fields: dict[str, Any], rows: Array) -> None:
+        require(rows.shape[0] == rows.shape[1] and rows.min() >= 0, "the distances must be square and non-negative")
+
+
+class CategoryInput(MetricInput):
+    """Reads values of any type as categories. A value that was not in the training rows matches nothing."""
+
+    _columns: list[Categories]
+
+    def first(self, X: Any, backend: Backend, name: str = "X", sample_weight: Any = None) -> Matrix:
+        self._check_holdable(X, backend)
+        columns, self._columns = table_columns(X, name), []
+        out = self._empty(columns, len(columns[0].cells))
+        for at, column in enumerate(columns):
+            categories, out[:, at] = Categories.learn(column.cells, f"Column {at} of {name}")
+            self._columns.append(categories)
+        return Matrix(backend.asarray(out), float(len(out)))
+
+    def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
+        self._check_holdable(X, backend)
+        columns, n_codes = table_columns(X, name), max(len(own.levels) for own in self._columns)
+        out = self._empty(columns, n_codes)
+        # A wrong number of columns is for the caller to report.
+        for at, (column, categories) in enumerate(zip(columns, self._columns, strict=False)):
+            out[:, at] = categories.encode(column.cells, f"Column {at} of {name}")
+        return Matrix(backend.asarray(out), float(n_codes))
+
+    def to_fields(self) -> dict[str, Any]:
+        return super().to_fields() | {"categories": [own.levels for own in self._columns]}
+
+    def _restore(self, fields: dict[str, Any], rows: Array) -> None:
+        super()._restore(fields, rows)
+        self._columns = [Categories(levels) for levels in fields["categories"]]
+        counts = [len(levels) for levels in fields["categories"]]
+        require(((rows >= 0) & (rows < counts) & (rows == rows.round())).all(), "the rows must hold category codes")
+
+    @staticmethod
+    def _empty(columns: list[TableColumn], n_codes: int) -> Array:
+        return np.full((len(columns[0].cells), len(columns)), -1, np.float32 if n_codes <= 2**24 else np.float64)
+
+
+class MixedInput(MetricInput):
+    """Reads numbers, dates, categories and missing values for Gower's distance."""
+
+    _columns: list[GowerColumn]
+
+    def first(self, X: Any, backend: Backend, name: str = "X", sample_weight: Any = None) -> Matrix:
+        """Learn each column's range, toward which rows of weight 0 do not count."""
+        self._check_holdable(X, backend)
+        columns = table_columns(X, name)
+        weights = as_weights(sample_weight, len(columns[0].cells), backend).values
+        return self._learn({name: columns}, backend, None if weights is None else to_host(weights) > 0)[0]
+
+    def both(self, X: Any, Y: Any, backend: Backend) -> tuple[Matrix, Matrix]:
+        """Take each column's range over both tables."""
+        tables = {"X": table_columns(X, "X"), "Y": table_columns(Y, "Y")}
+        if len(tables["X"]) != len(tables["Y"]):
+            raise ValueError(f"X has {len(tables['X'])} columns, but Y has {len(tables['Y'])}.")
+        left, right = self._learn(tables, backend, None)
+        return left, right
+
+    def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
+        self._check_holdable(X, backend)
+        columns = table_columns(X, name)
+        out = np.zeros((len(columns[0].cells), len(columns)))
+        # A wrong number of columns is for the caller to report.
+        for at, (column, coding) in enumerate(zip(columns, self._columns, strict=False)):
+            out[:, at] = coding.encode(column.cells, f"Column {at} of {name}")
+        return self._matrix(out, backend, name)
+
+    def to_fields(self) -> dict[str, Any]:
+        return super().to_fields() | {
+            "categories": [own.categories and own.categories.levels for own in self._columns],
+            "ordered": [own.ordered for own in self._columns],
+            "column_lows": [own.low for own in self._columns],
+            "column_half_ranges": [own.half_range for own in self._columns],
+        }
+
+    def _restore(self, fields: dict[str, Any], rows: Array) -> None:
+        super()._restore(fields, rows)
+        require(not np.isnan(rows).all(axis=1).any(), "every row must have a value")
+        categories = [None if levels is None else Categories(levels) for levels in fields["categories"]]
+        lows, half_ranges = fields["column_lows"].tolist(), fields["column_half_ranges"].tolist()
+        self._columns = list(map(GowerColumn, categories, fields["ordered"], lows, half_ranges))
+
+    def _learn(self, tables: dict[str, list[TableColumn]], backend: Backend, counted: Array | None) -> list[Matrix]:
+        outs, self._columns = [np.empty((len(own[0].cells), len(own))) for own in tables.values()], []
+        for at in range(outs[0].shape[1]):
+            parts = {f"Column {at} of {name}": columns[at] for name, columns in tables.items()}
+            coding, coded = GowerColumn.learn(parts, counted)
+            self._columns.append(coding)
+            for out, values in zip(outs, coded, strict=True):
+                out[:, at] = values
+        return [self._matrix(out, backend, name) for out, name in zip(outs, tables, strict=True)]
+
+    @staticmethod
+    def _matrix(values: Array, backend: Backend, name: str) -> Matrix:
+        if (empty := np.isnan(values).all(axis=1)).any():
+            raise ValueError(f"Row {empty.argmax()} of {name} has no values, so it has no distance to anything.")
+        return Matrix(backend.asarray(values), float(np.nanmax(np.abs(values))))
+
+
+_READERS = {
+    "coordinates": CoordinateInput,
+    "distances": DistanceInput,
+    "categories": CategoryInput,
+    "mixed": MixedInput,
+}
 
 
 def with_input_tags(tags: Any, metric: str) -> Any:
-    """scikit-learn's tags, for an estimator with this metric."""
+    """Set scikit-learn's input tags for an estimator with this metric, whose name has not been checked yet."""
     tags.input_tags.pairwise = tags.input_tags.positive_only = metric == "precomputed"
     tags.input_tags.allow_nan = tags.input_tags.string = metric in ("hamming", "mismatch", "gower")
     return tags
-
-
-def check_dissimilarities(backend: Backend, matrix: Matrix) -> None:
-    """That a square, non-negative matrix is symmetric with a zero diagonal, up to float32 rounding."""
-    xp, values, tolerance = backend.xp, matrix.values, 1e-6 * matrix.magnitude
-    if xp.max(xp.linalg.diagonal(values)) > tolerance:
-        raise ValueError("A precomputed matrix of distances must have zeros on its diagonal.")
-
-    def check(rows: slice) -> None:
-        for columns in spans(rows.stop, side):
-            if xp.any(unequal := xp.abs(values[rows, columns] - values[columns, rows].T) > tolerance):
-                row, column = (
-                    int(axis[0]) + span.start for axis, span in zip(xp.nonzero(unequal), (rows, columns), strict=True)
-                )
-                raise ValueError(
-                    f"A precomputed matrix must be symmetric, but [{row}, {column}] and [{column}, {row}] differ."
-                )
-
-    side = math.isqrt(backend.tile_rows(4))
-    list(backend.map_tiles(check, values.shape[0], side))

@@ -1,4 +1,4 @@
-"""Turning checked arrays into a block of points: unit length for cosine, safe units for extreme magnitudes."""
+"""Making a block of points from checked rows. Cosine rows get unit length, and extreme magnitudes are rescaled."""
 
 import math
 from collections.abc import Callable
@@ -15,18 +15,21 @@ from gpuclust._primitives.metrics import Metric
 
 # Between these, float64 sums of squares neither overflow nor lose digits to underflow.
 _LEAST_EXPONENT, _GREATEST_EXPONENT = -200, 400
-_DIRECTION_ROUNDING = 2.0**-94  # squared: 64 units in the last place of a unit vector
+_DIRECTION_ROUNDING = 2.0**-94  # This is the square of 64 units in the last place of a unit vector.
 
 
 class ScaledData(NamedTuple):
+    """Rows, and the points to compare them with, in units whose squares neither overflow nor vanish."""
+
     block: Block
     others: Array | None
     """The points that the block will be compared with, as float64 in the block's units."""
     scale: float
-    """Block units per user unit: a power of two, and 1 for all but astronomical data."""
+    """The power of two by which the data was multiplied. It is 1 unless the values are near float64's limits."""
 
 
 def scale_data(backend: Backend, X: Matrix, weights: Array | None, others: Matrix | None, cosine: bool) -> ScaledData:
+    """Scale the rows of X, and any `others` such as centres, to the same safe units."""
     xp = backend.xp
     points = None if others is None else xp.astype(others.values, xp.float64, copy=False)
     if cosine:
@@ -39,7 +42,7 @@ def scale_data(backend: Backend, X: Matrix, weights: Array | None, others: Matri
 def in_safe_units(
     backend: Backend, values: Array, magnitude: float, weights: Array | None = None
 ) -> tuple[Block, float]:
-    """The block, and the scale that depends on `magnitude` alone."""
+    """Make a block whose sums of squares are safe, and return it with its scale, which depends only on `magnitude`."""
     exponent = math.frexp(magnitude)[1]
     if _LEAST_EXPONENT <= exponent <= _GREATEST_EXPONENT:
         return Block(backend, values, magnitude, weights), 1.0
@@ -49,7 +52,7 @@ def in_safe_units(
 
 
 def user_inertia(inertia: float, scale: float, cosine: bool, weight_unit: float = 1.0) -> float:
-    """From block units. Between unit vectors, the cosine distance is half the squared distance."""
+    """Convert an inertia to the user's units. Between unit vectors, the cosine distance is half the squared one."""
     return inertia / scale * weight_unit / scale / (2 if cosine else 1)
 
 
@@ -59,7 +62,7 @@ def _directions(backend: Backend, values: Array, weights: Array | None, name: st
 
 
 def _factors(backend: Backend, values: Array, weights: Array | None, rule: Callable[..., Array]) -> Array:
-    """For a store, the rule itself, to be applied to each block as it is loaded."""
+    """Compute each row's factor by `rule`. For a store, return the rule, which is applied to each block as it loads."""
     return rule if isinstance(values, Store) else rule(backend, values, weights, 0)
 
 
@@ -74,6 +77,7 @@ def _by_scale(scale: float, backend: Backend, values: Array, weights: Array | No
 
 
 def _refuse_vanishing(backend: Backend, values: Array, least: float) -> None:
+    """Refuse non-zero values below `least`, whose squares would vanish once the data is scaled down."""
     xp = backend.xp
     for rows in spans(values.shape[0], backend.tile_rows(values.shape[1])):
         sizes = xp.astype(xp.abs(values[rows, :]), xp.float64)
@@ -85,14 +89,14 @@ def _refuse_vanishing(backend: Backend, values: Array, least: float) -> None:
 
 
 def for_metric(backend: Backend, metric: Metric, values: Array, magnitude: float, name: str) -> tuple[Block, float]:
-    """A block to measure with `metric`, and its scale. `magnitude` covers both sides of the comparison."""
+    """Make a block to measure with `metric`, and return it with its scale. `magnitude` must cover both sides."""
     if metric.on_directions:
         return _directions(backend, values, None, name), 1.0
     return in_safe_units(backend, values, magnitude)
 
 
 def unit_factors(backend: Backend, values: Array, name: str, weights: Array | None = None, start: int = 0) -> Array:
-    """For each row, one over its length. A row of zeros is refused, unless its weight is zero."""
+    """Compute one over the length of each row. A row of zeros is refused, unless its weight is zero."""
     xp = backend.xp
 
     def invert(rows: slice) -> Array:
@@ -106,10 +110,10 @@ def unit_factors(backend: Backend, values: Array, name: str, weights: Array | No
         return 1 / xp.where(lengths * peaks > 2.0**-1000, lengths, xp.inf) / peaks
 
     factors = backend.fill_tiles(backend.empty(values.shape[0]), invert, backend.tile_rows(2 * values.shape[1]))
-    aimless = factors == 0 if weights is None else (factors == 0) & (weights > 0)
-    if xp.any(aimless):
+    zero_rows = factors == 0 if weights is None else (factors == 0) & (weights > 0)
+    if xp.any(zero_rows):
         raise ValueError(
-            f"Row {start + int(xp.nonzero(aimless)[0][0])} of {name} is all zeros, so it has no direction and no "
+            f"Row {start + int(xp.nonzero(zero_rows)[0][0])} of {name} is all zeros, so it has no direction and no "
             'cosine distance. Drop such rows, or use metric="euclidean".'
         )
     return factors

@@ -1,4 +1,4 @@
-"""Checking the arrays that users pass, wherever they lie, and bringing them into working form."""
+"""Checking the arrays that users pass, on any device, and converting them to the form that is computed with."""
 
 import math
 import reprlib
@@ -16,49 +16,59 @@ from gpuclust._data.stores import store_for
 
 
 class Matrix(NamedTuple):
+    """Rows that have been checked."""
+
     values: Array
-    """Two-dimensional, finite, C-ordered, float32 or float64, on the backend's device; or a store of such rows."""
+    """The rows, as a C-ordered float32 or float64 array on the backend's device, or as a store of such rows."""
     magnitude: float
     """The largest absolute value."""
+    has_nan: bool = False
+    """Whether NaN was allowed and found. All other values are finite."""
 
 
-def as_matrix(X: Any, backend: Backend, name: str = "X", any_order: bool = False) -> Matrix:
-    """`X` in working form, copied only if its dtype, layout or device requires it."""
+def as_matrix(X: Any, backend: Backend, name: str = "X", any_order: bool = False, allow_nan: bool = False) -> Matrix:
+    """Check `X` and convert it to working form. It is copied only if its dtype, layout or device requires that."""
     array = _as_real(X, name)
     check_shape(array, name)
     values = in_working_form(array, backend, any_order)
-    return Matrix(values, magnitude_of(values, backend, name, getattr(X, "columns", None)))
+    return check_values(values, backend, name, getattr(X, "columns", None), 0, allow_nan)
 
 
-def as_rows(X: Any, backend: Backend, name: str = "X", any_order: bool = False) -> Matrix:
-    """`as_matrix`, except that data too large to hold, or spread over a cluster, is checked and left where it is."""
+def as_rows(X: Any, backend: Backend, name: str = "X", any_order: bool = False, allow_nan: bool = False) -> Matrix:
+    """Do as `as_matrix` does, but leave a Dask array, or data that is too large to hold, where it is."""
     if (store := store_for(X, backend, keep=True)) is None:
-        return as_matrix(X, backend, name, any_order)
-    found = store.reduce(partial(_checked_block, name, column_labels(X)))
+        return as_matrix(X, backend, name, any_order, allow_nan)
+    found = store.reduce(partial(_check_block, name, column_labels(X), allow_nan))
     if found.fault:
         raise ValueError(found.fault)
-    return Matrix(store, found.magnitude)
+    return Matrix(store, found.magnitude, found.has_nan)
 
 
 @dataclass(frozen=True)
-class _Checked:
-    """Merges with `+`, so that the first fault is the one reported, whichever worker ends first."""
+class _BlockCheck:
+    """What checking some blocks found. Merging with `+` keeps the first fault, whichever worker ends first."""
 
     magnitude: float
+    has_nan: bool
     fault: str = ""
 
-    def __add__(self, later: "_Checked") -> "_Checked":
-        return _Checked(max(self.magnitude, later.magnitude), self.fault or later.fault)
+    def __add__(self, later: "_BlockCheck") -> "_BlockCheck":
+        magnitude = max(self.magnitude, later.magnitude)
+        return _BlockCheck(magnitude, self.has_nan or later.has_nan, self.fault or later.fault)
 
 
-def _checked_block(name: str, columns: Any, backend: Backend, values: Array, rows: slice, weights: None) -> _Checked:
+def _check_block(
+    name: str, columns: Any, allow_nan: bool, backend: Backend, values: Array, rows: slice, weights: None
+) -> _BlockCheck:
     try:
-        return _Checked(magnitude_of(values, backend, name, columns, rows.start))
+        checked = check_values(values, backend, name, columns, rows.start, allow_nan)
     except ValueError as error:
-        return _Checked(0.0, str(error))
+        return _BlockCheck(0.0, False, str(error))
+    return _BlockCheck(checked.magnitude, checked.has_nan)
 
 
 def check_shape(array: Array, name: str) -> None:
+    """Refuse an array that is not two-dimensional, or is empty."""
     if array.ndim != 2:
         raise ValueError(
             f"{name} must be 2-dimensional (n_samples, n_features), got shape {array.shape}."
@@ -70,24 +80,28 @@ def check_shape(array: Array, name: str) -> None:
 
 
 def column_labels(X: Any) -> list[str] | None:
-    """A frame's labels as text, so that those of any type compare."""
+    """List a frame's column labels as text, so that labels of any type can be compared."""
     return list(map(str, X.columns)) if hasattr(X, "columns") else None
 
 
 def check_same_columns(X: Any, other: Any, name: str) -> None:
+    """Refuse two frames whose columns differ."""
     labels = column_labels(X), column_labels(other)
     if None not in labels and labels[0] != labels[1]:
         raise ValueError(f"X and {name} must have the same columns in the same order.")
 
 
 class Weights(NamedTuple):
+    """Sample weights that have been checked."""
+
     values: Array | None
-    """(n_rows,) float64, rescaled so that no weighted sum overflows; None if none were given."""
+    """The float64 weight of each row, rescaled so that no weighted sum overflows, or None if none were given."""
     unit: float
     """The power of two that gives back the user's weights."""
 
 
 def as_weights(sample_weight: Any, n_rows: int, backend: Backend, may_be_zero: bool = False) -> Weights:
+    """Check sample weights, and copy them to the backend's device. With `may_be_zero`, all of them may be zero."""
     if sample_weight is None:
         return Weights(None, 1.0)
     xp, array = backend.xp, _as_real(sample_weight, "sample_weight")
@@ -113,7 +127,7 @@ def refuse_sparse_or_masked(data: Any, name: str) -> None:
 
 
 def _as_real(data: Any, name: str) -> Array:
-    """An array of real numbers, in the library that `data` belongs to."""
+    """Convert `data` to an array of real numbers, in the library that it belongs to."""
     if type(data) is np.ndarray and data.dtype.kind in "biuf":
         return data
     refuse_sparse_or_masked(data, name)
@@ -135,6 +149,7 @@ def _as_real(data: Any, name: str) -> Array:
 
 
 def _parse_objects(array: Array, name: str, columns: Any) -> Array:
+    """Convert objects or text to float64, or name the first value that is not a number."""
     try:
         return array.astype(np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
@@ -151,15 +166,19 @@ def _parse_objects(array: Array, name: str, columns: Any) -> Array:
     raise ValueError(f"{name} must be a rectangular array of numbers: {cause}")
 
 
-def magnitude_of(values: Array, backend: Backend, name: str, columns: Any, start: int = 0) -> float:
-    """The largest absolute value of the rows from global number `start`, which must be finite."""
-    xp = backend.xp
+def check_values(values: Array, backend: Backend, name: str, columns: Any, start: int, allow_nan: bool) -> Matrix:
+    """Check that the values are finite, and find their magnitude. A message counts the rows from `start`."""
+    xp, has_nan = backend.xp, False
 
-    def extreme(rows: slice) -> float:
-        tile = values[rows, :]
-        largest = float(
-            max(tile.max(), -tile.min()) if backend.name == "numpy" else xp.maximum(xp.max(tile), -xp.min(tile))
-        )
+    def largest_in(tile: Array) -> float:
+        return float(max(tile.max(), -tile.min()) if backend.on_host else xp.maximum(xp.max(tile), -xp.min(tile)))
+
+    def check(rows: slice) -> float:
+        nonlocal has_nan
+        largest = largest_in(tile := values[rows, :])
+        if allow_nan and math.isnan(largest):
+            has_nan, tile = True, xp.where(xp.isnan(tile), 0.0, tile)
+            largest = largest_in(tile)
         if not math.isfinite(largest):
             row, column = (int(axis[0]) for axis in xp.nonzero(~xp.isfinite(tile)))
             found = "NaN" if math.isnan(float(tile[row, column])) else "infinity"
@@ -169,7 +188,8 @@ def magnitude_of(values: Array, backend: Backend, name: str, columns: Any, start
             )
         return largest
 
-    return max(backend.map_tiles(extreme, values.shape[0], 4 * backend.tile_rows(values.shape[1])))
+    magnitude = max(backend.map_tiles(check, values.shape[0], 4 * backend.tile_rows(values.shape[1])))
+    return Matrix(values, magnitude, has_nan)
 
 
 def _place(position: tuple[int, ...], columns: Any) -> str:

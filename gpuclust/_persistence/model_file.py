@@ -1,72 +1,81 @@
-"""Model files: a ZIP of a JSON manifest and .npy arrays, which runs no code when read. See docs/model-files.md."""
+"""Saving and loading estimators by the fields that they declare. Reading a file runs no code from it."""
 
-import io
-import json
-import math
+import inspect
 import os
-import zipfile
-from datetime import date, datetime, timedelta
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust import cluster, decomposition, ensemble, mixture, neighbors, preprocessing
-from gpuclust._backend.arrays import is_lazy, to_host
+import gpuclust
+from gpuclust._backend.arrays import Array
 from gpuclust._backend.files import atomic_outputs
-from gpuclust._base.categories import Categories
+from gpuclust._backend.parameters import check_choice, check_integer
 from gpuclust._base.estimator import Estimator
-from gpuclust._base.gower_columns import Column, MixedColumns
-from gpuclust._base.metric_input import MetricInput
-from gpuclust._primitives.columns import Spreads
-from gpuclust._primitives.metrics import Metric, metric_named
+from gpuclust._base.fields import check_fields, require
+from gpuclust._persistence import version_1
+from gpuclust._persistence.archive import ArchiveReader, write_archive
+from gpuclust._persistence.encoding import decode, decoders_for, encode
 from gpuclust._version import __version__
-from gpuclust.ensemble._stumps import Stump
-from gpuclust.neighbors._index import NeighborIndex
-from gpuclust.preprocessing._scalers import Affine
 
-VERSION = 1
-_PARTS: dict[str, Any] = {
-    "categories": Categories,
-    "column": Column,
-    "columns": MixedColumns,
-    "reader": MetricInput,
-    "rows": NeighborIndex,
-    "spreads": Spreads,
-}
-_RECORDS: dict[str, Any] = {"affine": Affine, "stump": Stump}
-_ESTIMATORS = {
-    name: kind
-    for package in (cluster, decomposition, ensemble, mixture, neighbors, preprocessing)
-    for name, kind in vars(package).items()
-    if name in package.__all__
-}
-_MANIFEST = "manifest.json"
+VERSION = 2
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator to one file, whole or not at all. It holds no pickle, and loads without a GPU.
+    """Write a fitted estimator to one file, whole or not at all.
 
-    A neighbours model's file holds its training rows. A `random_state` that is a generator is saved as None.
+    The file holds no pickle, and loads without a GPU and in every later release. It is about as large as the fitted
+    attributes, and a neighbours model's file holds its training rows. A `random_state` that is a generator is saved as
+    None.
+
+    Parameters
+    ----------
+    model : estimator
+        One of gpuclust's own estimators, fitted.
+    path : str or path-like
+        The file to write. An existing file is replaced.
 
     Examples
     --------
     >>> import pathlib, tempfile
-    >>> from gpuclust import KMeans
+    >>> from gpuclust import KMeans, load
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     save(KMeans(2, init=[[0], [9]]).fit([[0], [1], [9]]), path := pathlib.Path(folder, "model.gpuclust"))
     ...     load(path).predict([[2], [8]]).tolist()
     [0, 1]
     """
-    if type(model) not in _ESTIMATORS.values():
+    if type(model) is not _estimator_named(type(model).__name__):
         raise TypeError(f"Only gpuclust's own estimators can be saved, not {type(model).__name__}.")
     check_is_fitted(model)
-    with atomic_outputs(path) as (draft,):
-        write_model(draft, model, None)
+    with atomic_outputs(path) as (temporary,):
+        write_model(temporary, model, None)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read an estimator that `save` wrote. Its `backend` is None, so it computes wherever its input lies."""
+    """Read an estimator that `save` wrote, in this release or an earlier one.
+
+    Every parameter and array is checked, in time and memory proportional to the file's size. A file that is damaged, or
+    is from a newer release, raises a ValueError.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file to read.
+
+    Returns
+    -------
+    estimator
+        The fitted estimator. Its `backend` is None, so it computes wherever its input lies.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from gpuclust import StandardScaler, save
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(StandardScaler().fit([[1], [3]]), path := pathlib.Path(folder, "scaler.gpuclust"))
+    ...     load(path).mean_.tolist()
+    [2.0]
+    """
     model, table = read_model(path)
     if table is not None:
         raise ValueError(f"{path} also prepares a table's columns, so use it with: gpuclust predict {path} FILE")
@@ -74,120 +83,78 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def write_model(path: str | os.PathLike[str], model: Any, table: Any) -> None:
-    arrays: list[Any] = []
-    manifest = {"format": "gpuclust", "version": VERSION, "written_by": __version__}
-    manifest |= {"estimator": _encoded(model, arrays), "table": _encoded(table, arrays)}
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1, allow_nan=False))
-        for number, array in enumerate(arrays):
-            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as file:
-                np.lib.format.write_array(file, array, allow_pickle=False)
+    """Write an estimator, and with it `table`, which is plain data for the commands or None."""
+    try:
+        saved = _describe(model)
+        _build(saved)  # A file that `load` would refuse is never written.
+    except (ValueError, AttributeError) as error:
+        raise ValueError(f"This {type(model).__name__} cannot be saved: {str(error).removesuffix('.')}.") from None
+    arrays: list[Array] = []
+    for part in ("parameters", "fields"):
+        saved[part] = {name: encode(value, arrays) for name, value in saved[part].items()}
+    header = {"format": "gpuclust", "version": VERSION, "written_by": __version__}
+    write_archive(path, header | saved | {"table": encode(table, arrays)}, arrays)
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[Any, Any]:
-    """The estimator, and what the command line stored with it, if anything."""
+    """Read an estimator, and the `table` that was written with it. The caller must check the table."""
     with open(path, "rb") as file:
         try:
-            with zipfile.ZipFile(file) as archive:
-                manifest = json.loads(_member(archive, _MANIFEST))
-                if manifest["format"] != "gpuclust":
-                    raise ValueError("it is in another format")
-                if manifest["version"] <= VERSION:
-                    if not isinstance(model := _decoded(manifest["estimator"], archive), Estimator):
-                        raise ValueError("it holds no estimator")
-                    return model, _decoded(manifest["table"], archive)
-        except Exception as error:  # damage can surface as almost anything
-            raise ValueError(f"{path} is not a gpuclust model, or is damaged ({error}).") from None
-    raise ValueError(
-        f"{path} is in format {manifest['version']}, which is newer than this gpuclust reads. Upgrade gpuclust."
-    )
+            archive = ArchiveReader(file)
+            manifest, decoders = archive.manifest(), decoders_for(archive.array)
+            require(manifest["format"] == "gpuclust", "it is in another format")
+            if (version := check_integer("version", manifest["version"])) <= VERSION:
+                if version == 1:
+                    saved = version_1.migrate(manifest["estimator"], decoders, _estimator_named)
+                else:
+                    saved = {"estimator": manifest["estimator"], "output": manifest["output"]}
+                    for part in ("parameters", "fields"):
+                        saved[part] = {name: decode(value, decoders) for name, value in manifest[part].items()}
+                return _build(saved), decode(manifest["table"], decoders)
+        except Exception as error:  # Damage can surface as almost any exception.
+            fault = f"{error} is missing" if isinstance(error, KeyError) else str(error).removesuffix(".")
+            raise ValueError(f"{path} is not a gpuclust model, or is damaged ({fault[:300]}).") from None
+    raise ValueError(f"{path} is in format {version}, which is newer than this gpuclust reads. Upgrade gpuclust.")
 
 
-def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    """Checked against its CRC. Nothing is compressed, so nothing read is larger than the file."""
-    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
-        raise ValueError(f"{name} is compressed")
-    return archive.read(name)
+def _estimator_named(name: Any) -> Any:
+    """Look up a public estimator class, or return None."""
+    kind = getattr(gpuclust, name, None) if isinstance(name, str) and name[:1].isupper() else None
+    return kind if isinstance(kind, type) and issubclass(kind, Estimator) else None
 
 
-def _encoded(value: Any, arrays: list[Any]) -> Any:
-    """JSON's own values and lists stand for themselves, and anything else is an object with one key."""
-
-    def each(values: Any) -> list[Any]:
-        return [_encoded(member, arrays) for member in values]
-
-    def fields(named: dict[str, Any]) -> dict[str, Any]:
-        return dict(zip(named, each(named.values()), strict=True))
-
-    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
-        value = value.item()
-    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
-        return value
-    if isinstance(value, Estimator):
-        state = {
-            name: member
-            for name, member in vars(value).items()
-            if name == "_sklearn_output_config" or not name.startswith("_sklearn")
-        }
-        if isinstance(state.get("random_state"), np.random.Generator | np.random.RandomState):
-            state["random_state"] = None
-        return {"estimator": [type(value).__name__, fields(state | {"backend": None})]}
-    if isinstance(value, NeighborIndex) and not value.held:
-        raise ValueError(
-            "This model only refers to its training rows, so it cannot be saved. Fit it on an array in memory."
-        )
-    for tag, kind in _PARTS.items():
-        if type(value) is kind:
-            return {tag: fields(value.__getstate__())}
-    for tag, kind in (_RECORDS | {"tuple": tuple}).items():
-        if type(value) is kind:
-            return {tag: each(value)}
-    if isinstance(value, list | dict):
-        return each(value) if isinstance(value, list) else {"dict": [each(pair) for pair in value.items()]}
-    if isinstance(value, Metric):
-        return {"metric": each([value.name, value.p])}
-    if isinstance(value, float | date | timedelta):
-        kind = next(kind for kind in (float, datetime, date, timedelta) if isinstance(value, kind))
-        return {kind.__name__: value.total_seconds() if isinstance(value, timedelta) else str(value)}
-    if not (hasattr(value, "shape") or is_lazy(value)):
-        raise ValueError(f"{value!r} cannot be saved: a model file holds only numbers, text, dates and arrays.")
-    array = to_host(value)
-    if array.dtype.kind in "OT":
-        return {"objects": [list(array.shape), each(array.ravel().tolist())]}
-    arrays.append(array)
-    return {"scalar" if isinstance(value, np.generic) else "array": len(arrays) - 1}
-
-
-def _decoded(value: Any, archive: zipfile.ZipFile) -> Any:
-    def restored(kind: Any, fields: dict[str, Any]) -> Any:
-        instance = object.__new__(kind)
-        vars(instance).update({name: _decoded(member, archive) for name, member in fields.items()})
-        return instance
-
-    if not isinstance(value, dict):
-        return [_decoded(member, archive) for member in value] if isinstance(value, list) else value
-    ((tag, content),) = value.items()
-    if tag == "estimator":
-        if content[0] not in _ESTIMATORS:
-            raise ValueError(f"there is no estimator {content[0]!r}")
-        return restored(_ESTIMATORS[content[0]], content[1])
-    if tag in _PARTS:
-        return restored(_PARTS[tag], content)
-    if tag in ("array", "scalar"):
-        array = np.load(io.BytesIO(_member(archive, f"{int(content)}.npy")), allow_pickle=False)
-        return array if tag == "array" else array[()]
-    content = _decoded(content, archive)
-    if tag == "objects":
-        return np.fromiter(content[1], object).reshape(content[0])
-    if tag in _RECORDS:
-        return _RECORDS[tag](*content)
-    plain: dict[str, Any] = {
-        "tuple": tuple,
-        "dict": dict,
-        "float": float,
-        "date": date.fromisoformat,
-        "datetime": datetime.fromisoformat,
-        "timedelta": lambda seconds: timedelta(seconds=seconds),
-        "metric": lambda parts: metric_named(*parts),
+def _describe(model: Any) -> dict[str, Any]:
+    """Collect what the manifest says about an estimator, before it is encoded."""
+    parameters, declared = model.get_params(deep=False), model._saved_fields
+    del parameters["backend"]
+    if isinstance(parameters.get("random_state"), np.random.Generator | np.random.RandomState):
+        parameters["random_state"] = None
+    fields = {
+        name: None if value is None else declared[name].prepare(value) for name, value in model._to_fields().items()
     }
-    return plain[tag](content)
+    output = getattr(model, "_sklearn_output_config", {}).get("transform")
+    return {"estimator": type(model).__name__, "parameters": parameters, "fields": fields, "output": output}
+
+
+def _build(saved: dict[str, Any]) -> Any:
+    """Check a decoded manifest and make its estimator. A parameter that the manifest lacks takes its default."""
+    kind = _estimator_named(saved["estimator"])
+    require(kind is not None, f"there is no estimator {saved['estimator']!r}")
+    model = kind(**saved["parameters"], backend=None)
+    _check_common_parameters(model)
+    model._check_parameters()
+    check_fields(kind._saved_fields, saved["fields"])
+    model._from_fields(saved["fields"])
+    if saved["output"] is not None:
+        model.set_output(transform=check_choice("output", saved["output"], ("default", "pandas", "polars")))
+    return model
+
+
+def _check_common_parameters(model: Any) -> None:
+    """Check the seed and the switches, which estimators use without checking them first."""
+    if getattr(model, "random_state", None) is not None:
+        check_integer("random_state", model.random_state, 0)
+    for name, parameter in inspect.signature(type(model)).parameters.items():
+        if isinstance(parameter.default, bool):
+            value = getattr(model, name)
+            require(value is None or isinstance(value, int | str | np.generic), f"{name} must be True or False")

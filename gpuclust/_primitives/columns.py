@@ -17,7 +17,7 @@ _NARROW = 64  # Up to this many columns, NumPy sums a tile more quickly if it is
 
 @dataclass(frozen=True)
 class Ranges:
-    """Merges with `+`."""
+    """Each column's least and greatest value. Two of these merge with `+`."""
 
     xp: Any
     lows: Array
@@ -29,7 +29,7 @@ class Ranges:
 
 @dataclass(frozen=True)
 class Spreads:
-    """Merges with `+`. It holds standard deviations, not variances, which could overflow or vanish."""
+    """The total weight, and each column's mean and standard deviation (a variance could overflow). Merges with `+`."""
 
     xp: Any
     weight: float
@@ -40,15 +40,53 @@ class Spreads:
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
         if not light.weight:
             return heavy
-        xp, weight = self.xp, self.weight + other.weight
-        major, minor, half_gap = heavy.weight / weight, light.weight / weight, light.means / 2 - heavy.means / 2
-        within = xp.hypot(major**0.5 * heavy.deviations, minor**0.5 * light.deviations)
-        return Spreads(
-            xp, weight, heavy.means + 2 * minor * half_gap, xp.hypot(within, 2 * (major * minor) ** 0.5 * half_gap)
+        weight = self.weight + other.weight
+        parts = (
+            heavy.means,
+            heavy.deviations,
+            heavy.weight / weight,
+            light.means,
+            light.deviations,
+            light.weight / weight,
         )
+        return Spreads(self.xp, weight, *_pool(self.xp, *parts))
+
+
+@dataclass(frozen=True)
+class SpreadsWithGaps:
+    """Like `Spreads`, but each column has its own weight, that of its values that are not NaN. Merges with `+`."""
+
+    xp: Any
+    weights: Array
+    means: Array
+    """Zero for a column of no weight, as its deviation is."""
+    deviations: Array
+
+    def __add__(self, other: "SpreadsWithGaps") -> "SpreadsWithGaps":
+        xp, weights, heavier = self.xp, self.weights + other.weights, self.weights >= other.weights
+        totals = xp.where(weights > 0, weights, 1.0)
+        ours, theirs = (xp.stack([side.means, side.deviations, side.weights / totals]) for side in (self, other))
+        parts = xp.concat([xp.where(heavier, ours, theirs), xp.where(heavier, theirs, ours)])
+        return SpreadsWithGaps(xp, weights, *_pool(xp, *(parts[at, :] for at in range(6))))
+
+
+def _pool(
+    xp: Any,
+    means: Array,
+    deviations: Array,
+    share: Array,
+    light_means: Array,
+    light_deviations: Array,
+    light_share: Array,
+) -> tuple[Array, Array]:
+    """Combine two groups' means and deviations (Chan, Golub and LeVeque, 1979). The heavier group comes first."""
+    half_gap = light_means / 2 - means / 2
+    within = xp.hypot(share**0.5 * deviations, light_share**0.5 * light_deviations)
+    return means + 2 * light_share * half_gap, xp.hypot(within, 2 * (share * light_share) ** 0.5 * half_gap)
 
 
 def column_ranges(block: Block) -> Ranges:
+    """Find each column's least and greatest value."""
     xp = block.backend.xp
 
     def measure(rows: slice) -> Ranges:
@@ -60,6 +98,7 @@ def column_ranges(block: Block) -> Ranges:
 
 
 def column_spreads(block: Block) -> Spreads:
+    """Find each column's weighted mean and standard deviation."""
     xp = block.backend.xp
 
     def measure(rows: slice) -> Spreads:
@@ -69,7 +108,7 @@ def column_spreads(block: Block) -> Spreads:
             if not weights.shape[0]:
                 return Spreads(xp, 0.0, *[block.backend.full(block.n_features, 0.0)] * 2)
         weight = float(values.shape[0] if weights is None else xp.sum(weights))
-        # In one order whatever the input's, so that the sums round alike.
+        # The tile is stored in one order, whatever the input's is, so that the sums round alike.
         by_columns = block.backend.on_host and block.n_features <= _NARROW
         wide = block.backend.empty(values.shape[::-1]).T if by_columns else block.backend.empty(values.shape)
         wide[...] = values
@@ -92,6 +131,41 @@ def column_spreads(block: Block) -> Spreads:
         wide -= repeated(block, shifts, wide)
         wide *= wide
         return Spreads(xp, weight, (anchors + shifts) * units, xp.sqrt(average(wide)) * units)
+
+    return functools.reduce(operator.add, block.backend.map_tiles(measure, block.n_rows, rows_per_tile(block)))
+
+
+def column_ranges_with_gaps(block: Block) -> Ranges:
+    """Find each column's range, ignoring NaN. A column of nothing else runs from infinity to minus infinity."""
+    xp = block.backend.xp
+
+    def measure(rows: slice) -> Ranges:
+        gaps = xp.isnan(wide := widened(block, block.values[rows, :]))
+        lows = down_columns(block, xp.min, xp.where(gaps, xp.inf, wide))
+        highs = down_columns(block, xp.max, xp.where(gaps, -xp.inf, wide))
+        return Ranges(xp, xp.astype(lows, xp.float64), xp.astype(highs, xp.float64))
+
+    return functools.reduce(operator.add, block.backend.map_tiles(measure, block.n_rows, rows_per_tile(block)))
+
+
+def column_spreads_with_gaps(block: Block) -> SpreadsWithGaps:
+    """Find each column's weight, mean and standard deviation, ignoring NaN. The method is that of `column_spreads`."""
+    xp = block.backend.xp
+
+    def measure(rows: slice) -> SpreadsWithGaps:
+        columns = block.backend.transposed(block.values[rows, :])
+        weights = xp.astype(~xp.isnan(columns), xp.float64)
+        weights = weights if block.weights is None else weights * block.weights[rows]
+        columns, totals = xp.where(weights > 0, columns, 0.0), xp.sum(weights, axis=1)
+        units = powers_of_two(xp, xp.floor(xp.log2(xp.max(xp.abs(columns), axis=1) + 2.0**-1000) - 1))
+        columns /= units[:, None]
+        weights /= xp.where(totals > 0, totals, 1.0)[:, None]
+        anchors = xp.take_along_axis(columns, xp.argmax(weights, axis=1, keepdims=True), axis=1)
+        columns -= anchors
+        shifts = xp.sum(weights * columns, axis=1)
+        columns -= shifts[:, None]
+        deviations = xp.sqrt(xp.sum(weights * columns * columns, axis=1))
+        return SpreadsWithGaps(xp, totals, (anchors[:, 0] + shifts) * units, deviations * units)
 
     return functools.reduce(operator.add, block.backend.map_tiles(measure, block.n_rows, rows_per_tile(block)))
 

@@ -4,14 +4,14 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
 
-_SPARE = 6  # vectors in a block beyond those wanted
-_LEAST_SIZE = 256  # below which a full decomposition takes a few milliseconds
+_SPARE = 6  # A block has this many vectors beyond those wanted.
+_LEAST_SIZE = 256  # Below this size, a full decomposition takes a few milliseconds.
 
 
 def leading_eigenpairs(backend: Backend, matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
-    """Descending values, and vectors as columns, with residuals within `tolerance` of each value.
+    """Find the `count` largest eigenvalues, descending, and their vectors as columns.
 
-    None if a full decomposition would be quicker.
+    Each residual is within `tolerance` of its value. The result is None if a full decomposition would be quicker.
     """
     xp, size, width = backend.xp, matrix.shape[0], count + _SPARE
     if size < max(_LEAST_SIZE, 8 * width):
@@ -19,7 +19,7 @@ def leading_eigenpairs(backend: Backend, matrix: Array, count: int, tolerance: f
     block = backend.asarray(Draws(0).normal((size, width)))
     basis, images, checked = backend.empty((size, 0)), backend.empty((size, 0)), width
     while 2 * (basis.shape[1] + width) <= size:
-        for _ in range(2):  # the first leaves rounding errors, which are all there is once the rank is used up
+        for _ in range(2):  # One pass leaves rounding errors, which are all there is once the rank is used up.
             block = xp.linalg.qr(block - basis @ (basis.T @ block))[0]
         basis, block = xp.concat([basis, block], axis=1), _product(backend, matrix, block)
         images = xp.concat([images, block], axis=1)

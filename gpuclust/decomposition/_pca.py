@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
@@ -14,50 +14,75 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.backend import Backend
-from gpuclust._backend.memory import require_memory
+from gpuclust._backend.memory import checked_matrix, require_memory
 from gpuclust._backend.parameters import check_choice
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.blockwise import blockwise
-from gpuclust._base.estimator import Estimator, Transformer
+from gpuclust._base.capabilities import supports
+from gpuclust._base.estimator import Estimator, Fields, Transformer
+from gpuclust._base.fields import Count, Floats, Number, require
 from gpuclust._base.scaled_data import in_safe_units
 from gpuclust._base.validation import Matrix, as_matrix, as_rows
 from gpuclust._data.stores import Store
 from gpuclust._data.streamed import source_of
 from gpuclust.decomposition._principal_axes import principal_axes, scree_elbow
-from gpuclust.decomposition._projection import projected
+from gpuclust.decomposition._projection import project_rows
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 
 
+@supports(streams=True)
 class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ignore[misc]
     """Principal component analysis that centres the data first, and so is accurate at any offset.
 
-    With m the smaller of n_samples and n_features, a fit takes O(n_samples * n_features * m) time, and memory for
-    a few m x m matrices; wide data is also copied to float64.
+    With m the smaller of n_samples and n_features, a fit takes O(n_samples * n_features * m) time, and memory for a few
+    m x m matrices. Data with more columns than rows is also held whole, as float64.
 
     Parameters
     ----------
     n_components : int, float or "elbow", optional
-        A count; a share of the variance to explain, between 0 and 1; or "elbow", for the components before the
-        scree curve flattens. The default keeps all.
+        How many components to keep: a count, a share of the variance to explain between 0 and 1, or "elbow" for those
+        before the scree curve flattens. The default keeps all.
+    copy : bool, default=True
+        Accepted for compatibility with scikit-learn. X is never modified.
     whiten : bool, default=False
-        Scale each component to unit variance. One whose variance is only rounding gives zeros.
-    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
-        Accepted for compatibility with scikit-learn. The solver is exact and X is never modified.
+        Whether to scale each component to unit variance. One whose variance is only rounding gives zeros.
+    svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
+        Accepted for compatibility with scikit-learn. The solver is always exact.
+    tol : float, default=0.0
+        Accepted for compatibility with scikit-learn. It has no effect.
+    iterated_power : int or "auto", default="auto"
+        Accepted for compatibility with scikit-learn. It has no effect.
+    n_oversamples : int, default=10
+        Accepted for compatibility with scikit-learn. It has no effect.
+    power_iteration_normalizer : str, default="auto"
+        Accepted for compatibility with scikit-learn. It has no effect.
+    random_state : int, RandomState, Generator or None, default=None
+        Accepted for compatibility with scikit-learn. The result is not random.
     backend : {"numpy", "cupy", "auto"} or None, default=None
+        Where to compute. None follows `use_backend`, then ``GPUCLUST_BACKEND``, then the input.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
-        Orthonormal. The largest entry of each is positive.
+        The principal axes, which are orthonormal. The largest entry of each is positive.
     explained_variance_, explained_variance_ratio_, singular_values_ : ndarray of shape (n_components,)
+        The variance along each axis, its share of the total, and the singular values of the centred data.
     spectrum_ : ndarray of shape (min(n_samples, n_features),)
-        Every component's share of the variance, kept or not, for a scree plot. With a small count for
-        `n_components` and at least 256 rows and columns, it may hold only those kept.
+        Every component's share of the variance, kept or not, for a scree plot. With a small count for `n_components`
+        and at least 256 rows and columns, it may hold only those kept.
     mean_ : ndarray of shape (n_features,)
+        The mean of each column.
     noise_variance_ : float
-        The mean variance of the components left out.
-    n_components_, n_samples_, n_features_in_, feature_names_in_, backend_, kernels_
+        The mean variance of the components that were left out.
+    n_components_, n_samples_ : int
+        The number of components kept, and the number of training rows.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the columns, if X had columns named by strings.
+    backend_, kernels_ : str
+        What ran the fit: "numpy" or "cupy", and "portable" or "fused".
 
     References
     ----------
@@ -69,6 +94,19 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
     >>> model.components_.round(6).tolist(), model.explained_variance_.round(6).tolist()
     ([[0.6, 0.8]], [25.0])
     """
+
+    _saved_fields: ClassVar[Fields] = {
+        **Estimator._saved_fields,
+        "n_samples_": Count(least=2),
+        "n_components_": Count("n_components", at_most="n_features"),
+        "components_": Floats(("n_components", "n_features")),
+        "mean_": Floats(("n_features",)),
+        "explained_variance_": Floats(("n_components",), least=0, infinite=True),
+        "explained_variance_ratio_": Floats(("n_components",), least=0),
+        "singular_values_": Floats(("n_components",), least=0, infinite=True),
+        "spectrum_": Floats(("n_resolved",), least=0),
+        "noise_variance_": Number(least=0, infinite=True),
+    }
 
     def __init__(
         self,
@@ -96,13 +134,39 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the components of X, of shape (n_samples, n_features). `y` is ignored."""
+        """Find the principal components of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         with self._fitting(X) as (backend, matrix):
             self._fit(backend, matrix)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
-        """Fit, and return ``transform(X)``."""
+        """Find the principal components of X, and project X onto them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            The same as ``transform(X)``.
+        """
         with self._fitting(X) as (backend, matrix):
             self._fit(backend, matrix)
             if not isinstance(matrix.values, Store):
@@ -111,13 +175,35 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
 
     @blockwise
     def transform(self, X: Any) -> Array:
-        """The coordinates of X, of shape (n_samples, n_components); float32 if that holds the dtype of X exactly."""
+        """Project rows onto the components, in O(n_samples * n_features * n_components) time.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the columns that were seen in `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            The coordinates. They are float32 if that holds the dtype of X exactly, and otherwise float64.
+        """
         with self._applying(X, partial(as_rows, any_order=True)) as (backend, matrix):
             return to_input_type(self._transform(backend, matrix), X)
 
     @blockwise
     def inverse_transform(self, X: Any) -> Array:
-        """The rows, of shape (n_samples, n_features), with these coordinates and none along other components."""
+        """Map coordinates back to the original columns, at the cost of `transform`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_components)
+            Coordinates along the components.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            The rows that have these coordinates, and none along the components that were left out.
+        """
         self._check_fitted()
         backend = resolve_backend(self.backend, X)
         with backend.active():
@@ -127,21 +213,47 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
                     f"X has {matrix.values.shape[1]} columns, but there are {self._n_features_out} components."
                 )
             basis = self.components_ * self._deviations()[:, None] if self.whiten else self.components_
-            return to_input_type(projected(backend, matrix.values, None, basis, self.mean_), X)
+            return to_input_type(project_rows(backend, matrix.values, None, basis, self.mean_), X)
 
     def get_covariance(self) -> Array:
-        """Of the probabilistic model: the components' variances, and `noise_variance_` in every other direction."""
+        """Compute the covariance of the probabilistic PCA model.
+
+        It has the components' variances, and `noise_variance_` in every other direction. It takes
+        O(n_features^2 * n_components) time, and is refused if it would not fit in memory.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+            The covariance matrix.
+        """
         check_is_fitted(self)
         return self._with_spectrum(self.explained_variance_, self.noise_variance_)
 
     def get_precision(self) -> Array:
-        """The inverse of `get_covariance`."""
+        """Compute the inverse of `get_covariance`, at the same cost.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+            The precision matrix.
+        """
         variances, noise = self._model_variances()
         return self._with_spectrum(1 / variances, 1 / noise if noise else 0.0)
 
     @blockwise
     def score_samples(self, X: Any) -> Array:
-        """Each row's log density under the probabilistic model, as float64 of shape (n_samples,)."""
+        """Compute each row's log density under the probabilistic PCA model, at about the cost of `transform`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the columns that were seen in `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples,), float64
+            The log densities.
+        """
         with self._applying(X) as (backend, matrix):
             (variances, noise), (k, d), xp = self._model_variances(), self.components_.shape, backend.xp
             constant = np.log(variances).sum() + (d - k) * math.log(noise or 1) + d * math.log(2 * math.pi)
@@ -158,35 +270,52 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
             )
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean of `score_samples`."""
+        """Compute the mean log density of the rows under the probabilistic PCA model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the columns that were seen in `fit`.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        float
+            The mean of `score_samples`, for which higher is better.
+        """
         return float(to_host(self.score_samples(X)).mean())
 
-    def _fit(self, backend: Backend, matrix: Matrix) -> None:
+    def _check_parameters(self, most: int = 2**62) -> Callable[[list[float]], int]:
+        """Check the parameters, and return the rule that picks how many of `most` components to keep."""
         check_choice("svd_solver", self.svd_solver, _SOLVERS)
+        return self._selection_rule(most)
+
+    def _from_fields(self, fields: dict[str, Any]) -> None:
+        super()._from_fields(fields)
+        require(len(self.spectrum_) >= self.n_components_, "spectrum_ must cover every component")
+
+    def _fit(self, backend: Backend, matrix: Matrix) -> None:
         n, d = matrix.values.shape
         if n < 2:
             raise ValueError("n_samples=1 is too few: a variance needs at least 2 rows.")
-        n_bytes = 48 * (d if isinstance(matrix.values, Store) else min(n, d)) * d
+        how_many, n_bytes = self._check_parameters(min(n, d)), 48 * min(n, d) * d
         require_memory(backend, n_bytes, f"The components of {n:,} x {d:,} data", "Use fewer rows or columns.")
         block, scale = in_safe_units(backend, matrix.values, matrix.magnitude)
-        count = (
-            int(self.n_components)
-            if isinstance(self.n_components, Integral) and (d <= n or not isinstance(matrix.values, Store))
-            else None
-        )
-        axes = principal_axes(source_of(block), self._counter(min(n, d)), count)
+        count = int(self.n_components) if isinstance(self.n_components, Integral) else None
+        axes = principal_axes(source_of(block), how_many, count)
         squares, k = np.array(axes.squares[:n]), axes.directions.shape[0]
         self.components_: Array = np.ascontiguousarray(to_host(axes.directions))
         self.mean_: Array = to_host(axes.mean) / scale
         self.spectrum_ = squares[: axes.n_resolved] / (squares.sum() or 1)
         self.explained_variance_ratio_ = self.spectrum_[:k].copy()
         self.singular_values_: Array = np.sqrt(squares[:k]) / scale
-        with np.errstate(over="ignore"):  # the variance of astronomical data may be past float64; its root is not
+        with np.errstate(over="ignore"):  # The variance of huge values may overflow, though its root does not.
             self.explained_variance_: Array = squares[:k] / (n - 1) / scale / scale
             self.noise_variance_ = float(squares[k:].mean() / (n - 1) / scale / scale) if k < len(squares) else 0.0
         self.n_components_, self.n_samples_ = k, n
 
-    def _counter(self, most: int) -> Callable[[list[float]], int]:
+    def _selection_rule(self, most: int) -> Callable[[list[float]], int]:
         wanted: Any = most if self.n_components is None else self.n_components
         if isinstance(wanted, Integral) and not isinstance(wanted, bool) and 1 <= int(wanted) <= most:
             return lambda squares: int(wanted)
@@ -206,12 +335,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         # Float32 arithmetic would leave a component far smaller than the first with few digits.
         in_range = 2**-40 < deviations[0] < 2**40 and matrix.magnitude < 2**40
         rounded = bool(in_range and deviations[-1] > deviations[0] / 64)
-        return projected(backend, matrix.values, self.mean_, basis, None, rounded)
+        return project_rows(backend, matrix.values, self.mean_, basis, None, rounded)
 
     def _deviations(self) -> Array:
         return self.singular_values_ / math.sqrt(self.n_samples_ - 1)
 
     def _model_variances(self) -> tuple[Array, float]:
+        """Return the variances along and across the components, if they define a density."""
         check_is_fitted(self)
         k, d = self.components_.shape
         if self.singular_values_[0] and not 1e-140 < self.singular_values_[0] < 1e140:
@@ -221,7 +351,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         return self.explained_variance_, self.noise_variance_
 
     def _with_spectrum(self, along: Array, across: float) -> Array:
-        return self.components_.T * (along - across) @ self.components_ + across * np.eye(self._n_columns())
+        """Build the symmetric matrix with these eigenvalues `along` the components, and `across` them."""
+        d, advice = self._n_columns(), "Work from components_, explained_variance_ and noise_variance_ instead."
+        out = checked_matrix(resolve_backend("numpy", None), (d, d), np.float64, "entries", advice)
+        np.matmul(self.components_.T * (along - across), self.components_, out=out)
+        out.reshape(-1)[:: d + 1] += across
+        return out
 
     def _n_columns(self) -> int:
         return len(self.mean_)

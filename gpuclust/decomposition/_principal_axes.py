@@ -13,7 +13,7 @@ from gpuclust.decomposition._lanczos import leading_eigenpairs
 
 _ANCHOR_ROWS = 33
 _MAX_PASSES = 4
-_FLOAT32_PAYS_FROM = 2**24  # products
+_FLOAT32_PAYS_FROM = 2**24  # This counts multiplications: rows times columns squared.
 # Products in float32 leave about 1e-7 of the largest variance in doubt, and an eigensolver about 1e-16.
 _LEAST_IN_FLOAT32, _LEAST_FROM_SQUARES = 2.0**-13, 2.0**-26
 _ROUNDING = 2.0**-50
@@ -21,20 +21,23 @@ _ROUNDING = 2.0**-50
 
 @dataclass(frozen=True)
 class Axes:
+    """The principal axes of some rows, with their mean and total weight."""
+
     mean: Array
     weight: float
     squares: list[float]
     """The sum of squares along every axis, descending; zero where rounding accounts for all of it."""
     directions: Array
-    """(n_kept, n_features), orthonormal."""
+    """The orthonormal axes that were kept, of shape (n_kept, n_features)."""
     n_resolved: int | None = None
     """If not None, the `squares` past this many are known only in total, and hold equal shares of it."""
 
 
 def principal_axes(data: Source, how_many: Callable[[list[float]], int], count: int | None = None) -> Axes:
-    """`how_many(squares)` says which axes are wanted, and `count` is its answer if that is known beforehand."""
-    if data.n_features > data.n_rows and data.resident and not data.weighted:
-        return _of_wide(data, how_many, count)
+    """Find the axes. `how_many(squares)` says how many to keep, and `count` is its answer if that is already known."""
+    if data.n_features > data.n_rows and not data.weighted:
+        # The rows are smaller than their covariance, so they are held even if they were streamed.
+        return _axes_of_wide_data(data.in_memory(), how_many, count)
     xp = data.backend.xp
     single = data.single and 2**-20 < data.magnitude < 2**30 and data.n_rows * data.n_features**2 >= _FLOAT32_PAYS_FROM
     for dtype, least in [(xp.float32, _LEAST_IN_FLOAT32)] * single + [(xp.float64, _LEAST_FROM_SQUARES)]:
@@ -44,13 +47,13 @@ def principal_axes(data: Source, how_many: Callable[[list[float]], int], count: 
         if _least_needed(squares, n_kept, how_many) > max(
             least * squares[0], _input_rounding(data, mean, weight, xp.linalg.trace(scatter))
         ):
-            return Axes(mean, weight, squares, _signed(data, directions[:n_kept, :]), vectors.shape[1])
-    squares, directions = _whatever_the_units(data, mean, weight, scatter)
-    return Axes(mean, weight, squares, _signed(data, directions[: how_many(squares), :]))
+            return Axes(mean, weight, squares, _fix_signs(data, directions[:n_kept, :]), vectors.shape[1])
+    squares, directions = _axes_from_correlations(data, mean, weight, scatter)
+    return Axes(mean, weight, squares, _fix_signs(data, directions[: how_many(squares), :]))
 
 
 def _spectrum(data: Source, matrix: Array, count: int | None, rank: int) -> tuple[list[float], Array]:
-    """The `rank` largest eigenvalues, and vectors as columns: all, or only `count` if that is far quicker."""
+    """Find the `rank` largest eigenvalues and their vectors, as columns; or only `count`, if that is far quicker."""
     xp = data.backend.xp
     leading = count and leading_eigenpairs(data.backend, matrix, count, 1e-7 if data.stored_in_float32 else 1e-11)
     if not leading:
@@ -62,12 +65,12 @@ def _spectrum(data: Source, matrix: Array, count: int | None, rank: int) -> tupl
 
 
 def _least_needed(squares: list[float], n_kept: int, how_many: Callable[[list[float]], int]) -> float:
-    """The least figure that must be accurate: the mean of the axes left out, or the last if the elbow is sought."""
+    """Return the smallest sum of squares that must be accurate: the mean of those left out, or else the last."""
     return squares[-1] if how_many is scree_elbow or n_kept >= len(squares) else statistics.fmean(squares[n_kept:])
 
 
 def _centred_scatter(data: Source, dtype: Array) -> tuple[Array, float, Array]:
-    """The first anchor is a median, so a constant column gives exact zeros."""
+    """Compute the mean, the weight and the scatter matrix. Sums start from a median, so constants give zeros."""
     xp, step = data.backend.xp, -(-data.n_rows // _ANCHOR_ROWS)
     sample = xp.sort(data.take(data.backend.indices(range(0, data.n_rows, step))), axis=0)
     mean = sample[sample.shape[0] // 2, :]
@@ -86,12 +89,12 @@ def _precision(data: Source) -> float:
 
 
 def _input_rounding(data: Source, mean: Array, weight: float, total: Array) -> float:
-    """At least the sum of squares that rounding the stored values could give any direction."""
+    """Bound the sum of squares that the rounding of the stored values could give any direction."""
     return _precision(data) ** 2 * float(weight * data.backend.xp.sum(mean * mean) + total)
 
 
-def _whatever_the_units(data: Source, mean: Array, weight: float, scatter: Array) -> tuple[list[float], Array]:
-    """Rank is judged on the correlations, and the axes come from a square root, which spans half as many digits."""
+def _axes_from_correlations(data: Source, mean: Array, weight: float, scatter: Array) -> tuple[list[float], Array]:
+    """Find axes for columns of very unequal units, from a square root of the correlations."""
     xp, own = data.backend.xp, data.backend.xp.maximum(data.backend.xp.linalg.diagonal(scatter), 0.0)
     scales = xp.sqrt(xp.where(own > 0, own, 1.0))
     values, vectors = xp.linalg.eigh(scatter / scales / scales[:, None])
@@ -99,24 +102,25 @@ def _whatever_the_units(data: Source, mean: Array, weight: float, scatter: Array
     noise = (_precision(data) * xp.where(own > 0, mean, 0.0) / scales) ** 2 * weight + _precision(data) ** 2
     real = values > _ROUNDING * data.n_features * xp.max(values) + xp.minimum(noise @ (vectors * vectors), 1e-3)
     root = xp.sqrt(xp.where(real, values, 0.0))[:, None] * vectors.T * scales
-    order = xp.argsort(-scales)  # the largest columns first, which keeps the small singular values' digits
+    order = xp.argsort(-scales)  # Putting the largest columns first keeps the small singular values' digits.
     _, lengths, directions = xp.linalg.svd(xp.take(root, order, axis=1))
     squares = xp.where(data.backend.arange(data.n_features) < xp.count_nonzero(real), lengths * lengths, 0.0)
     return to_host(squares).tolist(), xp.take(directions, xp.argsort(order), axis=1)
 
 
-def _of_wide(data: Source, how_many: Callable[[list[float]], int], count: int | None) -> Axes:
+def _axes_of_wide_data(data: Source, how_many: Callable[[list[float]], int], count: int | None) -> Axes:
+    """Find the axes from the rows' Gram matrix, or by an SVD where that would lose too many digits."""
     xp, points = data.backend.xp, data.whole().points()
     centred = points - points[0, :]
     shift = xp.mean(centred, axis=0)
     centred -= shift
     mean, weight = points[0, :] + shift, float(data.n_rows)
     squares, vectors = _spectrum(data, centred @ centred.T, count, data.n_rows - 1)
-    squares.append(0.0)  # centring takes one dimension away
+    squares.append(0.0)  # Centring takes one dimension away.
     n_kept, noise = how_many(squares), _input_rounding(data, mean, weight, sum(squares))
     if _least_needed(squares[:-1] or [0.0], n_kept, how_many) > max(_LEAST_FROM_SQUARES * squares[0], noise):
         directions = xp.linalg.qr(centred.T @ vectors[:, :n_kept])[0].T
-        return Axes(mean, weight, squares, _signed(data, directions), vectors.shape[1])
+        return Axes(mean, weight, squares, _fix_signs(data, directions), vectors.shape[1])
     _, lengths, directions = xp.linalg.svd(centred, full_matrices=False)
     levels = _precision(data) ** 2 * ((directions * directions) @ row_dots(xp, points.T, points.T))
     real = (lengths > _ROUNDING * data.n_rows * lengths[0]) & (
@@ -126,33 +130,33 @@ def _of_wide(data: Source, how_many: Callable[[list[float]], int], count: int | 
     order = sorted(range(data.n_rows), key=lambda axis: -squares[axis])
     squares = [squares[axis] for axis in order]
     kept = xp.take(directions, data.backend.indices(order[: how_many(squares)]), axis=0)
-    return Axes(mean, weight, squares, _signed(data, kept))
+    return Axes(mean, weight, squares, _fix_signs(data, kept))
 
 
-def _signed(data: Source, directions: Array) -> Array:
-    """Each direction's largest entry is positive: the first, of several that only rounding tells apart."""
+def _fix_signs(data: Source, directions: Array) -> Array:
+    """Make each direction's largest entry positive. Of entries that differ only by rounding, the first counts."""
     xp, sizes = data.backend.xp, data.backend.xp.abs(directions)
     largest = xp.astype(sizes >= xp.max(sizes, axis=1, keepdims=True) * (1 - 1e-6), xp.int8)
     return directions * xp.sign(xp.take_along_axis(directions, xp.argmax(largest, axis=1, keepdims=True), axis=1))
 
 
 def scree_elbow(squares: list[float]) -> int:
-    """How many axes come before the scree curve flattens (Cattell, 1966), on a log scale.
+    """Count the axes that come before the scree curve flattens (Cattell, 1966), on a log scale.
 
-    That is at the point farthest below the line from the first variance to the last, leaving out a few at the end that
-    fall off a cliff, as those of redundant columns do. If no point lies below it, the cliff is the elbow.
+    The elbow is the point farthest below the line from the first variance to the last. A few variances at the end that
+    drop abruptly, as those of redundant columns do, are left out. If no point is below the line, the elbow is there.
     """
     heights = [math.log(square) for square in squares if square > 0]
     if len(heights) < 2:
         return 1
     cliff = max(range(1, len(heights)), key=lambda axis: heights[axis - 1] - heights[axis])
-    if 4 * cliff >= 3 * len(heights) and (head := _deepest(heights[:cliff]))[0] > 1:
+    if 4 * cliff >= 3 * len(heights) and (head := _farthest_below_chord(heights[:cliff]))[0] > 1:
         return head[1]
-    depth, axis = _deepest(heights)
+    depth, axis = _farthest_below_chord(heights)
     return axis if depth > 1e-9 else len(heights) if len(heights) < len(squares) else cliff
 
 
-def _deepest(heights: list[float]) -> tuple[float, int]:
+def _farthest_below_chord(heights: list[float]) -> tuple[float, int]:
     slope = (heights[-1] - heights[0]) / max(1, len(heights) - 1)
     return max(
         ((heights[0] + slope * axis - height, axis) for axis, height in enumerate(heights)), key=lambda each: each[0]

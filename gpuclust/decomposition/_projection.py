@@ -1,4 +1,4 @@
-"""An affine map of the rows."""
+"""Projecting rows onto a basis, a tile at a time."""
 
 import numpy as np
 
@@ -9,10 +9,10 @@ from gpuclust._backend.memory import checked_matrix
 _MATMUL_ROWS = 256
 
 
-def projected(
+def project_rows(
     backend: Backend, values: Array, origin: Array | None, basis: Array, shift: Array | None, may_round: bool = False
 ) -> Array:
-    """`(values - origin) @ basis + shift`, in the dtype of `values`; the other arrays are float64 and on the host.
+    """Compute `(values - origin) @ basis + shift` in the dtype of `values`. The other arrays are float64, on the host.
 
     With `may_round`, float32 values are multiplied in float32, after subtracting the nearest float32 to the origin.
     """

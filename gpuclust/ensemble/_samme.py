@@ -15,6 +15,8 @@ _ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class Round:
+    """One fitted stump, the weight of its vote, and its weighted error."""
+
     stump: Stump
     alpha: float
     error: float
@@ -23,7 +25,7 @@ class Round:
 def samme(
     block: Block, stumps: Stumps, classes: Array, n_classes: int, n_rounds: int, rate: float, draws: Draws | None
 ) -> list[Round]:
-    """With `draws`, each stump is fitted to rows drawn by weight, rather than to the weights themselves."""
+    """Fit up to `n_rounds` stumps. With `draws`, each is fitted to rows drawn by weight, and not to the weights."""
     backend, xp, chance = block.backend, block.backend.xp, 1 - 1 / n_classes
     weights, rounds = block.row_weights(), list[Round]()
     while len(rounds) < n_rounds:
@@ -45,7 +47,7 @@ def samme(
 
 
 def staged_votes(block: Block, stumps: Sequence[Stump], alphas: Sequence[float], n_classes: int) -> Iterator[Array]:
-    """After each stump, the (n_classes, n_rows) sums of the says. It is one array, added to in place."""
+    """Yield each class's total vote, of shape (n_classes, n_rows), after each stump. One array is updated in place."""
     xp, votes = block.backend.xp, block.backend.full((n_classes, block.n_rows), 0.0)
     for stump, alpha in zip(stumps, alphas, strict=True):
         above = xp.astype(xp.astype(block.values[:, stump.feature], xp.float64) > stump.threshold, xp.float64) * alpha

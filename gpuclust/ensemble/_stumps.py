@@ -12,7 +12,7 @@ _ROUNDING = 1e-12
 
 
 class Stump(NamedTuple):
-    """Gives class `below` where the feature is at most the threshold, and otherwise `above`."""
+    """A rule that gives class `below` where the feature is at most the threshold, and otherwise class `above`."""
 
     feature: int
     threshold: float
@@ -21,7 +21,7 @@ class Stump(NamedTuple):
 
 
 class Stumps:
-    """One block's columns, sorted once, and its int32 classes."""
+    """The search for stumps on one block, whose columns are sorted once. `classes` are int32 codes."""
 
     def __init__(self, block: Block, classes: Array, n_classes: int) -> None:
         backend, xp, (n, d) = block.backend, block.backend.xp, block.values.shape
@@ -41,7 +41,7 @@ class Stumps:
         list(backend.map_tiles(sort, d, backend.tile_rows(n)))
 
     def best(self, weights: Array) -> tuple[Stump, Array]:
-        """For weights that sum to 1: the stump, the first among ties; and the class that it gives each row."""
+        """Find the best stump, the first among ties, and the class that it gives each row. The weights sum to 1."""
         block, xp = self._block, self._block.backend.xp
         totals = self._class_weights(weights, self._classes, self._n_classes)
         purities, places = self._body.best_cuts(block, self._order, self._cuttable, self._classes, weights, totals)

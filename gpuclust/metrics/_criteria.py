@@ -12,7 +12,7 @@ from gpuclust._primitives.totals import ClusterTotals, label_weights
 
 
 def calinski_harabasz(data: Source, totals: ClusterTotals) -> float:
-    """Variance between clusters over variance within them (Calinski and Harabasz, 1974); NaN for one cluster."""
+    """Compute the variance between clusters over that within them (Calinski and Harabasz, 1974), or NaN for one."""
     xp = data.backend.xp
     k, within, between = int(xp.count_nonzero(totals.weights)), float(xp.sum(totals.scatters)), totals.between()
     if k < 2:
@@ -23,13 +23,13 @@ def calinski_harabasz(data: Source, totals: ClusterTotals) -> float:
 
 
 def radius_sums(block: Block, labels: Array, means: Array) -> Array:
-    """For each cluster, its rows' distances to its mean, added up."""
+    """Add up, for each cluster, the distances from its rows to its mean."""
     distances = block.backend.xp.sqrt(own_distances(block, means, labels))
     return label_weights(Block(block.backend, block.values, block.magnitude, distances), labels, means.shape[0])
 
 
 def davies_bouldin(data: Source, totals: ClusterTotals, radius_sums: Array) -> float:
-    """The mean over clusters of the worst ratio of two radii to their means' distance (Davies and Bouldin, 1979)."""
+    """Average each cluster's worst ratio of two radii to the distance between means (Davies and Bouldin, 1979)."""
     backend, xp, filled = data.backend, data.backend.xp, totals.weights > 0
     means, radii = totals.means[filled], radius_sums[filled] / totals.weights[filled]
     if (k := radii.shape[0]) < 2:
@@ -44,7 +44,7 @@ def davies_bouldin(data: Source, totals: ClusterTotals, radius_sums: Array) -> f
 
 
 def spherical_bic(data: Source, totals: ClusterTotals, scale: float) -> float:
-    """With each row wholly in one of k round Gaussians of a common variance (Pelleg and Moore, 2000).
+    """Compute the BIC of k round Gaussians of a common variance, with each row wholly in one (Pelleg and Moore, 2000).
 
     The data has been multiplied by `scale`.
     """

@@ -14,12 +14,14 @@ from gpuclust._primitives.totals import ClusterTotals
 from gpuclust.metrics._criteria import calinski_harabasz, davies_bouldin, radius_sums
 from gpuclust.metrics._silhouette import Labellings, silhouettes
 
-# Pairs times columns that take about a second on two CPU cores. It is the same on a GPU, so that results are too.
+# This many pairs times columns take about a second on two CPU cores. A GPU has the same limit, so that results agree.
 _AFFORDABLE = 2**36
 _LEAST_ROWS, _MOST_ROWS = 512, 4096
 
 
 def geometric_scores(data: Source, labellings: Labellings, totals: list[ClusterTotals]) -> dict[str, list[float]]:
+    """Compute the Calinski-Harabasz and Davies-Bouldin indices of each labelling."""
+
     def radii(block: Block) -> PerFit:
         labels = labellings.of_block(block)
         return PerFit(radius_sums(block, labels[index, :], own.means) for index, own in enumerate(totals))
@@ -31,7 +33,10 @@ def geometric_scores(data: Source, labellings: Labellings, totals: list[ClusterT
 
 
 def silhouette_scores(data: Source, metric: Metric, labellings: Labellings, how: Any, draws: Draws) -> dict[str, Array]:
-    """`how` is "auto", "exact", a number of rows to sample, or None for no silhouettes."""
+    """Compute the mean silhouette of each labelling, and its standard error.
+
+    `how` is "auto", "exact", a number of rows to sample, or None for no silhouettes.
+    """
     n, xp = data.n_rows, data.backend.xp
     undefined = np.array([how is None or int(xp.count_nonzero(sizes)) < 2 for sizes in labellings.sizes])
     means, errors = np.zeros((2, len(undefined)))
@@ -48,6 +53,7 @@ def silhouette_scores(data: Source, metric: Metric, labellings: Labellings, how:
 
 
 def sampled_rows(data: Source, count: int, draws: Draws) -> Array:
+    """Draw `count` ascending row numbers, or return them all if there are no more than that."""
     if count >= data.n_rows:
         return data.backend.arange(data.n_rows)
     return data.backend.asarray(np.sort(draws.distinct_rows(data.n_rows, count, None)))

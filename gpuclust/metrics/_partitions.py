@@ -1,4 +1,4 @@
-"""Checked rows and labels, for the functions that score a clustering."""
+"""Checking the rows and the labels that a score of a clustering is given."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.arrays import Array
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.categories import distinct_codes
-from gpuclust._base.metric_input import MetricInput, check_dissimilarities
+from gpuclust._base.metric_input import MetricInput
 from gpuclust._base.scaled_data import for_metric
+from gpuclust._base.targets import host_labels
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
@@ -20,22 +21,26 @@ from gpuclust.metrics._silhouette import Labellings
 
 
 class LabelledData(NamedTuple):
+    """Rows, and one way of labelling them."""
+
     data: Source
     labellings: Labellings
 
     def totals(self) -> ClusterTotals:
+        """Compute each cluster's weight, mean and scatter."""
         n_labels = self.labellings.sizes[0].shape[0]
         return self.data.reduce(lambda block: label_totals(block, self.labellings.of_block(block)[0, :], n_labels))
 
 
 @contextmanager
-def labelled(X: Any, labels: Any, metric: Metric, backend: str | None) -> Iterator[LabelledData]:
+def labelled_data(X: Any, labels: Any, metric: Metric, backend: str | None) -> Iterator[LabelledData]:
+    """Yield the checked rows and labels, with their backend active."""
     resolved = resolve_backend(backend, X)
     with resolved.active():
-        matrix = MetricInput(metric, streams=True).first(X, resolved)
+        reader = MetricInput(metric, streams=True)
+        matrix = reader.first(X, resolved)
+        reader.check_for_clustering(resolved, matrix)
         n_rows = matrix.values.shape[0]
-        if metric.precomputed:
-            check_dissimilarities(resolved, matrix)
         names, codes = label_codes(labels, n_rows)
         if not 1 < len(names) < n_rows:
             raise ValueError(f"Number of labels is {len(names)}. A score needs from 2 to n_samples - 1 = {n_rows - 1}.")
@@ -44,8 +49,8 @@ def labelled(X: Any, labels: Any, metric: Metric, backend: str | None) -> Iterat
 
 
 def label_codes(labels: Any, n_rows: int) -> tuple[Array, Array]:
-    """The sorted distinct labels, and each row's position among them."""
-    array = to_host(labels)
+    """Find the sorted distinct labels, and each row's position among them."""
+    array = host_labels(labels)
     if array.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"labels must have one value for each of the {n_rows} rows, got shape {array.shape}.")
     try:
@@ -59,7 +64,7 @@ def label_codes(labels: Any, n_rows: int) -> tuple[Array, Array]:
 
 
 def stored_labellings(data: Source, codes: Array, n_labels: list[int]) -> Labellings:
-    """From host codes of shape (n_labellings, n_rows)."""
+    """Make labellings from codes on the host, of shape (n_labellings, n_rows)."""
     backend, on_device = data.backend, data.backend.asarray(codes.astype(np.int32, copy=False))
 
     def of_block(block: Block) -> Array:

@@ -21,15 +21,15 @@ class Labellings:
     """Several ways to label the same rows, which need not be stored."""
 
     of_block: Callable[[Block], Array]
-    """(n_labellings, n_rows) int32."""
+    """It gives the int32 labels of a block's rows, of shape (n_labellings, n_rows)."""
     of_rows: Callable[[Array], Array]
-    """The same, for global row numbers."""
+    """It gives the labels of the rows with some global numbers, in the same shape."""
     sizes: list[Array]
     """For each labelling, the float64 number of rows that have each label."""
 
 
 def silhouettes(data: Source, metric: Metric, labellings: Labellings, rows: Array) -> Iterator[Array]:
-    """The widths of these rows against all rows, (n_labellings, a few rows) at a time."""
+    """Yield the widths of these rows against all rows, in batches of shape (n_labellings, n_rows_in_batch)."""
     backend, xp = data.backend, data.backend.xp
     *firsts, n_columns = accumulate((sizes.shape[0] for sizes in labellings.sizes), initial=0)
     offsets = xp.astype(backend.indices(firsts), xp.int32)[:, None]
@@ -58,7 +58,7 @@ def _all_widths(data: Source, sums: Array, firsts: list[int], sizes: list[Array]
 
 
 def _widths(data: Source, sums: Array, sizes: Array, own: Array) -> Array:
-    """Zero for a row that is alone in its cluster, has no other cluster, or is at no distance from any row."""
+    """Compute widths from sums of distances. A row scores 0 if it is alone, or there is no other cluster to join."""
     xp, others = data.backend.xp, data.backend.xp.take(sizes, own) - 1
     within = xp.take_along_axis(sums, own[None, :], axis=0)[0, :] / xp.maximum(others, 1.0)
     means = sums / xp.maximum(sizes, 1.0)[:, None]

@@ -1,9 +1,9 @@
-"""Neighbour queries, shared by the three nearest-neighbour estimators."""
+"""The `NearestNeighbors` estimator, and the queries that it shares with the classifier and the regressor."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from gpuclust._backend.memory import require_memory
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.blockwise import blockwise
-from gpuclust._base.estimator import Estimator
-from gpuclust._base.metric_input import MetricInput, with_input_tags
-from gpuclust._primitives.metrics import metric_named
+from gpuclust._base.capabilities import supports
+from gpuclust._base.estimator import Estimator, Fields
+from gpuclust._base.fields import Floats, Text
+from gpuclust._base.metric_input import READER_FIELDS, MetricInput, with_input_tags
+from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust.neighbors._index import NeighborIndex
 from gpuclust.neighbors._queries import Neighborhoods, Query, in_radius, k_nearest
 
@@ -22,45 +24,69 @@ _ALGORITHMS = {"auto": "auto", "brute": "brute", "kd_tree": "tree", "ball_tree":
 _BYTES_PER_NEIGHBOR = 16
 
 
+@supports(streams=True, note="queries, training rows or both")
 class NeighborsBase(Estimator):
+    """The base of the estimators that keep their training rows and search among them."""
+
     n_neighbors: int
     algorithm: str
     metric: str
     p: float
     metric_params: dict[str, Any] | None
+    _saved_fields: ClassVar[Fields] = {
+        **Estimator._saved_fields,
+        **READER_FIELDS,
+        "training_rows": Floats(("n_samples", "n_features"), single=True, missing=True),
+        "search": Text(("auto", "brute", "tree")),
+    }
 
-    @contextmanager
-    def _fitting_references(self, X: Any) -> Iterator[int]:
-        """Gives the number of rows, and stores them if the block succeeds."""
+    def _check_parameters(self) -> Metric:
+        """Check the parameters, and return the metric that they name."""
         if self.n_neighbors is not None:
             check_integer("n_neighbors", self.n_neighbors)
-        algorithm = _ALGORITHMS[check_choice("algorithm", self.algorithm, _ALGORITHMS)]
-        params = dict(self.metric_params or {})
-        metric = metric_named(self.metric, params.pop("p", self.p))
-        if params:
-            raise ValueError(f"metric_params may hold only 'p', got {sorted(params)}.")
-        reader = MetricInput(metric, streams=True)
+        check_choice("algorithm", self.algorithm, _ALGORITHMS)
+        params = {} if self.metric_params is None else self.metric_params
+        if not isinstance(params, Mapping) or params.keys() - {"p"}:
+            raise ValueError(f"metric_params may hold only 'p', got {params!r}.")
+        return metric_named(self.metric, params.get("p", self.p))
+
+    @contextmanager
+    def _fitting_index(self, X: Any) -> Iterator[int]:
+        """Yield the number of training rows, and keep those rows if the rest of the fit succeeds."""
+        reader = MetricInput(self._check_parameters(), streams=True)
         with self._fitting(X, reader.first) as (backend, matrix):
-            references = NeighborIndex(backend, metric, matrix, algorithm, shared_with=X)
-            yield references.n_rows
-            self._reader, self._references = reader, references
-            self.n_samples_fit_ = references.n_rows
-            self.effective_metric_ = metric.name
-            self.effective_metric_params_ = {"p": metric.p} if metric.name == "minkowski" else {}
+            index = NeighborIndex(backend, reader.metric, matrix, _ALGORITHMS[self.algorithm], shared_with=X)
+            yield index.n_rows
+            self._keep(reader, index)
+
+    def _keep(self, reader: MetricInput, index: NeighborIndex) -> None:
+        self._reader, self._index, self.n_samples_fit_ = reader, index, index.n_rows
+        self.effective_metric_ = reader.metric.name
+        self.effective_metric_params_ = {"p": reader.metric.p} if reader.metric.name == "minkowski" else {}
+
+    def _to_fields(self) -> dict[str, Any]:
+        own = {"training_rows": self._index.host_rows(), "search": self._index.algorithm}
+        return super()._to_fields() | self._reader.to_fields() | own
+
+    def _from_fields(self, fields: dict[str, Any]) -> None:
+        super()._from_fields(fields)
+        reader = MetricInput.from_fields(fields, rows := fields["training_rows"])
+        self._keep(reader, NeighborIndex.restore(reader.metric, rows, fields["search"]))
 
     @contextmanager
     def _querying(self, X: Any) -> Iterator[Query]:
+        """Yield the search for the rows of X, or for the training rows themselves if X is None."""
         self._check_fitted()
         if X is None:
             backend = resolve_backend(self.backend, None)
             with backend.active():
-                yield self._references.query(backend, None)
+                yield self._index.query(backend, None)
         else:
             with self._applying(X, self._reader.later) as (backend, matrix):
-                yield self._references.query(backend, matrix)
+                yield self._index.query(backend, matrix)
 
-    def _travels(self) -> bool:
-        return not hasattr(self, "_references") or self._references.held
+    def _can_run_blockwise(self) -> bool:
+        return not hasattr(self, "_index") or self._index.held
 
     def _checked_k(self, query: Query, n_neighbors: int | None = None) -> int:
         return check_k(query, self.n_neighbors if n_neighbors is None else n_neighbors)
@@ -69,19 +95,24 @@ class NeighborsBase(Estimator):
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Find each query's nearest training rows, ordered by distance and then by row number.
 
+        A query takes O(n_samples_fit * n_features) time, or about O(log n_samples_fit) with few features.
+
         Parameters
         ----------
-        X : array of shape (n_queries, n_features), optional
-            If None, each training row is queried among the others.
+        X : array-like of shape (n_queries, n_features) or None
+            The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
+            training row is looked up among the others.
         n_neighbors : int, optional
-            The default is the estimator's.
+            How many neighbours to find. The default is the estimator's.
         return_distance : bool, default=True
+            Whether to return the distances as well as the row numbers.
 
         Returns
         -------
-        distances : float64 array of shape (n_queries, n_neighbors)
-            Only if `return_distance`.
-        indices : int64 array of shape (n_queries, n_neighbors)
+        distances : array of shape (n_queries, n_neighbors), float64
+            The distance to each neighbour. It is returned only with `return_distance`.
+        indices : array of shape (n_queries, n_neighbors), int64
+            The row number of each neighbour.
         """
         with self._querying(X) as query:
             backend, shape = query.data.backend, (query.points.n_rows, self._checked_k(query, n_neighbors))
@@ -95,7 +126,25 @@ class NeighborsBase(Estimator):
             return (to_input_type(distances, X), to_input_type(rows, X)) if return_distance else to_input_type(rows, X)
 
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
-        """`kneighbors` as a SciPy CSR matrix of shape (n_queries, n_samples_fit), of ones or distances."""
+        """Build the sparse graph that joins each query to its nearest training rows.
+
+        The cost is that of `kneighbors`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features) or None
+            The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
+            training row is looked up among the others.
+        n_neighbors : int, optional
+            How many neighbours to find. The default is the estimator's.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether an edge holds 1 or its distance.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit)
+            The graph, on the host.
+        """
         check_choice("mode", mode, ("connectivity", "distance"))
         distances, rows = map(to_host, self.kneighbors(X, n_neighbors))
         return self._graph(Neighborhoods(np.full(len(rows), rows.shape[1]), distances.ravel(), rows.ravel()), mode)
@@ -112,6 +161,7 @@ class NeighborsBase(Estimator):
 
 
 def check_k(query: Query, k: Any) -> int:
+    """Check that there are at least `k` rows for the query to choose from."""
     available = query.data.n_rows - query.leave_self_out
     if check_integer("n_neighbors", k) > available:
         raise ValueError(
@@ -122,36 +172,48 @@ def check_k(query: Query, k: Any) -> int:
 
 
 class NearestNeighbors(NeighborsBase):
-    """Exact nearest-neighbour search: the answers of a float64 brute force, with ties to the lower row.
+    """Exact nearest-neighbour search, whose answers are those of a float64 brute force.
 
-    A query takes O(n_samples * n_features) time, or about O(log n_samples) with few features. The model keeps a
-    copy of the training rows; its index, built by the first query, takes at most one more and O(n_samples).
+    Equally distant rows are taken in row order. A query takes O(n_samples * n_features) time, or about
+    O(log n_samples) with few features. The model keeps its own copy of the training rows, and only refers to a Dask
+    array or to a file that is too large to hold. Its index takes at most one more copy and O(n_samples) memory.
 
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many neighbours `kneighbors` finds by default.
     radius : float, default=1.0
+        How far `radius_neighbors` looks by default.
     algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
-        A hint that never changes the answer. Both trees mean a k-d tree, which is used only by the CPU's fused
-        kernels and for at most 32 features.
-    leaf_size, n_jobs : optional
-        Accepted for compatibility with scikit-learn. Threads are set by `use_backend`.
+        A hint that never changes the answer. Both trees mean a k-d tree, which only the CPU's fused kernels use, and
+        only for at most 32 features.
+    leaf_size : int, default=30
+        Accepted for compatibility with scikit-learn. It has no effect.
     metric : str, default="minkowski"
-        Any that `gpuclust.metrics.pairwise_distances` takes. With "precomputed", X holds distances to the
-        training rows.
+        Any metric of `pairwise_distances`. With "precomputed", X holds distances to the training rows.
     p : float, default=2
-        For "minkowski": at least 1, and possibly infinite.
+        The power for "minkowski". It is at least 1, and may be infinite.
     metric_params : dict, optional
-        May hold "p".
+        It may hold "p", which then overrides the parameter `p`.
+    n_jobs : int, optional
+        Accepted for compatibility with scikit-learn. Threads are set by `use_backend`.
     backend : {"numpy", "cupy", "auto"} or None, default=None
+        Where to compute. None follows `use_backend`, then ``GPUCLUST_BACKEND``, then the input.
 
     Attributes
     ----------
-    n_samples_fit_, n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+    n_samples_fit_ : int
+        The number of training rows.
     effective_metric_ : str
+        The metric in use, such as "euclidean" for "minkowski" with ``p=2``.
     effective_metric_params_ : dict
+        It holds "p" if the metric in use is "minkowski", and is otherwise empty.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the columns, if X had columns named by strings.
     backend_, kernels_ : str
+        What ran the fit: "numpy" or "cupy", and "portable" or "fused".
 
     References
     ----------
@@ -190,20 +252,53 @@ class NearestNeighbors(NeighborsBase):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Keep a copy of X, of shape (n_samples, n_features). `y` is ignored."""
-        with self._fitting_references(X):
-            if self.radius is not None:
-                _check_radius(self.radius)
-        return self
+        """Keep a copy of the training rows, in O(n_samples * n_features) time and memory.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows. With ``metric="precomputed"``, it is the square matrix of their distances.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        with self._fitting_index(X):
+            return self
+
+    def _check_parameters(self) -> Metric:
+        if self.radius is not None:
+            _check_radius(self.radius)
+        return super()._check_parameters()
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
     ) -> Any:
-        """Find the training rows within `radius` of each query, the edge included.
+        """Find the training rows within a radius of each query, the edge included.
 
-        Returns distances (if `return_distance`) and indices, each a NumPy object array that holds one array for
-        each query. They are ordered by distance and then row, whatever `sort_results` is. If X is None, each
-        training row is queried among the others.
+        The search costs about as much as `kneighbors`. A result that would not fit in memory is refused.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features) or None
+            The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
+            training row is looked up among the others.
+        radius : float, optional
+            The greatest distance. The default is the estimator's.
+        return_distance : bool, default=True
+            Whether to return the distances as well as the row numbers.
+        sort_results : bool, default=False
+            Accepted for compatibility with scikit-learn. Results are always ordered by distance and then by row.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries,), object
+            An array of distances for each query. It is returned only with `return_distance`.
+        indices : ndarray of shape (n_queries,), object
+            An array of row numbers for each query.
         """
         found = self._in_radius(X, radius)
         ends = np.cumsum(to_host(found.counts)).tolist()
@@ -219,7 +314,27 @@ class NearestNeighbors(NeighborsBase):
     def radius_neighbors_graph(
         self, X: Any = None, radius: float | None = None, mode: str = "connectivity", sort_results: bool = False
     ) -> Any:
-        """`radius_neighbors` as a SciPy CSR matrix of shape (n_queries, n_samples_fit), of ones or distances."""
+        """Build the sparse graph that joins each query to the training rows within a radius.
+
+        The cost is that of `radius_neighbors`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features) or None
+            The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
+            training row is looked up among the others.
+        radius : float, optional
+            The greatest distance. The default is the estimator's.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether an edge holds 1 or its distance.
+        sort_results : bool, default=False
+            Accepted for compatibility with scikit-learn. Each row's edges are always ordered by distance.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit)
+            The graph, on the host.
+        """
         check_choice("mode", mode, ("connectivity", "distance"))
         return self._graph(Neighborhoods(*map(to_host, vars(self._in_radius(X, radius)).values())), mode)
 

@@ -10,13 +10,13 @@ from gpuclust._backend.backend import Backend
 
 
 def inverse_distance_weights(backend: Backend, distances: Array) -> Array:
-    """In proportion to 1 / distance, with no overflow in any units. Neighbours at distance 0 share all the weight."""
+    """Weigh in proportion to 1 / distance, without overflow. Neighbours at distance 0 share all the weight."""
     xp, touching = backend.xp, distances == 0
     return xp.where(touching, 1.0, distances[:1, :] / xp.where(touching, 1.0, distances))
 
 
 def class_shares(backend: Backend, labels: Array, weights: Array, n_classes: int) -> Array:
-    """(n_queries, n_classes): each class's share of the weight."""
+    """Compute each class's share of the weight, of shape (n_queries, n_classes)."""
     xp, classes = backend.xp, backend.arange(n_classes, labels.dtype)[:, None]
     votes = backend.full((n_classes, labels.shape[1]), 0.0)
     for rank in range(labels.shape[0]):
@@ -25,7 +25,7 @@ def class_shares(backend: Backend, labels: Array, weights: Array, n_classes: int
 
 
 def running_winners(backend: Backend, labels: Array, weights: Array, n_classes: int) -> Iterator[Array]:
-    """The class with the most weight among the first 1, 2, ... k neighbours. A tie goes to the lowest class."""
+    """Yield the class with the most weight among the first 1, 2, ... k neighbours. A tie goes to the lowest class."""
     xp, winners, most = backend.xp, labels[0, :], backend.full(labels.shape[1], -1.0)
     for rank, tally in enumerate(_own_class_tallies(backend, labels, weights, n_classes)):
         ahead = (tally > most) | ((tally == most) & (labels[rank, :] < winners))
@@ -34,7 +34,7 @@ def running_winners(backend: Backend, labels: Array, weights: Array, n_classes: 
 
 
 def _own_class_tallies(backend: Backend, labels: Array, weights: Array, n_classes: int) -> Iterator[Array]:
-    """For each neighbour, the weight so far of its class; kept by class or by neighbour, whichever are fewer."""
+    """Yield, for each neighbour, its class's weight so far. Tallies are kept by class or by neighbour, if fewer."""
     xp, k = backend.xp, labels.shape[0]
     slots = labels if k < n_classes else backend.arange(n_classes, labels.dtype)[:, None]
     tallies = backend.full((slots.shape[0], labels.shape[1]), 0.0)
@@ -45,6 +45,6 @@ def _own_class_tallies(backend: Backend, labels: Array, weights: Array, n_classe
 
 
 def weighted_means(backend: Backend, targets: Array, weights: Array) -> Array:
-    """(n_queries, n_outputs), from (k, n_queries, n_outputs) targets."""
+    """Average targets of shape (k, n_queries, n_outputs) over the neighbours."""
     xp = backend.xp
     return xp.sum(targets * weights[:, :, None], axis=0) / xp.sum(weights, axis=0)[:, None]

@@ -1,4 +1,4 @@
-"""Pictures with a mark for each row."""
+"""Drawing the marks for rows, centres, ellipses and silhouettes."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _BARS = 2_000
 
 
 def points(ax: Any, plane: Array, names: Array, codes: Array) -> None:
-    """Large data is thinned evenly, but keeps its small clusters and its farthest rows."""
+    """Draw the rows. Large data is thinned evenly, but keeps its small clusters and its farthest rows."""
     rng, sizes, palette = np.random.default_rng(0), np.bincount(codes, minlength=len(names)), colours(len(names))
     least = min(_LEAST_PER_CLUSTER, _MOST_POINTS / len(names))
     shown = rng.random(len(codes)) < np.maximum(_MOST_POINTS / len(codes), least / np.maximum(sizes, 1))[codes]
@@ -31,12 +31,13 @@ def points(ax: Any, plane: Array, names: Array, codes: Array) -> None:
 
 
 def centers(ax: Any, plane: Array) -> None:
+    """Mark each centre with a cross."""
     size = 90 if len(plane) <= _NAMES_UP_TO else 25
     ax.scatter(*plane.T, marker="X", s=size, color="black", edgecolors="white", linewidths=0.7, zorder=3)
 
 
 def ellipses(ax: Any, means: Array, covariances: Array) -> None:
-    """At one and two standard deviations."""
+    """Outline each Gaussian at one and two standard deviations."""
     turn = np.linspace(0, 2 * np.pi, 97)
     for mean, covariance, colour in zip(means, covariances, colours(len(means)), strict=True):
         variances, directions = np.linalg.eigh(covariance)
@@ -46,6 +47,7 @@ def ellipses(ax: Any, means: Array, covariances: Array) -> None:
 
 
 def silhouette(ax: Any, widths: Array, names: Array, codes: Array) -> None:
+    """Draw each cluster's widths as a band, from the widest down."""
     order, sizes = np.lexsort((-widths, codes)), np.bincount(codes, minlength=len(names))
     space, top, middles = 0.15 * len(widths) / len(names), 0.0, []
     for own, colour in zip(np.split(widths[order], np.cumsum(sizes)[:-1]), colours(len(names)), strict=True):

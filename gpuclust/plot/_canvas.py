@@ -20,13 +20,14 @@ def pyplot() -> Any:
 
 
 def axes(ax: Any, size: tuple[float, float] = (6.4, 4.2)) -> Any:
+    """Return `ax`, or new axes if it is None, without the top and right edges."""
     ax = pyplot().subplots(figsize=size, layout="constrained")[1] if ax is None else ax
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
 def colours(count: int) -> Array:
-    """(count, 3). Past the first few, hues step round by the golden ratio, so that near numbers differ."""
+    """Choose `count` RGB colours. Past the first few, hues step by the golden ratio, so that neighbours differ."""
     from matplotlib.colors import hsv_to_rgb, to_rgb
 
     if count <= len(_FIRST_COLOURS):
@@ -36,13 +37,13 @@ def colours(count: int) -> Array:
 
 
 def plain(text: Any, longest: int = 40) -> str:
-    """A user's text, on one line and with nothing for Matplotlib to read as mathematics."""
+    """Shorten a user's text to one line, with nothing that Matplotlib would read as mathematics."""
     shown = "".join(letter if letter.isprintable() else " " for letter in str(text))
     return (shown if len(shown) <= longest else shown[: longest - 1] + "…").replace("$", r"\$")
 
 
 def count_axis(ax: Any, counts: Array, label: str) -> None:
-    """Whole numbers along x, on a log scale if they are spread that way."""
+    """Put whole numbers along the x axis, on a log scale if they are spread that way."""
     if len(counts) > 2 and counts[-1] - counts[-2] > 4 * (counts[1] - counts[0]):
         ax.set_xscale("log", base=2)
         ax.xaxis.set_major_formatter("{x:,.0f}")

@@ -14,7 +14,7 @@ from gpuclust._base.validation import as_matrix, column_labels
 from gpuclust._primitives.metrics import metric_named
 from gpuclust.decomposition._pca import PCA
 from gpuclust.metrics._partition_scores import sampled_rows
-from gpuclust.metrics._partitions import label_codes, labelled
+from gpuclust.metrics._partitions import label_codes, labelled_data
 from gpuclust.metrics._silhouette import silhouettes
 from gpuclust.mixture._covariances import COVARIANCE_TYPES
 from gpuclust.plot import _artists
@@ -22,9 +22,31 @@ from gpuclust.plot._canvas import axes, plain
 
 
 def clusters(X: Any, labels: Any, centers: Any = None, *, ax: Any = None) -> Any:
-    """Draw the rows, coloured by label, and any centres: on the first two principal components if X is wider.
+    """Draw the rows, coloured by cluster, and any centres.
 
-    Beyond 20,000 rows an even sample is drawn, with every small cluster and the farthest rows kept.
+    With more than two columns, the rows are shown on their first two principal components, at the cost of `PCA`. Beyond
+    20,000 rows an even sample is drawn, which keeps every small cluster and the farthest rows.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        The rows that were clustered.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster, as numbers or strings.
+    centers : array-like of shape (n_clusters, n_features), optional
+        Points to mark with crosses.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> clusters([[0, 0], [1, 0], [9, 9]], [0, 0, 1]).get_xlabel()
+    'column 0'
     """
     view = _view(X)
     names, codes = label_codes(labels, len(view.plane))
@@ -40,7 +62,29 @@ def clusters(X: Any, labels: Any, centers: Any = None, *, ax: Any = None) -> Any
 
 
 def mixture(model: Any, X: Any, *, ax: Any = None) -> Any:
-    """Draw the rows as `clusters` does, with a fitted `GaussianMixture`'s ellipses at 1 and 2 standard deviations."""
+    """Draw the rows as `clusters` does, with each component's ellipses at 1 and 2 standard deviations.
+
+    Parameters
+    ----------
+    model : GaussianMixture
+        A fitted mixture, whose predictions colour the rows.
+    X : array-like of shape (n_samples, n_features)
+        The rows to draw.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from gpuclust import GaussianMixture
+    >>> X = [[0, 0], [1, 0], [0, 2], [2, 2]]
+    >>> len(mixture(GaussianMixture(1).fit(X), X).lines)
+    2
+    """
     labels, view, (k, d) = to_host(model.predict(X)), _view(X), model.means_.shape
     kind, basis = COVARIANCE_TYPES[model.covariance_type], view.basis
     covariances = kind.expand(np, model.covariances_, k, d)
@@ -54,9 +98,35 @@ def mixture(model: Any, X: Any, *, ax: Any = None) -> Any:
 def silhouette(
     X: Any, labels: Any, *, metric: str = "euclidean", p: float = 2, sample_size: int = 4000, ax: Any = None
 ) -> Any:
-    """Draw each cluster's silhouette widths. Past `sample_size` rows, a sample is measured against all the rows."""
+    """Draw each cluster's silhouette widths, in O(sample_size * n_samples * n_features) time at most.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        The rows that were clustered.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster, as numbers or strings. There must be from 2 to n_samples - 1 distinct labels.
+    metric : str, default="euclidean"
+        Any metric of `pairwise_distances`. With "precomputed", X is a square matrix of distances.
+    p : float, default=2
+        The power for "minkowski". It is at least 1, and may be infinite.
+    sample_size : int, default=4000
+        With more rows than this, a sample of this size is measured against all the rows.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> silhouette([[0], [1], [10], [11]], [0, 0, 1, 1]).get_title()
+    'Mean silhouette: 0.90'
+    """
     measure, count = metric_named(metric, p), check_integer("sample_size", sample_size)
-    with labelled(X, labels, measure, None) as (data, labellings):
+    with labelled_data(X, labels, measure, None) as (data, labellings):
         chosen = sampled_rows(data, count, Draws(0))
         widths = np.concatenate([to_host(part)[0] for part in silhouettes(data, measure, labellings, chosen)])
     names, codes = label_codes(labels, data.n_rows)
@@ -66,7 +136,7 @@ def silhouette(
 
 
 class _View(NamedTuple):
-    """`plane` is `(X - origin) @ basis`."""
+    """The rows as two coordinates, where `plane` is `(X - origin) @ basis`, and a function that labels the axes."""
 
     plane: Array
     origin: Array

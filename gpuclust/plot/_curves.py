@@ -1,4 +1,4 @@
-"""Scores against k, and variances against components."""
+"""Plots of scores against k, and of variances against components."""
 
 from typing import Any
 
@@ -43,7 +43,26 @@ def _verdict(result: Any) -> str:
 
 
 def elbow(result: Any, *, ax: Any = None) -> Any:
-    """Draw a `sweep_k` result's inertia against k, with the elbow and the recommendation. Returns the axes."""
+    """Draw a sweep's inertia against k, marking the elbow and the recommended k.
+
+    Parameters
+    ----------
+    result : KSweep
+        What `sweep_k` returned.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from gpuclust import sweep_k
+    >>> elbow(sweep_k([[0], [1], [2], [10], [11], [12]], [2, 3], random_state=0)).get_ylabel()
+    'inertia'
+    """
     ax = axes(ax)
     _score(result, "inertia", ax)
     ax.set(ylabel="inertia", title=_verdict(result))
@@ -53,9 +72,27 @@ def elbow(result: Any, *, ax: Any = None) -> Any:
 
 
 def criteria(result: Any, *, ax: Any = None) -> Any:
-    """Draw each score of a `sweep_k` result against k, ringing its own pick. Bands are two standard errors.
+    """Draw each score of a sweep against k in its own panel, with a ring on the k that it favours.
 
-    `ax` is one axes, which is divided into panels, or one for each score. Returns the array of panels.
+    Bands show two standard errors.
+
+    Parameters
+    ----------
+    result : KSweep
+        What `sweep_k` returned.
+    ax : matplotlib.axes.Axes or array of them, optional
+        One axes, which is divided into panels, or one for each score. The default is a new figure.
+
+    Returns
+    -------
+    ndarray of matplotlib.axes.Axes
+        The panels.
+
+    Examples
+    --------
+    >>> from gpuclust import sweep_k
+    >>> criteria(sweep_k([[0], [1], [2], [10], [11], [12]], [2, 3], random_state=0))[0].get_title()
+    'Inertia'
     """
     names = [name for name in _TITLES if name in result.scores and not np.isnan(result.scores[name]).all()]
     n_columns = min(3, len(names))
@@ -77,7 +114,26 @@ def criteria(result: Any, *, ax: Any = None) -> Any:
 
 
 def scree(pca: Any, *, ax: Any = None) -> Any:
-    """Draw a fitted `PCA`'s share of the variance for each component, and the running total. Returns the axes."""
+    """Draw each principal component's share of the variance, and the running total.
+
+    Parameters
+    ----------
+    pca : PCA
+        A fitted model.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from gpuclust import PCA
+    >>> scree(PCA().fit([[0, 0], [3, 4], [6, 9]])).get_ylabel()
+    'variance explained'
+    """
     ax, shares, n_kept = axes(ax), pca.spectrum_[: max(30, 2 * pca.n_components_)], pca.n_components_
     numbers = np.arange(1, len(shares) + 1)
     ax.bar(numbers, shares, color=LINE, width=0.8 if len(shares) <= 100 else 1, label="each component")
@@ -94,7 +150,26 @@ def scree(pca: Any, *, ax: Any = None) -> Any:
 
 
 def accuracy(result: Any, *, ax: Any = None) -> Any:
-    """Draw a `sweep_neighbors` result's accuracy against K. Returns the axes."""
+    """Draw a nearest-neighbour classifier's accuracy against the number of neighbours.
+
+    Parameters
+    ----------
+    result : NeighborSweep
+        What `sweep_neighbors` returned.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from gpuclust import sweep_neighbors
+    >>> accuracy(sweep_neighbors([[0], [1], [2], [10], [11]], [0, 0, 0, 1, 1])).get_title()[:19]
+    'Best: K = 1, 100.0%'
+    """
     ax = axes(ax)
     _line(ax, result.ks, result.accuracy)
     ax.axvline(result.best_k, color=ACCENT, linestyle="--", linewidth=1)

@@ -3,20 +3,40 @@
 from typing import Any
 
 from gpuclust._backend.parameters import check_integer
+from gpuclust.cluster._hierarchy.linkage_matrix import check_merges
 from gpuclust.plot._canvas import ACCENT, LINE, MUTED, axes, plain
 
 _MAX_LEAVES = 300
 
 
 def dendrogram(model: Any, *, labels: Any = None, max_leaves: int = 40, ax: Any = None) -> Any:
-    """Draw a fitted `AgglomerativeClustering` or `DivisiveClustering`, and where it was cut. Returns the axes.
+    """Draw the top of a fitted tree, and the height at which it was cut.
 
-    Only the top `max_leaves` branches (at most 300) are drawn, each with its number of rows in brackets.
-    `labels` names the rows.
+    Parameters
+    ----------
+    model : AgglomerativeClustering or DivisiveClustering
+        A fitted model.
+    labels : sequence of length n_samples, optional
+        A name for each row. The default is its number.
+    max_leaves : int, default=40
+        The most branches to draw, up to 300. A branch of several rows shows their number in brackets.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from gpuclust import AgglomerativeClustering
+    >>> dendrogram(AgglomerativeClustering(2).fit([[0], [1], [10], [12]])).get_ylabel()
+    'height'
     """
     from scipy.cluster import hierarchy
 
-    linkage, n, k = model.linkage_, model.n_leaves_, model.n_clusters_
+    linkage, n, k = check_merges(model.linkage_, model.n_leaves_), model.n_leaves_, model.n_clusters_
     if n < 2:
         raise ValueError("A dendrogram needs at least 2 rows.")
     names = range(n) if labels is None else list(labels)

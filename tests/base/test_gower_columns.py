@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -47,8 +48,33 @@ def test_kinds_of_column():
     assert_allclose(pairwise_distances(np.array([[0, "a"], [1, "a"], [4, "a"]]), metric="gower")[0], [0, 0.125, 0.5])
 
 
-def test_new_rows_use_the_first_tables_ranges():
-    assert_allclose(pairwise_distances(ROWS, [[1e6, "z", None], [None, None, True]], "gower")[:2], [[1, 0], [1, 1]])
+def test_pairwise_ranges_cover_both_tables():
+    one, others = [[44, 51]], [[20, 10], [31, 21], [45, 50], [70, 90]]
+    assert_allclose(pairwise_distances(one, others, "gower"), [[0.49625, 0.3175, 0.01625, 0.50375]])
+    assert_allclose(pairwise_distances(others, one, "gower").T, [[0.49625, 0.3175, 0.01625, 0.50375]])
+    for split in (1, 3):
+        assert_allclose(pairwise_distances(ROWS[split:], ROWS[:split], "gower"), np.array(EXPECTED)[split:, :split])
+
+
+def test_a_fitted_model_keeps_the_ranges_of_its_training_rows():
+    model = KNeighborsClassifier(2, metric="gower").fit([[0, "a"], [10, "b"]], [0, 1])
+    assert_allclose(model.kneighbors([[4, "a"], [1e6, "z"]])[0], [[0.2, 0.8], [1, 1]])
+
+
+def test_polars_columns_are_read_as_pandas_columns_are():
+    frame = pl.DataFrame(
+        {
+            "level": pl.Series(["low", "mid", "high", None], dtype=pl.Enum(["low", "mid", "high"])),
+            "code": pl.Series(["1", "2", "30", "1"], dtype=pl.Categorical),
+            "day": pl.Series([0, 1, 4, 2]).cast(pl.Date),
+            "flag": [True, False, None, True],
+            "count": [0, 1, None, 4],
+        }
+    )
+    for name, expected in {"level": [0, 0.5, 1], "code": [0, 1, 1], "day": [0, 0.25, 1]}.items():
+        assert_allclose(pairwise_distances(frame[:3, [name]], metric="gower")[0], expected)
+    for metric in ("gower", "hamming"):
+        assert_allclose(pairwise_distances(frame, metric=metric), pairwise_distances(frame.to_pandas(), metric=metric))
 
 
 def test_every_method_equals_its_run_on_the_matrix(table):

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
 import gpuclust
 from gpuclust import use_backend
@@ -98,7 +99,7 @@ def test_bad_input_is_refused_with_its_cause(name):
     X, y = data()
     with pytest.raises(TypeError, match="sparse"):
         answer(name, scipy.sparse.csr_array(X), y)
-    for value, word in [(np.nan, "NaN"), (-np.inf, "infinity")]:
+    for value, word in [(-np.inf, "infinity"), *[(np.nan, "NaN")] * (not get_tags(MODELS[name]).input_tags.allow_nan)]:
         with pytest.raises(ValueError, match=f"{word} at row 17, column 2"):
             answer(name, np.asfortranarray(np.where(np.arange(X.size).reshape(X.shape) == 70, value, X)), y)
     if not hasattr(MODELS[name], "cut"):

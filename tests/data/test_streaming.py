@@ -1,5 +1,6 @@
 """Streamed and Dask data against the same data in memory, for everything in the capability table."""
 
+import inspect
 import pickle
 import sys
 
@@ -13,14 +14,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuclust
 from gpuclust import KMeans, KMedoids, NearestNeighbors, metrics, sweep_k, use_backend
 from gpuclust._backend.arrays import is_lazy, to_host
-from gpuclust._base.capabilities import CAPABILITIES
 from gpuclust._data import stores
 from tests.support import oracles
-from tests.support.estimators import ESTIMATOR_NAMES
 from tests.support.processes import ROOT, run_code
 
 X, Y = oracles.blobs(np.random.default_rng(0), 9 * np.eye(3) + 20, 40)
 X = X.round(1)
+PUBLIC = {name: getattr(gpuclust, name) for name in gpuclust.__all__}
+CAPABILITIES = {name: member._capabilities for name, member in PUBLIC.items() if hasattr(member, "_capabilities")}
 BUDGET = 9000  # bytes: about a dozen rows to a block
 
 
@@ -63,7 +64,7 @@ def outcome(name, rows):
     if name[0].islower():
         return [getattr(metrics, name)(rows, *([] if name == "pairwise_distances" else [Y]))]
     model = getattr(gpuclust, name)()
-    wanted = {"n_clusters": 3, "n_components": 3, "random_state": 0, "method": "clara"}
+    wanted = {"n_clusters": 3, "n_components": 3, "random_state": 0}
     model.set_params(**{key: value for key, value in wanted.items() if key in model.get_params()}).fit(rows, Y)
     found = [value for key, value in vars(model).items() if key in ("labels_", "inertia_", "means_", "scale_")]
     for method in ("predict", "predict_proba", "transform", "score_samples", "kneighbors"):
@@ -85,13 +86,37 @@ def test_the_table_is_true(either, name):
 
 
 def test_the_docs_show_the_table():
-    names = [*ESTIMATOR_NAMES, "sweep_k", "sweep_neighbors"]
-    assert set(CAPABILITIES) == {*names, *metrics.__all__}
-    lines = [
+    functions = {name: member for name, member in PUBLIC.items() if inspect.isfunction(member)}
+    assert {name for name, member in functions.items() if "X" in inspect.signature(member).parameters} <= {
+        *CAPABILITIES
+    }
+    rows = {
         f"| `{name}` | yes | yes | {'yes | yes' if streams else 'no | no'} | {note} |".replace("|  |", "| |")
         for name, (streams, note) in CAPABILITIES.items()
-    ]
-    assert "\n".join(lines) in (ROOT / "docs" / "scale.md").read_text(encoding="utf-8")
+    }
+    lines = (ROOT / "docs" / "scale.md").read_text(encoding="utf-8").splitlines()
+    assert rows == {line for line in lines if "` | yes | yes |" in line}
+
+
+@pytest.mark.parametrize(("n", "method"), [(120, "pam"), (1100, "fasterpam")])
+def test_the_method_of_k_medoids_depends_on_the_shape_alone(either, rng, n, method):
+    rows, weights, k = rng.normal(size=(n, 2)), rng.integers(1, 3, n), n // 9
+    expected = KMedoids(k, random_state=0).fit(rows, sample_weight=weights)
+    with use_backend(memory=BUDGET):
+        found = KMedoids(k, random_state=0).fit(either(rows), sample_weight=weights)
+    assert found.method_ == expected.method_ == method
+    assert_array_equal(found.medoid_indices_, expected.medoid_indices_)
+    assert_array_equal(found.labels_, expected.labels_)
+
+
+@pytest.mark.parametrize("n_components", [None, 2, "elbow"])
+def test_wide_pca_does_not_depend_on_where_the_rows_are(either, rng, n_components):
+    rows = rng.normal(size=(40, 300))
+    expected = gpuclust.PCA(n_components).fit(rows)
+    with use_backend(memory=BUDGET):
+        found = gpuclust.PCA(n_components).fit(either(rows))
+    assert_allclose(found.components_, expected.components_, atol=1e-10)
+    assert_allclose(found.spectrum_, expected.spectrum_, atol=1e-14)
 
 
 @pytest.mark.parametrize("dtype", ["u1", ">f4", "f2", "i8"])
@@ -144,7 +169,7 @@ def test_training_rows_are_referred_to_and_not_copied(either):
     rows, expected = either(X), NearestNeighbors().fit(X)
     with use_backend(memory=BUDGET):
         model = NearestNeighbors().fit(rows)
-    assert not model._references.held
+    assert not model._index.held
     assert_array_equal(model.kneighbors()[1], expected.kneighbors()[1])
     assert (model.radius_neighbors_graph(X[:9]) != expected.radius_neighbors_graph(X[:9])).nnz == 0
 

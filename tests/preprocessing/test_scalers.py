@@ -1,5 +1,6 @@
 import pickle
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,9 +121,40 @@ def test_frames(make):
 
 
 @both_scalers
-def test_nan_is_refused(make):
-    with pytest.raises(ValueError, match="NaN at row 1, column 0"):
-        make().fit([[1], [np.nan]])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_nan_is_ignored_and_kept(backend, rng, make, dtype):
+    X = np.where(rng.random((60, 3)) < 0.2, np.nan, rng.normal(size=(60, 3)) + 1000).astype(dtype)
+    wide, options = X.astype("f8"), {"clip": True} if make is MinMaxScaler else {}
+    low, high, mean, deviation = (fold(wide, axis=0) for fold in (np.nanmin, np.nanmax, np.nanmean, np.nanstd))
+    expected = (wide - low) / (high - low) if make is MinMaxScaler else (wide - mean) / deviation
+    scaler = make(**options).fit(backend.put(X))
+    assert_allclose(backend.get(scaled := scaler.transform(backend.put(X))), expected, atol=1e-6)
+    assert_allclose(backend.get(scaler.inverse_transform(scaled)), X, rtol=1e-6)
+    assert np.array_equal(scaler.n_samples_seen_, 60 if make is MinMaxScaler else (~np.isnan(X)).sum(axis=0))
+    with pytest.raises(ValueError, match="infinity at row 1, column 0"):
+        make().fit(backend.put([[np.nan], [np.inf]]))
+
+
+@both_scalers
+def test_nan_in_batches_and_in_streamed_blocks(rng, make):
+    X = np.c_[rng.normal(size=(60, 2)), np.full(60, np.nan)]
+    X[:25, 0] = np.nan
+    whole = make().fit(X)
+    expected, batched = whole.transform(X), make()
+    assert np.array_equal(np.isnan(expected), np.isnan(X))
+    assert np.isnan(whole.scale_).tolist() == [False, False, True]
+    for batch in np.split(X, 3):
+        batched.partial_fit(batch)
+    assert_allclose(batched.transform(X), expected, atol=1e-12)
+    assert_allclose(make().fit_transform(da.from_array(X, chunks=20)), expected, atol=1e-12)
+    with use_backend(memory=2000):
+        assert_allclose(make().fit_transform(X), expected, atol=1e-12)
+
+
+def test_nan_with_weights():
+    X = [[1, np.nan], [np.nan, 0.1], [4, 0.1], [1e300, 9]]
+    scaler = StandardScaler().fit(X, sample_weight=[2, 0.5, 1, 0])
+    assert_allclose([scaler.mean_, scaler.var_, scaler.n_samples_seen_], [[2, 0.1], [2, 0], [3, 1.5]])
 
 
 @pytest.mark.parametrize("feature_range", [(1, 1), (2, 0), (0,), (0, np.inf), "wide"])

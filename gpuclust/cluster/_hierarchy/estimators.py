@@ -1,18 +1,21 @@
 """The two hierarchical estimators, AGNES and DIANA."""
 
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
-from gpuclust._base.estimator import progress
+from gpuclust._base.capabilities import supports
+from gpuclust._base.estimator import Fields, progress
+from gpuclust._base.fields import Count, Indices, Number
+from gpuclust._base.metric_input import MetricInput
 from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust.cluster._distance_base import DistanceClusterer, DistanceData
 from gpuclust.cluster._hierarchy import agnes
 from gpuclust.cluster._hierarchy.diana import diana
+from gpuclust.cluster._hierarchy.linkage_matrix import LinkageMatrix, check_merges
 
 LINKAGES = {
     "single": agnes.by_spanning_tree,
@@ -22,6 +25,7 @@ LINKAGES = {
 
 
 def check_linkage(linkage: Any, metric: Metric) -> str:
+    """Check that `linkage` names a linkage that works with the metric."""
     if LINKAGES[check_choice("linkage", linkage, LINKAGES)] is agnes.by_centres and not metric.rooted:
         raise ValueError(
             f'linkage="{linkage}" needs Euclidean coordinates, not metric="{metric.name}". '
@@ -30,28 +34,60 @@ def check_linkage(linkage: Any, metric: Metric) -> str:
     return str(linkage)
 
 
+@supports(streams=False)
 class Hierarchy(DistanceClusterer):
+    """The base of the estimators that build a tree of clusters and cut it."""
+
     n_clusters: int | None
     distance_threshold: float | None
     linkage_: Array
+    _saved_fields: ClassVar[Fields] = {
+        **DistanceClusterer._saved_fields,
+        "n_leaves_": Count("n_samples"),
+        "linkage_": LinkageMatrix("n_samples"),
+        "n_clusters_": Count("n_clusters", at_most="n_samples"),
+        "labels_": Indices(("n_samples",), below="n_clusters", optional=True),
+        "max_cut": Count(least=1, at_most="n_samples", attribute="_max_cut"),
+        "coefficient_": Number(missing=True),
+    }
 
     def cut(self, k: int) -> Array:
-        """NumPy labels of exactly `k` groups, even among tied heights, numbered in order of first appearance."""
-        check_is_fitted(self)
-        if check_integer("k", k) > self._max_cut:
+        """Cut the fitted tree into exactly `k` clusters, even among tied heights, in O(n_samples) time.
+
+        Parameters
+        ----------
+        k : int
+            The number of clusters.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,), int32
+            Each row's cluster. Clusters are numbered in order of first appearance.
+        """
+        self._check_fitted()
+        linkage = check_merges(self.linkage_, self.n_leaves_)
+        if check_integer("k", k) > min(self._max_cut, self.n_leaves_):
             reason = "there are rows" if self._max_cut == self.n_leaves_ else "were split off before the fit stopped"
             raise ValueError(f"k={k} is more than the {self._max_cut:,} that {reason}.")
-        return agnes.cut(self.linkage_, int(k))
+        return agnes.cut(linkage, int(k))
 
     @property
     def children_(self) -> Array:
+        """The two nodes that each merge joins, of shape (n_samples - 1, 2). Node n_samples + i is merge i."""
         return self.linkage_[:, :2].astype(np.intp)
 
     @property
     def distances_(self) -> Array:
+        """The height of each merge, of shape (n_samples - 1,)."""
         return self.linkage_[:, 2]
 
+    def _check_parameters(self) -> Metric:
+        """Check the parameters, and return the metric that they name."""
+        self._stop()
+        return metric_named(self.metric, self.p)
+
     def _stop(self) -> tuple[int | None, float]:
+        """Return the number of clusters, or None, and the distance threshold that say where to cut."""
         if (self.n_clusters is None) == (self.distance_threshold is None):
             raise ValueError(
                 "Exactly one of n_clusters and distance_threshold must be set, and the other must be None."
@@ -61,12 +97,13 @@ class Hierarchy(DistanceClusterer):
         return check_integer("n_clusters", self.n_clusters), 0.0
 
     def _set_fit(self, X: Any, linkage: Array) -> Self:
-        """Become the fit to X that has this tree, whose heights are in the block's units."""
-        with self._fitting_distances(X, 1) as rows:
+        """Set the fitted attributes for X from a tree that was built elsewhere, with heights in the block's units."""
+        with self._fitting_distances(X, MetricInput(self._check_parameters()), 1) as rows:
             self._store(rows, linkage.copy(), whole=True)
         return self
 
     def _store(self, rows: DistanceData, linkage: Array, whole: bool) -> None:
+        """Set the fitted attributes. `whole` says whether the tree goes all the way down to single rows."""
         (k, threshold), n = self._stop(), len(linkage) + 1
         heights = linkage[:, 2] = rows.in_user_units(linkage[:, 2])
         # Where heights can fall, a merge stands only if all those before it do.
@@ -79,34 +116,51 @@ class Hierarchy(DistanceClusterer):
 
 
 class AgglomerativeClustering(Hierarchy):
-    """AGNES: merge the two nearest clusters until one is left.
+    """Agglomerative clustering (AGNES), which merges the two nearest clusters until one is left.
+
+    The linkages "ward", "centroid", "median" and "single" take linear memory, and about O(n_samples log n_samples) time
+    with few features, or else quadratic time. The other linkages hold the n_samples^2 distances.
 
     Parameters
     ----------
     n_clusters : int or None, default=2
+        The number of clusters to cut the tree into. It must be None if `distance_threshold` is set.
     metric : str, default="euclidean"
-        Any that `gpuclust.metrics.pairwise_distances` takes, with `p` for "minkowski".
+        Any metric of `pairwise_distances`. With "precomputed", X is a square matrix of distances.
+    p : float, default=2
+        The power for "minkowski". It is at least 1, and may be infinite.
     linkage : {"ward", "single", "complete", "average", "weighted", "centroid", "median"}, default="ward"
-        As in SciPy. "ward", "centroid" and "median" need Euclidean coordinates. They and "single" take linear memory,
-        and about n log n time with few features, or else quadratic. The others hold the n_samples^2 distances.
+        How the distance between two clusters is defined, as in SciPy. "ward", "centroid" and "median" need Euclidean
+        coordinates.
     distance_threshold : float, optional
-        Instead of `n_clusters`: clusters this far apart, or farther, are not merged.
+        Clusters that are this far apart, or farther, are not merged. It replaces `n_clusters`.
     connectivity : None
-        Not supported.
-    memory, compute_full_tree, compute_distances
-        Accepted for compatibility with scikit-learn. The whole tree and its heights are always kept.
+        It is not supported, and must be None.
+    memory : object, optional
+        Accepted for compatibility with scikit-learn. Nothing is cached.
+    compute_full_tree : bool or "auto", default="auto"
+        Accepted for compatibility with scikit-learn. The whole tree is always built.
+    compute_distances : bool, default=False
+        Accepted for compatibility with scikit-learn. The heights are always kept.
     backend : {"numpy", "cupy", "auto"} or None, default=None
-        Where distances between rows are computed. Merges are made on the CPU.
+        Where distances between rows are computed, as for `KMeans`. Merges are always made on the CPU.
 
     Attributes
     ----------
     labels_ : ndarray of shape (n_samples,), int32
-        Numbered in order of first appearance.
+        Each row's cluster. Clusters are numbered in order of first appearance.
     linkage_ : ndarray of shape (n_samples - 1, 4)
-        In SciPy's format. `children_` and `distances_` are its first three columns.
+        The tree, in SciPy's format. `children_` and `distances_` are its first three columns.
     coefficient_ : float
         The mean of 1 - (height of a row's first merge) / (greatest height). Near 1, the structure is strong.
-    n_clusters_, n_leaves_, n_connected_components_, n_features_in_, feature_names_in_, backend_, kernels_
+    n_clusters_, n_leaves_ : int
+        The number of clusters in `labels_`, and the number of rows.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the columns, if X had columns named by strings.
+    backend_, kernels_ : str
+        What ran the fit: "numpy" or "cupy", and "portable" or "fused".
 
     References
     ----------
@@ -146,45 +200,78 @@ class AgglomerativeClustering(Hierarchy):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Build the tree of X, of shape (n_samples, n_features), and cut it. `y` is ignored."""
-        if self.connectivity is not None:
-            raise ValueError("connectivity is not supported: any two clusters may merge. Leave it as None.")
-        linkage = check_linkage(self.linkage, metric_named(self.metric, self.p))
-        with self._fitting_distances(X, self._stop()[0] or 1) as rows:
+        """Build the tree of X by merging, and cut it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows. With ``metric="precomputed"``, it is the square matrix of their distances.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        reader, linkage = MetricInput(self._check_parameters()), self.linkage
+        with self._fitting_distances(X, reader, self._stop()[0] or 1) as rows:
             tree = LINKAGES[linkage](rows.pairs, linkage).linkage() if rows.pairs.n_rows > 1 else np.empty((0, 4))
             self._store(rows, tree, whole=True)
         return self
 
+    def _check_parameters(self) -> Metric:
+        if self.connectivity is not None:
+            raise ValueError("connectivity is not supported: any two clusters may merge. Leave it as None.")
+        check_linkage(self.linkage, metric := super()._check_parameters())
+        return metric
+
     @property
     def n_connected_components_(self) -> int:
+        """The number of connected components, which is always 1 because any two clusters may merge."""
         return min(1, self.n_leaves_)
 
 
 class DivisiveClustering(Hierarchy):
-    """DIANA: split the cluster of the largest diameter, by growing a splinter group, until each row is alone.
+    """Divisive clustering (DIANA), which splits the cluster of the largest diameter until each row is alone.
 
-    A split takes time in the square of the cluster's size, and memory is linear.
+    A split grows a splinter group from the most distant row. It takes time in the square of the cluster's size, and
+    memory is linear.
 
     Parameters
     ----------
     n_clusters : int or None, default=2
+        The number of clusters to cut the tree into. It must be None if `distance_threshold` is set.
     metric : str, default="euclidean"
-        Any that `gpuclust.metrics.pairwise_distances` takes, with `p` for "minkowski".
+        Any metric of `pairwise_distances`. With "precomputed", X is a square matrix of distances.
+    p : float, default=2
+        The power for "minkowski". It is at least 1, and may be infinite.
     distance_threshold : float, optional
-        Instead of `n_clusters`: clusters of this diameter or more are split.
+        Clusters of this diameter or more are split. It replaces `n_clusters`.
     compute_full_tree : bool, default=True
-        If False, stop once the clusters asked for are found. `cut` then goes no further, `coefficient_` is NaN, and in
-        `linkage_` the rows of a large unsplit cluster all join at its diameter.
+        If False, the fit stops once it has the clusters asked for. `cut` then goes no further, `coefficient_` is NaN,
+        and in `linkage_` the rows of a large unsplit cluster all join at its diameter.
     verbose : bool, default=False
-        Show a progress bar on standard error.
+        Whether to show a progress bar on standard error.
     backend : {"numpy", "cupy", "auto"} or None, default=None
-        Where distances are computed. Splits are made on the CPU.
+        Where distances are computed, as for `KMeans`. Splits are always made on the CPU.
 
     Attributes
     ----------
-    labels_, linkage_, coefficient_, children_, distances_, n_clusters_, n_leaves_
-        As for `AgglomerativeClustering`. A height is the diameter of the cluster that was split.
-    n_features_in_, feature_names_in_, backend_, kernels_
+    labels_ : ndarray of shape (n_samples,), int32
+        Each row's cluster. Clusters are numbered in order of first appearance.
+    linkage_ : ndarray of shape (n_samples - 1, 4)
+        The tree, in SciPy's format. A height is the diameter of the cluster that was split.
+    coefficient_ : float
+        The mean of 1 - (diameter of a row's last cluster) / (greatest diameter). Near 1, the structure is strong.
+    n_clusters_, n_leaves_ : int
+        The number of clusters in `labels_`, and the number of rows.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the columns, if X had columns named by strings.
+    backend_, kernels_ : str
+        What ran the fit: "numpy" or "cupy", and "portable" or "fused".
 
     References
     ----------
@@ -217,10 +304,23 @@ class DivisiveClustering(Hierarchy):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Build the tree of X, of shape (n_samples, n_features), and cut it. `y` is ignored."""
+        """Build the tree of X by splitting, and cut it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows. With ``metric="precomputed"``, it is the square matrix of their distances.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         (k, threshold), whole = self._stop(), bool(self.compute_full_tree)
         with (
-            self._fitting_distances(X, k or 1) as rows,
+            self._fitting_distances(X, MetricInput(self._check_parameters()), k or 1) as rows,
             progress(bool(self.verbose), "DIANA", " large splits") as advance,
         ):
             least = 0.0 if whole else threshold * (1 - 1e-12) / rows.in_user_units(1.0)

@@ -17,7 +17,8 @@ _LINE, _PIECE = 512, 2**19  # elements: in the inner loop at least, and in a tic
 def _mapped(value: Any, terms: Array, at: int, scalars: Any) -> Any:
     (before, after, low, high), width = scalars, terms.shape[1]
     ratio = (np.float64(value) * before - item(terms, at)) / item(terms, width + at)
-    return minimum(maximum((ratio * item(terms, 2 * width + at) + item(terms, 3 * width + at)) * after, low), high)
+    mapped = (ratio * item(terms, 2 * width + at) + item(terms, 3 * width + at)) * after
+    return minimum(high, maximum(low, mapped))  # These give their second argument if it is NaN, so NaN is kept.
 
 
 @kernel

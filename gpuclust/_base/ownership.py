@@ -1,0 +1,45 @@
+"""Making sure that a model never shares memory with an array that its caller could change."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array, is_lazy
+from gpuclust._backend.backend import Backend, spans
+from gpuclust._backend.memory import require_memory
+from gpuclust._backend.selection import host_backend
+
+_ADVICE = "To have the model refer to its rows instead, pass a file: a NumPy memmap, or an HDF5 or Zarr array."
+
+
+def may_be_referred_to(X: Any) -> bool:
+    """Say whether X is a Dask array, or is known to be read from a file. Anything else counts as being in memory."""
+    if isinstance(X, np.ndarray):
+        while isinstance(X, np.ndarray) and not isinstance(X, np.memmap):
+            X = X.base
+        # A copy of a memmap has no mode, and what is written to a copy-on-write one stays in memory.
+        return isinstance(X, np.memmap) and X.mode in ("r", "r+", "w+")
+    library = type(X).__module__.partition(".")[0]
+    if library == "h5py":
+        return X.file.driver not in ("core", "fileobj")
+    if library == "zarr":
+        return "Memory" not in type(X.store).__name__
+    return is_lazy(X)
+
+
+def may_share_memory(values: Array, X: Any) -> bool:
+    """Say whether the caller could write to `values` through X, rather than `values` being a fresh conversion of X."""
+    return not values.flags.owndata or values is X or not isinstance(X, np.ndarray | list | tuple)
+
+
+def private_copy(rows: Any, backend: Backend) -> Array:
+    """Copy a host matrix, or anything that gives one when it is sliced. A copy that cannot fit is refused."""
+    host, (n_rows, n_columns) = host_backend(backend), rows.shape
+    what = f"The model's own copy of its {n_rows:,} x {n_columns:,} training rows"
+    require_memory(host, n_rows * n_columns * rows.dtype.itemsize, what, _ADVICE)
+    if isinstance(rows, np.ndarray):
+        return host.host_copy(rows)
+    out = np.empty(rows.shape, rows.dtype)
+    for span in spans(n_rows, 16 * host.tile_rows(n_columns)):
+        out[span] = rows[span]
+    return out
