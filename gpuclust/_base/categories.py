@@ -25,8 +25,9 @@ class Categories:
             levels, codes = distinct_codes(np.ascontiguousarray(cells))
             return cls(levels), codes
         keys, places = _keys_and_places(cells, where)
-        categories = cls(list(dict.fromkeys(keys)))
-        return categories, categories.codes_of(keys)[places]
+        known: dict[Any, int] = {}
+        codes = np.array([known.setdefault(key, len(known)) for key in keys])
+        return cls(list(known)), codes[places]
 
     def encode(self, cells: Array, where: str) -> Array:
         """Find each cell's code, which is -1 for a value that was not seen before."""

@@ -12,6 +12,7 @@ from gpuclust._backend.arrays import Array
 _SECOND = 10**18  # Times are counted in attoseconds, the finest unit that NumPy has.
 _UNITS = {"W": 604_800 * _SECOND, "D": 86_400 * _SECOND, "h": 3600 * _SECOND, "m": 60 * _SECOND, "s": _SECOND}
 _UNITS |= {"ms": 10**15, "us": 10**12, "ns": 10**9, "ps": 10**6, "fs": 10**3, "as": 1}
+_NAT = -(2**63)
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
@@ -32,7 +33,9 @@ def category_key(value: Any) -> Any:
         return None
     if type(value) is float:
         return value
-    if isinstance(value, np.datetime64 | np.timedelta64 | date | timedelta):
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return _numpy_time_keys(np.array([value]))[0]
+    if isinstance(value, date | timedelta):
         return _time_key(value)
     if isinstance(value, np.generic) and not isinstance(plain := value.item(), np.generic):
         return category_key(plain)
@@ -62,25 +65,31 @@ def category_key(value: Any) -> Any:
 
 def _time_key(value: Any) -> tuple[str, int]:
     if hasattr(value, "asm8"):  # These are pandas' types, which hold nanoseconds that Python's do not.
-        value = value.asm8
+        kind = "timedelta" if isinstance(value, timedelta) else "datetime"
+        return kind, int(value.asm8.view(np.int64)) * _UNITS[value.unit]
     if isinstance(value, timedelta):
         return "timedelta", value // _MICROSECOND * _UNITS["us"]
     if isinstance(value, date):
         moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
         since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
         return "datetime", since // _MICROSECOND * _UNITS["us"]
-    kind = "datetime" if value.dtype.kind == "M" else "timedelta"
-    if kind == "datetime" and np.datetime_data(value.dtype)[0] not in _UNITS:
-        value = value.astype("M8[D]")
-    (unit, step), count = np.datetime_data(value.dtype), int(value.astype(np.int64))
-    if unit not in _UNITS:  # A span of months or years has no fixed length.
-        return "months", count * step * (12 if unit == "Y" else 1)
-    return kind, count * step * _UNITS[unit]
+
+
+def _numpy_time_keys(times: Array) -> list[Any]:
+    kind = "datetime" if times.dtype.kind == "M" else "timedelta"
+    if kind == "datetime" and np.datetime_data(times.dtype)[0] not in _UNITS:
+        times = times.astype("M8[D]")
+    unit, step = np.datetime_data(times.dtype)
+    # A span of months or years has no fixed length.
+    kind, size = (kind, step * _UNITS[unit]) if unit in _UNITS else ("months", step * (12 if unit == "Y" else 1))
+    return [None if count == _NAT else (kind, count * size) for count in times.astype(np.int64).tolist()]
 
 
 def category_keys(cells: Array, where: str) -> list[Any]:
     """List the key of each cell. A message names the column as `where`."""
-    keys = list(map(category_key, cells if cells.dtype.kind in "mM" else cells.tolist()))
+    if cells.dtype.kind in "mM":
+        return _numpy_time_keys(cells)
+    keys = list(map(category_key, cells.tolist()))
     try:
         hash(tuple(keys))
     except TypeError as error:

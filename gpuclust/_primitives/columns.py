@@ -65,9 +65,11 @@ class SpreadsWithGaps:
     def __add__(self, other: "SpreadsWithGaps") -> "SpreadsWithGaps":
         xp, weights, heavier = self.xp, self.weights + other.weights, self.weights >= other.weights
         totals = xp.where(weights > 0, weights, 1.0)
-        ours, theirs = (xp.stack([side.means, side.deviations, side.weights / totals]) for side in (self, other))
-        parts = xp.concat([xp.where(heavier, ours, theirs), xp.where(heavier, theirs, ours)])
-        return SpreadsWithGaps(xp, weights, *_pool(xp, *(parts[at, :] for at in range(6))))
+        ours, theirs = ((side.means, side.deviations, side.weights / totals) for side in (self, other))
+        parts = [*ours, *theirs]
+        if not xp.all(heavier):
+            parts = [xp.where(heavier, first, second) for first, second in zip(parts, theirs + ours, strict=True)]
+        return SpreadsWithGaps(xp, weights, *_pool(xp, *parts))
 
 
 def _pool(
