@@ -137,6 +137,8 @@ def _as_real(data: Any, name: str) -> Array:
             array = np.asarray(data)
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+        if array.dtype == object and hasattr(data, "iloc"):  # pandas' NA is a missing value, as NaN is.
+            array = np.where(data.isna(), np.nan, array)
         if array.dtype.kind in "OUST":
             array = _parse_objects(array, name, getattr(data, "columns", None))
     else:

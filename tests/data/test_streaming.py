@@ -200,6 +200,7 @@ def test_a_model_fitted_on_dask_pickles():
     assert_array_equal(pickle.loads(pickle.dumps(KMeans(3, init=X[::40]).fit(da.from_array(X, chunks=50)))).labels_, Y)
 
 
+@pytest.mark.slow
 def test_a_streamed_sweep_advances_every_k_in_a_few_reads(rng, monkeypatch):
     reads, reduce = [], stores.SlicedStore.reduce
     monkeypatch.setattr(stores.SlicedStore, "reduce", lambda self, *args: reads.append(1) or reduce(self, *args))
@@ -211,6 +212,7 @@ def test_a_streamed_sweep_advances_every_k_in_a_few_reads(rng, monkeypatch):
     assert 5 < len(reads) < 25
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit leaves out mapped files only on Linux")
 def test_streaming_switches_on_under_a_limit_on_memory(tmp_path):
     code = f"""

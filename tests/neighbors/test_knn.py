@@ -130,6 +130,7 @@ def test_bad_ks(ks, message):
         sweep_neighbors(LINE, [0, 0, 1, 1, 1], ks)
 
 
+@pytest.mark.slow
 def test_fashion_mnist_scores():
     try:
         train, test = datasets.fashion_mnist("train"), datasets.fashion_mnist("t10k")

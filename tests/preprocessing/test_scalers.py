@@ -151,6 +151,11 @@ def test_nan_in_batches_and_in_streamed_blocks(rng, make):
         assert_allclose(make().fit_transform(X), expected, atol=1e-12)
 
 
+def test_pandas_na_counts_as_nan():
+    frame = pd.DataFrame({"a": pd.array([1, None, 3]), "b": [0.0, 1, 2]})
+    assert_allclose(MinMaxScaler().fit_transform(frame), [[0, 0], [np.nan, 0.5], [1, 1]])
+
+
 def test_nan_with_weights():
     X = [[1, np.nan], [np.nan, 0.1], [4, 0.1], [1e300, 9]]
     scaler = StandardScaler().fit(X, sample_weight=[2, 0.5, 1, 0])
