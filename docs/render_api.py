@@ -1,13 +1,23 @@
 """The API reference, from the docstrings: `python docs/render_api.py > docs/api.md`."""
 
+import dataclasses
 import inspect
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import gpuclust
-from gpuclust.model_selection._k_sweep import KSweep
-from gpuclust.model_selection._sweep_neighbors import NeighborSweep
+
+_SHARED = {
+    "backend": 'is "numpy", "cupy" or "auto". None follows `use_backend`, then `GPUCLUST_BACKEND`, then the input.',
+    "random_state": "is an integer, a `RandomState`, a `Generator` or None. One seed gives one result.",
+    "n_features_in_": "is the number of columns of X.",
+    "feature_names_in_": "holds their names, if X had columns named by strings.",
+    "backend_, kernels_": 'say what ran the fit: "numpy" or "cupy", and "portable" or "fused".',
+    "ax": "is the Matplotlib axes that a plot draws on and returns. The default is a new figure.",
+}
+"""Parameters and attributes that are described once, at the top of the page."""
+_ACCEPTED = "Accepted for compatibility with scikit-learn"
 
 
 def _signature(name: str, member: Any) -> str:
@@ -16,26 +26,40 @@ def _signature(name: str, member: Any) -> str:
     return f"{name}{signature.replace(parameters=parameters, return_annotation=signature.empty)}"
 
 
-def _body(docstring: str) -> Iterator[str]:
-    """Numpydoc as Markdown, without the examples."""
-    summary, *sections = re.split(r"\n(\w+)\n-{4,}\n", docstring)
+def _entries(text: str, shared: Any) -> Iterator[str]:
+    """List a section's entries, with those that are only accepted for compatibility on one line."""
+    accepted = []
+    for entry in re.split(r"\n(?=\S)", text.strip()):
+        head, _, rest = entry.partition("\n")
+        name = head.partition(" : ")[0]
+        if _ACCEPTED in rest.split(".")[0]:
+            accepted.append(f"`{name}`")
+        elif name not in shared and head != "matplotlib.axes.Axes":
+            description = "\n  - ".join(" ".join(item.split()) for item in re.split(r"\n +- ", rest))
+            yield f"- `{re.sub(r', default=.*', '', head)}`{': ' * bool(description)}{description}"
+    if accepted:
+        yield f"- {', '.join(accepted)}: {_ACCEPTED}."
+
+
+def _body(member: Any) -> Iterator[str]:
+    """Convert a numpydoc docstring to Markdown, without the examples."""
+    summary, *sections = re.split(r"\n([\w ]+)\n-{4,}\n", inspect.cleandoc(member.__doc__))
+    shared = () if member is gpuclust.use_backend else _SHARED
     yield summary.strip()
     for title, text in zip(sections[::2], sections[1::2], strict=True):
-        if title == "NeighborIndex":
-            yield f"References: {text.strip()}"
-        elif title != "Examples":
-            entries = (entry.partition("\n") for entry in re.split(r"\n(?=\S)", text.strip()))
-            lines = (
-                f"- `{head.strip()}`{': ' * bool(rest.strip())}{' '.join(rest.split())}" for head, _, rest in entries
-            )
-            yield f"{title}:\n\n" + "\n".join(lines)
+        if title in ("References", "Notes"):
+            yield f"{title}: {text.strip()}"
+        elif title != "Examples" and (lines := "\n".join(_entries(text, shared))):
+            yield f"{'Attributes' if dataclasses.is_dataclass(member) else title}:\n\n{lines}"
 
 
 def _methods(kind: type) -> Iterator[str]:
-    for name, method in inspect.getmembers(kind, inspect.isfunction):
-        if not name.startswith("_") and method.__module__.startswith("gpuclust") and method.__doc__:
-            first_paragraph = inspect.cleandoc(method.__doc__).partition("\n\n")[0]
-            yield f"- `{_signature(name, method)}`: {' '.join(first_paragraph.split())}"
+    """List a class's own methods and properties, each with its summary."""
+    for name, member in inspect.getmembers(kind):
+        function = member.fget if isinstance(member, property) else member
+        if name[0] != "_" and inspect.isfunction(function) and function.__module__.startswith("gpuclust"):
+            summary = inspect.getdoc(function).partition("\n\n")[0]
+            yield f"- `{_signature(name, member) if member is function else name}`: {' '.join(summary.split())}"
 
 
 def page() -> str:
@@ -45,11 +69,13 @@ def page() -> str:
         members |= {f"{module}.{name}": getattr(owner, name) for name in owner.__all__}
     parts = [
         "# API reference",
-        "Made from the docstrings by `python docs/render_api.py`. `help()` also shows examples.",
+        "Made from the docstrings by `python docs/render_api.py`. `help()` also shows details and examples.",
+        "These mean the same wherever they appear:",
+        "\n".join(f"- `{name}` {meaning}" for name, meaning in _SHARED.items()),
     ]
     for name, member in members.items():
-        parts += [f"## `{name}`", *[f"    {_signature(name, member)}"] * (member not in (KSweep, NeighborSweep))]
-        parts += _body(inspect.cleandoc(member.__doc__))
+        parts += [f"## `{name}`", *[f"    {_signature(name, member)}"] * (not dataclasses.is_dataclass(member))]
+        parts += _body(member)
         if inspect.isclass(member) and (methods := "\n".join(_methods(member))):
             parts.append(f"Methods:\n\n{methods}")
     return "\n\n".join(parts)

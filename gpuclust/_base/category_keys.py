@@ -69,10 +69,9 @@ def _time_key(value: Any) -> tuple[str, int]:
         return kind, int(value.asm8.view(np.int64)) * _UNITS[value.unit]
     if isinstance(value, timedelta):
         return "timedelta", value // _MICROSECOND * _UNITS["us"]
-    if isinstance(value, date):
-        moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
-        since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
-        return "datetime", since // _MICROSECOND * _UNITS["us"]
+    moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
+    since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
+    return "datetime", since // _MICROSECOND * _UNITS["us"]
 
 
 def _numpy_time_keys(times: Array) -> list[Any]:

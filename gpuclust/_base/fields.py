@@ -6,7 +6,7 @@ first field that mentions a dimension sets its size, and every later field must 
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -105,7 +105,8 @@ class Number(_Real):
 class Floats(_Real):
     """An array of float64, or with `single`, of either float32 or float64."""
 
-    shape: Shape
+    shape: Shape | None
+    """None if it depends on a parameter, and so the estimator checks it."""
     single: bool = False
 
     def prepare(self, value: Any) -> Array:
@@ -167,6 +168,11 @@ class ListOf(Field):
                 self.member.check(member, sizes)
 
 
+def all_optional(declared: Mapping[str, Field]) -> dict[str, Field]:
+    """Let a model lack these fields, as one does whose other attributes were set by hand instead of by `fit`."""
+    return {name: replace(field, optional=True) for name, field in declared.items()}
+
+
 def check_fields(declared: Mapping[str, Field], values: Mapping[str, Any]) -> None:
     """Raise a ValueError that names the field, unless `values` are just what is `declared`."""
     require(values.keys() <= declared.keys(), f"it has unknown fields, {sorted(values.keys() - declared.keys())}")
@@ -187,10 +193,11 @@ def require(condition: Any, fault: str) -> None:
         raise ValueError(fault)
 
 
-def _check_array(value: Any, dtypes: tuple[str, ...], shape: Shape, sizes: Sizes) -> None:
+def _check_array(value: Any, dtypes: tuple[str, ...], shape: Shape | None, sizes: Sizes) -> None:
     require(isinstance(value, np.ndarray) and value.dtype.name in dtypes, f"must be an array of {' or '.join(dtypes)}")
-    require(value.ndim == len(shape), f"must have the shape {shape}, but has {value.shape}")
-    _check_shape(value.shape, shape, sizes)
+    if shape is not None:
+        require(value.ndim == len(shape), f"must have the shape {shape}, but has {value.shape}")
+        _check_shape(value.shape, shape, sizes)
 
 
 def _check_shape(found: tuple[int, ...], shape: Shape, sizes: Sizes) -> None:

@@ -1,6 +1,6 @@
-"""What estimators that label rows by their nearest centre have in common."""
+"""The base of the estimators that label each row by its nearest centre."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 
@@ -9,7 +9,10 @@ from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer
 from gpuclust._base.blockwise import blockwise
-from gpuclust._base.estimator import Estimator, Transformer, fitted
+from gpuclust._base.capabilities import supports
+from gpuclust._base.distance_matrices import warn_if_distances
+from gpuclust._base.estimator import Estimator, Fields, Transformer, fitted
+from gpuclust._base.fields import Count, Floats, Indices, Number, all_optional
 from gpuclust._base.scaled_data import ScaledData, scale_data, unit_factors, user_inertia
 from gpuclust._base.validation import Matrix, as_matrix, as_weights, check_same_columns
 from gpuclust._data.stores import Store
@@ -18,41 +21,117 @@ from gpuclust._primitives.distances import all_distances, inertia
 from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust._primitives.nearest import nearest_centers
 
+_METRICS = ("euclidean", "cosine")
 
+
+@supports(streams=True)
 class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Estimator):  # type: ignore[misc]
+    """A clusterer whose model is a set of centres. Subclasses differ in how they find them."""
+
     n_clusters: int
     init: Any
     n_init: int | str
     metric: str
     labels_: Array
+    _saved_fields: ClassVar[Fields] = {
+        **all_optional(Estimator._saved_fields),
+        "cluster_centers_": Floats(("n_clusters", "n_features")),
+        "labels_": Indices(("n_samples",), below="n_clusters", optional=True),
+        "inertia_": Number(least=0, infinite=True, optional=True),
+        "n_iter_": Count(optional=True),
+    }
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return `labels_` with the array type and device of X."""
+        """Fit the model, and return each row's cluster.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A row of weight 2 counts as two rows.
+
+        Returns
+        -------
+        array of shape (n_samples,), int32
+            The values of `labels_`, with the array type and device of X.
+        """
         return to_input_type(self.fit(X, sample_weight=sample_weight).labels_, X)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return ``transform(X)``."""
+        """Fit the model, and measure each row's distance to every centre.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A row of weight 2 counts as two rows.
+
+        Returns
+        -------
+        array of shape (n_samples, n_clusters)
+            The same as ``transform(X)``.
+        """
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     @blockwise
     def predict(self, X: Any) -> Array:
-        """Each row's nearest centre, as int32 of shape (n_samples,)."""
+        """Find each row's nearest centre, in O(n_samples * n_clusters * n_features) time.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the columns that were seen in `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples,), int32
+            Each row's cluster, the lower index on a tie.
+        """
         with self._applying(X) as (backend, matrix):
             block, centers, _ = self._scale(backend, matrix)
             return to_input_type(nearest_centers(block, centers), X)
 
     @blockwise
     def transform(self, X: Any) -> Array:
-        """Each row's distance to every centre, of shape (n_samples, n_clusters).
+        """Measure each row's distance to every centre, in O(n_samples * n_clusters * n_features) time.
 
-        The result is float32 if that holds the dtype of X exactly, and float64 otherwise.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the columns that were seen in `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_clusters)
+            The distances. They are float32 if that holds the dtype of X exactly, and otherwise float64.
         """
         with self._applying(X) as (backend, matrix):
             block, centers, scale = self._scale(backend, matrix)
             return to_input_type(all_distances(block, self._metric, centers, scale, block.values.dtype), X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of X about the fitted centres, so that higher is better."""
+        """Score the fitted centres on X, at the cost of `predict`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the columns that were seen in `fit`.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A row of weight 2 counts as two rows.
+
+        Returns
+        -------
+        float
+            Minus the inertia of X about the centres, so that higher is better.
+        """
         with self._applying(X) as (backend, matrix):
             weights = as_weights(sample_weight, matrix.values.shape[0], backend)
             scaled = self._scale(backend, matrix, weights.values)
@@ -60,7 +139,17 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
             cost = data.reduce(inertia, scaled.others, data.map(nearest_centers, scaled.others))
             return -self._in_user_units(cost, scaled, weights.unit)
 
+    def _check_parameters(self) -> Any:
+        check_integer("n_clusters", self.n_clusters)
+        check_choice("metric", self.metric, _METRICS)
+        if not (callable(self.init) or hasattr(self.init, "__len__") or hasattr(self.init, "shape")):
+            raise ValueError(
+                f"init must be the name of a method, an array of centres or a callable, got {self.init!r}."
+            )
+        self._n_runs(if_random=1)
+
     def _n_runs(self, if_random: int) -> int:
+        """Count the starts to run. `if_random` is what "auto" means for random or callable starts."""
         automatic = isinstance(self.n_init, str) and check_choice("n_init", self.n_init, ("auto",))
         asked = if_random if automatic else check_integer("n_init", self.n_init)
         if isinstance(self.init, str):
@@ -70,12 +159,13 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
     def _scale_for_fit(
         self, backend: Backend, X: Any, matrix: Matrix, sample_weight: Any, draws: Draws, n_runs: int
     ) -> tuple[ScaledData, float]:
-        """The weighted rows with any given centres, and the unit of the weights."""
-        n_rows, n_clusters = matrix.values.shape[0], check_integer("n_clusters", self.n_clusters)
+        """Scale the weighted rows with any given centres, and return them with the unit of the weights."""
+        n_rows, n_clusters = matrix.values.shape[0], int(self.n_clusters)
         if n_rows < n_clusters:
             raise ValueError(f"n_samples={n_rows} is fewer than n_clusters={n_clusters}.")
         weights = as_weights(sample_weight, n_rows, backend)
         check_same_columns(X, self.init, "init")
+        warn_if_distances(backend, matrix)
         given = self._given_centers(backend, matrix, draws, n_runs)
         return scale_data(backend, matrix, weights.values, given, self._metric.on_directions), weights.unit
 
@@ -89,7 +179,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
         self.inertia_ = self._in_user_units(data.reduce(inertia, centers, labels), scaled, weight_unit)
 
     def _given_centers(self, backend: Backend, X: Matrix, draws: Draws, n_runs: int) -> Matrix | None:
-        """Every run's starting centres, one below the other; None if they are to be seeded."""
+        """Stack every run's starting centres, or return None if they are to be seeded."""
         if isinstance(self.init, str):
             return None
         xp, expected, starts = backend.xp, (self.n_clusters, X.values.shape[1]), []
@@ -110,20 +200,18 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
         return as_matrix(xp.concat(starts), backend)
 
     def _scale(self, backend: Backend, X: Matrix, weights: Array | None = None) -> ScaledData:
-        return scale_data(
-            backend,
-            X,
-            weights,
-            as_matrix(self.cluster_centers_, backend, "cluster_centers_"),
-            self._metric.on_directions,
-        )
+        centers, cosine = as_matrix(self.cluster_centers_, backend, "cluster_centers_"), self._metric.on_directions
+        if cosine and centers.magnitude > 1 + 1e-6:  # Centres that were set by hand need not have unit length.
+            factors = unit_factors(backend, centers.values, "cluster_centers_")
+            centers = Matrix(centers.values * factors[:, None], 1.0)
+        return scale_data(backend, X, weights, centers, cosine)
 
     def _in_user_units(self, inertia: float, scaled: ScaledData, weight_unit: float) -> float:
         return user_inertia(inertia, scaled.scale, self._metric.on_directions, weight_unit)
 
     @property
     def _metric(self) -> Metric:
-        return metric_named(check_choice("metric", self.metric, ("euclidean", "cosine")))
+        return metric_named(check_choice("metric", self.metric, _METRICS))
 
     def _n_columns(self) -> int:
         return len(self.cluster_centers_[0])

@@ -24,7 +24,7 @@ from gpuclust.cluster._kmeans.seeding import kmeans_plus_plus, random_rows, spre
 
 
 class KMeans(CenterModel):
-    """k-means clustering whose labels equal those of a float64 brute force, on the CPU or a GPU.
+    """K-means clustering whose labels equal those of a float64 brute force, on the CPU or a GPU.
 
     An iteration takes O(n_samples * n_clusters * n_features) time at most. Extra memory is O(n_samples), several
     copies of the centres and at most one copy of X, plus one if X is not already C-ordered float32 or float64.
@@ -32,6 +32,7 @@ class KMeans(CenterModel):
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of clusters, and so of centres.
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
         "k-means++" is the greedy form; on large data it picks from a shortlist drawn in a few passes.
         "random" draws rows by weight. A callable is called as ``init(X, n_clusters, random_state=...)``.
@@ -39,6 +40,7 @@ class KMeans(CenterModel):
         Runs from different starts; the lowest inertia wins. "auto" is 1 for "k-means++", and 10 for "random"
         or a callable. Given centres run once.
     max_iter : int, default=300
+        The most iterations in one run.
     tol : float, default=1e-4
         Stop when the centres' squared moves add up to at most this share of the mean weighted column variance.
         On more than 4,096 rows, "auto" also stops once under about 20 * tol of the inertia is left to gain.
@@ -60,15 +62,17 @@ class KMeans(CenterModel):
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features), float64
+        The centres.
     labels_ : ndarray of shape (n_samples,), int32
         Each row's nearest centre, the lower index on a tie. Equal to ``predict(X)``.
     inertia_ : float
         The weighted sum of squared distances to the centres; for "cosine", of cosine distances.
     n_iter_ : int
-        For "auto", of the final descent on all the rows.
+        The number of iterations. For "auto", it counts only the last ones, on all the rows.
     n_features_in_ : int
+        The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features,)
-        Only if X had columns named by strings.
+        The names of the columns, if X had columns named by strings.
     backend_, kernels_ : str
         What ran the fit: "numpy" or "cupy", and "portable" or "fused".
 
@@ -115,10 +119,23 @@ class KMeans(CenterModel):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster X, of shape (n_samples, n_features). A row of weight 2 counts as two rows; `y` is ignored."""
-        n_clusters = check_integer("n_clusters", self.n_clusters)
-        stop = Stopping(check_integer("max_iter", self.max_iter), check_number("tol", self.tol))
-        check_choice("algorithm", self.algorithm, ("auto", "lloyd", "elkan"))
+        """Find the centres of X, and label its rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A row of weight 2 counts as two rows.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        stop, n_clusters = self._check_parameters(), int(self.n_clusters)
         n_runs, draws = self._n_runs(if_random=10), Draws(self.random_state)
 
         with self._fitting(X) as (backend, matrix), progress(self.verbose, "k-means") as advance:
@@ -139,8 +156,14 @@ class KMeans(CenterModel):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
+    def _check_parameters(self) -> Stopping:
+        """Check the parameters, and return the rule for when to stop."""
+        super()._check_parameters()
+        check_choice("algorithm", self.algorithm, ("auto", "lloyd", "elkan"))
+        return Stopping(check_integer("max_iter", self.max_iter), check_number("tol", self.tol))
+
     def _set_fit(self, X: Any, centers: Array, n_iter: int) -> Self:
-        """Become the fit to X that has these centres."""
+        """Set the fitted attributes for X from centres that were found elsewhere."""
         with self._fitting(X) as (backend, matrix):
             scaled = scale_data(backend, matrix, None, as_matrix(centers, backend), self._metric.on_directions)
             self._store_labels(scaled, scaled.others, 1.0)

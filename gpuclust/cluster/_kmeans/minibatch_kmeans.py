@@ -1,13 +1,14 @@
 """The mini-batch k-means estimator."""
 
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import spans
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_integer, check_number
-from gpuclust._base.estimator import progress
+from gpuclust._base.estimator import Fields, progress
+from gpuclust._base.fields import Count, Floats, Number
 from gpuclust._base.scaled_data import ScaledData
 from gpuclust._base.validation import as_weights
 from gpuclust._data.streamed import source_of
@@ -20,37 +21,59 @@ from gpuclust.cluster._kmeans.seeding import random_rows, spread_out
 
 
 class MiniBatchKMeans(CenterModel):
-    """k-means from small batches of rows, which can also be fed one at a time with `partial_fit`.
+    """Mini-batch k-means, which learns from small batches of rows. `partial_fit` takes them one at a time.
 
-    A step takes O(batch_size * n_clusters * n_features) time. For data that is all at hand, `KMeans` uses
-    mini-batches by itself and ends at a lower inertia.
+    A step takes O(batch_size * n_clusters * n_features) time. For data that is all at hand, `KMeans` uses mini-batches
+    by itself and ends at a lower inertia.
 
     Parameters
     ----------
-    n_clusters, init, verbose, random_state, metric, backend
-        As for `KMeans`. Seeded centres are improved on the `init_size` rows before the batches begin.
+    n_clusters : int, default=8
+        The number of clusters, and so of centres.
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
+        The starting centres, as for `KMeans`. Seeded centres are improved on `init_size` rows before the batches begin.
     max_iter : int, default=100
-        Passes' worth of batches, at most.
+        The most batches that `fit` takes, counted in passes over the data.
     batch_size : int, default=1024
+        The number of rows in each batch of `fit`.
+    verbose : int or bool, default=0
+        Whether to show a progress bar on standard error.
     compute_labels : bool, default=True
-        Set `labels_` and `inertia_`, exactly, for the rows of the last call.
+        Whether to set `labels_` and `inertia_`, exactly, for the rows of the last call.
+    random_state : int, RandomState, Generator or None, default=None
+        The seed of the random draws. One seed gives one result.
     tol : float, default=0
         If positive, stop when a step's squared moves add up to at most this share of the mean column variance.
     max_no_improvement : int or None, default=10
-        Stop when this many batches in a row have not lowered the smoothed inertia; or one, if it holds every row.
+        Stop when this many batches in a row have not lowered the smoothed inertia. If a batch holds every row, one is
+        enough.
     init_size : int, optional
-        Rows to seed from. The default is three batches, or 16 rows for each cluster if that is more.
+        The number of rows to seed from. The default is three batches, or 16 rows for each cluster if that is more.
     n_init : int or "auto", default="auto"
-        Starts to choose from. "auto" is 1 for "k-means++", and 3 for "random" or a callable.
+        The number of starts to choose from. "auto" is 1 for "k-means++", and 3 for "random" or a callable.
     reassignment_ratio : float, default=0.01
         A centre with less than this share of the largest one's rows moves to a far row, if that lowers the inertia.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" is spherical k-means: only a row's direction counts, and centres have unit length.
+    backend : {"numpy", "cupy", "auto"} or None, default=None
+        Where to compute. None follows `use_backend`, then ``GPUCLUST_BACKEND``, then the input.
 
     Attributes
     ----------
-    cluster_centers_, labels_, inertia_, n_features_in_, feature_names_in_, backend_, kernels_
-        As for `KMeans`.
+    cluster_centers_ : ndarray of shape (n_clusters, n_features), float64
+        The centres.
+    labels_ : ndarray of shape (n_samples,), int32
+        The nearest centre of each row of the last call. It is set only with `compute_labels`.
+    inertia_ : float
+        The weighted sum of those rows' squared distances to their centres, or of their cosine distances.
     n_steps_, n_iter_ : int
-        Batches taken, and the passes that they amount to in `fit`.
+        The number of batches taken, and the number of passes that they amount to in `fit`.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the columns, if X had columns named by strings.
+    backend_, kernels_ : str
+        What ran the fit: "numpy" or "cupy", and "portable" or "fused".
 
     References
     ----------
@@ -62,6 +85,14 @@ class MiniBatchKMeans(CenterModel):
     >>> model.partial_fit([[0.0], [10.0]]).partial_fit([[1.0], [11.0]]).cluster_centers_.ravel().tolist()
     [0.5, 10.5]
     """
+
+    _saved_fields: ClassVar[Fields] = {
+        **CenterModel._saved_fields,
+        # `partial_fit` continues from these.
+        "n_steps_": Count(),
+        "center_weights": Floats(("n_clusters",), least=0, attribute="_masses"),
+        "weight_unit": Number(positive=True, attribute="_mass_unit"),
+    }
 
     def __init__(
         self,
@@ -97,8 +128,23 @@ class MiniBatchKMeans(CenterModel):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster X, of shape (n_samples, n_features), from a fresh start. `y` is ignored."""
-        plan, n_runs, draws = self._schedule(), self._n_runs(if_random=3), Draws(self.random_state)
+        """Find the centres of X from a fresh start, by drawing batches until they settle.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A row of weight 2 counts as two rows.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        plan, n_runs, draws = self._check_parameters(), self._n_runs(if_random=3), Draws(self.random_state)
         with self._fitting(X) as (backend, matrix), progress(self.verbose, "mini-batch k-means") as advance:
             scaled, weight_unit = self._scale_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
             data, start = source_of(scaled.block), self._start(scaled, n_runs, draws)
@@ -108,8 +154,24 @@ class MiniBatchKMeans(CenterModel):
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Take X as one more batch. The first batch also seeds the centres, so it needs at least `n_clusters` rows."""
+        """Update the centres with one more batch, in O(n_samples * n_clusters * n_features) time.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The batch. The first one also seeds the centres, so it needs at least `n_clusters` rows.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A row of weight 2 counts as two rows.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         if not hasattr(self, "_masses"):
+            self._check_parameters()
             n_runs, draws = self._n_runs(if_random=3), Draws(self.random_state)
             with self._fitting(X) as (backend, matrix):
                 scaled, weight_unit = self._scale_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
@@ -125,10 +187,32 @@ class MiniBatchKMeans(CenterModel):
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return each row's nearest centre."""
+        """Fit the model, and return each row's cluster, even without `compute_labels`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A row of weight 2 counts as two rows.
+
+        Returns
+        -------
+        array of shape (n_samples,), int32
+            Each row's nearest centre, with the array type and device of X.
+        """
         if self.compute_labels:
             return super().fit_predict(X, sample_weight=sample_weight)
         return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def _check_parameters(self) -> Schedule:
+        """Check the parameters, and return the schedule of the batches."""
+        super()._check_parameters()
+        if self.init_size is not None:
+            check_integer("init_size", self.init_size)
+        return self._schedule()
 
     def _schedule(self) -> Schedule:
         patience = self.max_no_improvement
@@ -141,9 +225,9 @@ class MiniBatchKMeans(CenterModel):
         )
 
     def _start(self, scaled: ScaledData, n_runs: int, draws: Draws) -> RunningMeans:
-        """Centres fitted to a sample remember it, lest a first batch with few rows for each should undo that."""
+        """Choose the first centres. Seeded ones keep their sample's weight, so one small batch cannot undo them."""
         k, cosine, batch_size = int(self.n_clusters), self._metric.on_directions, self._schedule().batch_size
-        size = max(3 * batch_size, 16 * k) if self.init_size is None else check_integer("init_size", self.init_size)
+        size = max(3 * batch_size, 16 * k) if self.init_size is None else int(self.init_size)
         if scaled.others is not None and n_runs == 1:
             return RunningMeans(scaled.others, scaled.block.backend.full(k, 0.0))
         sample = even_sample(source_of(scaled.block), max(size, 3 * k), draws)
