@@ -1,4 +1,4 @@
-"""From a command's options to prepared rows, and the checks on where its results go."""
+"""Turn a command's options into prepared rows, and check where its results go."""
 
 import argparse
 import os
@@ -9,18 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._tables.columns import Column, Reading, read_columns
-from gpuclust._tables.numbers import Numbers
-from gpuclust._tables.preparing import Category, Policy, Preparation, plan
-from gpuclust._tables.reading import Layout, connect, holds_vectors, read_array, read_table
-from gpuclust._tables.table import Table, write_csv
+from gpuclust.segmentation._tables.amounts import NumberReader
+from gpuclust.segmentation._tables.columns import Column
+from gpuclust.segmentation._tables.preparing import Category, Policy, Preparation, plan
+from gpuclust.segmentation._tables.reading import holds_vectors, read_array, read_table
+from gpuclust.segmentation._tables.roles import Roles, read_columns
+from gpuclust.segmentation._tables.table import Options, Table, write_csv
 
+_ROLE_OPTIONS = ("columns", "ignore", "categorical", "numeric")
 _MISMATCH_SIZES = {"manhattan": 0.5, "gower": 0.5, "chebyshev": 1.0}  # so that two categories are 1 apart
 
 
 @dataclass
 class Rows:
-    """A table's, or with no table, vectors that are used as they are."""
+    """These are a table's prepared rows or, if there is no table, vectors that are used as they are."""
 
     matrix: Array
     table: Table | None = None
@@ -30,7 +32,7 @@ class Rows:
     decisions: dict[str, str] = field(default_factory=dict)
 
     def unfenced(self) -> Array:
-        """With no extreme value pulled in."""
+        """Return the matrix with no extreme value pulled in."""
         return self.preparation.matrix(self.used, fenced=False) if self.preparation else self.matrix
 
     def mostly_present(self) -> Array:
@@ -44,7 +46,7 @@ class Rows:
         ]
 
     def write(self, path: Path, added: dict[str, Array]) -> None:
-        write_csv(path, self.table, added, self.table.connection if self.table else connect())
+        write_csv(path, self.table, added)
 
 
 def backend_of(args: argparse.Namespace) -> str | None:
@@ -73,11 +75,12 @@ def default_output(path: Path) -> Path:
 
 
 def open_table(path: Path, args: argparse.Namespace) -> Table:
-    return read_table(path, Layout(args.header, args.sep, args.part, args.encoding, not args.no_quotes, args.skip))
+    layout = (args.header, args.header_rows, args.skip, args.sep, not args.no_quotes, args.encoding, args.part)
+    return read_table(path, Options(*layout, args.na, args.decimal, args.blank))
 
 
 def named(table: Table, given: list[str], option: str) -> list[str]:
-    """Columns by name, in a list with commas, or by position from 1."""
+    """Find columns that are given by name, in a list with commas, or by position from 1."""
     found = []
     for name in (part for text in given for part in ([text] if table.find(text) is not None else text.split(","))):
         at = table.find(name)
@@ -91,7 +94,7 @@ def named(table: Table, given: list[str], option: str) -> list[str]:
 
 def vectors(path: Path, args: argparse.Namespace) -> Rows:
     options = vars(args)
-    if any(options.get(name) for name in ("columns", "ignore", "categorical")) or options.get("scale") not in (
+    if any(options.get(name) for name in _ROLE_OPTIONS) or options.get("scale") not in (
         None,
         "none",
     ):
@@ -108,14 +111,11 @@ def vectors(path: Path, args: argparse.Namespace) -> Rows:
 
 def prepared(table: Table, args: argparse.Namespace, target: str | None = None) -> Rows:
     """A table that has only categories to cluster on makes Gower's distance the default of `args.metric`."""
-    chosen, ignored, categorical = (
-        named(table, vars(args)[name], f"--{name}") for name in ("columns", "ignore", "categorical")
-    )
+    chosen, ignored, categorical, numeric = (named(table, vars(args)[name], f"--{name}") for name in _ROLE_OPTIONS)
     if target in chosen:
         raise ValueError(f"{target!r} is the target, so it cannot be among --columns.")
-    reading = Reading(args.na, args.decimal, not args.no_codes, categorical)
-    numbers = Numbers(table, reading.words, args.decimal)
-    columns = read_columns(table, numbers, reading, [*ignored, *filter(None, [target])], chosen)
+    roles = Roles(chosen, [*ignored, *filter(None, [target])], categorical, numeric, args.codes, args.coordinates)
+    columns = read_columns(reader := NumberReader(table), roles)
     columns = [column for column in columns if column.name != target]
     scale = args.scale or (
         "none" if args.metric == "cosine" else "minmax" if target or args.metric == "gower" else "standard"
@@ -123,26 +123,25 @@ def prepared(table: Table, args: argparse.Namespace, target: str | None = None) 
     policy = Policy(
         scale, not args.no_log, _MISMATCH_SIZES.get(args.metric, 0.5**0.5), bool(target) or args.metric == "gower"
     )
-    preparation, decisions = plan(columns, policy, chosen, args.na)
+    preparation, decisions = plan(columns, policy, chosen)
     only_categories = all(isinstance(step, Category) for step in preparation.steps)
     if only_categories and not (target or args.metric or args.method in ("kmeans", "gmm")):
         args.metric = "gower"
-        preparation, decisions = plan(columns, replace(policy, mismatch_size=_MISMATCH_SIZES["gower"]), chosen, args.na)
+        preparation, decisions = plan(columns, replace(policy, mismatch_size=_MISMATCH_SIZES["gower"]), chosen)
     if target:
         decisions = {name: what.replace("describes the segments only", "left out") for name, what in decisions.items()}
     by_name = {column.name: column for column in columns}
     used = [by_name[step.name] for step in preparation.steps]
-    return Rows(
-        preparation.matrix(used), table, replace(preparation, decimal=numbers.mark_used), used, columns, decisions
-    )
+    preparation = replace(preparation, missing=args.na, decimal=args.decimal or reader.mark_used, blank=args.blank)
+    return Rows(preparation.matrix(used), table, preparation, used, columns, decisions)
 
 
 def like_before(path: Path, args: argparse.Namespace, preparation: Preparation | None) -> Rows:
-    """New rows, prepared as a model's were."""
+    """Read new rows and prepare them as a model's rows were prepared."""
     if holds_vectors(path) != (preparation is None):
         raise ValueError(f"The model was fitted on {'vectors' if preparation is None else 'a table'}, unlike {path}.")
     if preparation is None:
         return vectors(path, args)
     table = open_table(path, args)
-    used = preparation.read(table, Reading(args.na, args.decimal))
+    used = preparation.read(table)
     return Rows(preparation.matrix(used), table, preparation, used)

@@ -1,4 +1,4 @@
-"""The CPU's body: the primitives on Numba kernels. Importing this module loads Numba."""
+"""This body runs the primitives on Numba kernels, as `_primitives.protocol` specifies. Importing it loads Numba."""
 
 import math
 from collections.abc import Callable
@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import spans
 from gpuclust._data.block import Block
-from gpuclust._kernels import portable
+from gpuclust._kernels import by_region, portable
 from gpuclust._kernels.cpu.engine import exact, families
 from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
 from gpuclust._kernels.cpu.engine.screens import Engine
 from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
 from gpuclust._kernels.cpu.kdtree.search import MAX_FEATURES, search_tree
 from gpuclust._kernels.cpu.reductions import affine, capped, mixture, moves, neighbors, stumps, sums
-from gpuclust._kernels.cpu.reductions.cross import CrossKeys
+from gpuclust._kernels.cpu.reductions.cross import CrossDistances
 from gpuclust._kernels.cpu.reductions.scan import scan
 from gpuclust._kernels.cpu.reductions.tracker import Tracker
 from gpuclust._kernels.frame import frame_of
@@ -29,7 +30,8 @@ from gpuclust._kernels.portable.moves import Reassign, in_two_reads
 from gpuclust._kernels.reduced_distances import ReducedDistance
 from gpuclust._kernels.request import Request
 
-# For each number of features, where the two searches tie on overlapping Gaussian clusters, for k from 1 to 100.
+# For each number of features, the tree is as quick as the scan from this many rows. That was measured on overlapping
+# Gaussian clusters, for k from 1 to 100.
 _TREE_FROM_ROWS = {6: 0, 7: 5_000, 8: 20_000, 9: 40_000, 10: 80_000, 11: 200_000}
 
 
@@ -57,11 +59,15 @@ def family_of(distance: ReducedDistance) -> Any:
 
 
 def nearest_centers(block: Block, centers: Array) -> Array:
-    return Tracker(block.derived(engine_of), len(centers), repeated=False).assign(centers)
+    return by_region.labeller(_labeller, block, len(centers), repeated=False)(centers)
 
 
 def reassigner(block: Block, n_centers: int) -> Reassign:
-    return in_two_reads(Tracker(block.derived(engine_of), n_centers, repeated=True).assign, partial(tally_moves, block))
+    return in_two_reads(by_region.labeller(_labeller, block, n_centers, repeated=True), partial(tally_moves, block))
+
+
+def _labeller(block: Block, n_centers: int, repeated: bool) -> Callable[[Array], Array]:
+    return Tracker(block.derived(engine_of), n_centers, repeated).assign
 
 
 def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:
@@ -77,7 +83,7 @@ def capped_distances(block: Block, others: Array, caps: Array) -> Array:
 
 
 def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array) -> Callable[[Any], Array]:
-    return CrossKeys(family_of(distance), rows_of(block), others)
+    return CrossDistances(family_of(distance), rows_of(block), others)
 
 
 def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:
@@ -102,8 +108,9 @@ def _float32_squares_will_do(block: Block) -> bool:
 
 
 def _squares_fit(values: Array) -> bool:
-    """Whether any difference between such float32 values has a square that keeps its digits."""
-    return not ((np.abs(values) < 2.0**-38) & (values != 0)).any()
+    """Say whether every difference between these float32 values can be squared without underflow."""
+    parts = (values[rows] for rows in spans(len(values), 2**18 // values.shape[1] + 1))
+    return not any(((np.abs(part) < 2.0**-38) & (part != 0)).any() for part in parts)
 
 
 def posteriors(block: Block, components: Components, dtype: Any) -> Responsibilities:
@@ -139,9 +146,15 @@ def top_k(block: Block, distance: ReducedDistance, algorithm: str, points: Array
         return portable.top_k(block, distance, algorithm, points, k, reduced_distances_to)
     if tree_pays(block, distance, algorithm):
         return neighbors.top_k(_tree_search(block, distance), points, k)
+    return by_region.top_k(_top_k_by_scan, block, distance, points, k)
+
+
+def _top_k_by_scan(
+    block: Block, distance: ReducedDistance, points: Array, k: int, limits: Array | None
+) -> tuple[Array, Array]:
     threads = block.backend.threads
     too_few_to_share = len(points) < 32 * threads and block.values.size > 2**17 * threads
-    return neighbors.top_k(_scan(block, distance), points, k, threads if too_few_to_share else 1)
+    return neighbors.top_k(_scan(block, distance), points, k, threads if too_few_to_share else 1, limits)
 
 
 def within(
@@ -154,9 +167,25 @@ def within(
 ) -> tuple[Array, Array, Array]:
     if distance.family == "Gower":
         return portable.within(block, distance, algorithm, points, radius, reserve, reduced_distances_to)
-    search = (_tree_search if tree_pays(block, distance, algorithm) else _scan)(block, distance)
-    counts, reduced, rows = neighbors.within(search, points, radius, reserve)
-    return np.repeat(np.arange(len(points)), counts), reduced, rows
+    by_tree = tree_pays(block, distance, algorithm)
+
+    def search(part: Block, queries: Array) -> tuple[Array, Array, Array]:
+        fill = (_tree_search if by_tree else _scan)(part, distance)
+        counts, reduced, rows = neighbors.within(fill, queries, radius, reserve)
+        return np.repeat(np.arange(len(queries)), counts), reduced, rows
+
+    return search(block, points) if by_tree else by_region.within(search, block, distance, points, radius)
+
+
+def count_within(block: Block, distance: ReducedDistance, algorithm: str, points: Array, radius: float) -> Array:
+    if distance.family == "Gower":
+        return portable.count_within(block, distance, algorithm, points, radius, reduced_distances_to)
+    by_tree = tree_pays(block, distance, algorithm)
+
+    def count(part: Block, queries: Array) -> Array:
+        return neighbors.count_within((_tree_search if by_tree else _scan)(part, distance), queries, radius)
+
+    return count(block, points) if by_tree else by_region.count_within(count, block, distance, points, radius)
 
 
 def tree_pays(block: Block, distance: ReducedDistance, algorithm: str) -> bool:
@@ -178,6 +207,6 @@ def _tree_of(block: Block) -> Tree:
 
 
 def _code_engine_of(block: Block) -> Engine:
-    """Codes are only compared for equality, so they are screened as they are stored."""
+    """Make an engine that screens codes as they are stored, since they are only compared for equality."""
     narrow = block.values.dtype == np.float32
     return Engine(rows_of(block), 1.0, np.zeros(block.n_features), narrow, block.backend.threads)

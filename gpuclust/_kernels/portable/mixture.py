@@ -1,4 +1,4 @@
-"""Posteriors and moments of a Gaussian mixture, in float64, a tile at a time."""
+"""This module computes the posteriors and moments of a Gaussian mixture, in float64 and a tile at a time."""
 
 import functools
 import operator
@@ -9,17 +9,19 @@ from typing import Any
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._backend.pairwise_sum import row_dots
+from gpuclust._backend.threads import until_cancelled
 from gpuclust._data.block import Block
 from gpuclust._kernels.gaussians import Components, Moments
 
 Chunks = Iterator[tuple[slice, Array, Array]]
-"""For a few rows at a time: their span, shares (k, at least that many rows) and log densities."""
+"""Each chunk has the span of a few rows, their (k, at least that many) responsibilities, and their log densities."""
 Responsibilities = Callable[[slice], Chunks]
 
 _MATMUL_ROWS = 64
-_MOST_CANCELLED = 2.0**16  # so that a result from products keeps eleven digits
+_MOST_CANCELLED = 2.0**16  # A result from products then keeps eleven digits.
 _WIDE_IN_FLOAT32 = 1024  # From this many columns, float32 products pay for one covariance (benchmark "pca").
-_FARTHEST = 1e150  # whitened offsets stop here, so that a row far from everything still has finite shares
+# Whitened offsets are capped here, so that a row far from everything still has finite responsibilities.
+_FARTHEST = 1e150
 
 
 def _tiles(block: Block, n_components: int, part: slice) -> list[slice]:
@@ -27,12 +29,17 @@ def _tiles(block: Block, n_components: int, part: slice) -> list[slice]:
 
 
 def _columns(block: Block, span: slice) -> Array:
-    """(n_features, n_rows), stored that way so that operations run along the rows however few the features."""
+    """Copy the rows as (n_features, n_rows), so that operations run along the rows however few the features are."""
     return block.backend.transposed(block.points(span))
 
 
+def _product(block: Block, left: Array, right: Array) -> Array:
+    """Multiply matrices, which takes seconds for one tile if there are thousands of features."""
+    return block.backend.interruptible(left.size * right.shape[-1] / 4, operator.matmul, left, right)
+
+
 def posteriors(block: Block, components: Components, dtype: Any) -> Responsibilities:
-    """A kernel may work in `dtype`; this is always float64."""
+    """Compute in float64, whatever `dtype` is."""
     return partial(_posteriors, block, components)
 
 
@@ -47,7 +54,7 @@ def _posteriors(block: Block, components: Components, part: slice) -> Chunks:
 
 
 def _whitened_squares(block: Block, components: Components, part: slice) -> Iterator[tuple[slice, Array]]:
-    """(k, a few rows) squared Mahalanobis distances."""
+    """Yield the span of a few rows at a time, with their (k, n_rows) squared Mahalanobis distances."""
     xp, means, factors = block.backend.xp, components.means, components.factors
     reach = xp.max(xp.abs(factors)) * (block.magnitude / _FARTHEST) * block.n_features**2
     may_overflow = block.backend.waits_to_read or reach > 1  # A wait would cost more than the clipping.
@@ -59,9 +66,9 @@ def _whitened_squares(block: Block, components: Components, part: slice) -> Iter
                 rows = block.points(span) - means[0, :]
                 yield span, precisions @ (rows * rows).T - (2 * precisions * offsets) @ rows.T + constants[:, None]
             return
-    for span in _tiles(block, means.shape[0], part):
+    for span in until_cancelled(_tiles(block, means.shape[0], part)):
         centred = _columns(block, span) - means[:, :, None]
-        whitened = factors.mT @ centred if components.full else factors[:, :, None] * centred
+        whitened = _product(block, factors.mT, centred) if components.full else factors[:, :, None] * centred
         if may_overflow:
             whitened = xp.minimum(xp.abs(whitened), _FARTHEST)
         whitened *= whitened
@@ -69,14 +76,14 @@ def _whitened_squares(block: Block, components: Components, part: slice) -> Iter
 
 
 def _is_worth_expanding(block: Block, means: Array, part: slice) -> bool:
-    """Whether to get sums of squared differences from matrix products, where a check shows that they cancel little."""
+    """Say whether matrix products would sum the squared differences more quickly. Cancellation is checked later."""
     return not block.backend.waits_to_read and min(means.shape) > 2 and means.size * (part.stop - part.start) >= 2**14
 
 
 def memberships(
     block: Block, labels: Array, n_components: int, dtype: Any, tiles: Callable[..., list[slice]] = _tiles
 ) -> Responsibilities:
-    """Like `posteriors`, for rows that each belong to one component."""
+    """Make the responsibilities a tile at a time. Another body can pass its own `tiles`."""
     backend, xp = block.backend, block.backend.xp
 
     def chunks(part: slice) -> Chunks:
@@ -88,7 +95,6 @@ def memberships(
 
 
 def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[Array, Array, Array, Array]:
-    """The sums of w, w y and w y y' (lower triangle at least) for y = x - anchor, and of w times the log density."""
     xp = block.backend.xp
     masses = firsts = seconds = log_likelihood = 0.0
     for span, responsibilities, log_densities in chunks:
@@ -102,18 +108,18 @@ def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[A
         if not full and (sums := _by_products(block, span, responsibilities, mass, anchors)):
             firsts, seconds = firsts + sums[0], seconds + sums[1]
             continue
-        for piece in _tiles(block, anchors.shape[0], span):
+        for piece in until_cancelled(_tiles(block, anchors.shape[0], span)):
             centred = _columns(block, piece) - anchors[:, :, None]
             weighted = centred * responsibilities[:, None, piece.start - span.start : piece.stop - span.start]
             firsts = firsts + xp.sum(weighted, axis=2)
-            seconds = seconds + (weighted @ centred.mT if full else row_dots(xp, weighted, centred))
+            seconds = seconds + (_product(block, weighted, centred.mT) if full else row_dots(xp, weighted, centred))
     return masses, firsts, seconds, log_likelihood
 
 
 def _by_products(
     block: Block, span: slice, responsibilities: Array, masses: Array, anchors: Array
 ) -> tuple[Array, Array] | None:
-    """The first and diagonal second moments; None if too much of any would cancel."""
+    """Sum the first and the diagonal second moments by matrix products, or return None if too much would cancel."""
     if not _is_worth_expanding(block, anchors, span):
         return None
     xp, rows = block.backend.xp, block.points(span) - anchors[0, :]
@@ -133,7 +139,11 @@ def total_moments(block: Block, anchor: Array) -> Moments:
         offsets = (block.values[rows, :] if single else block.points(rows)) - anchor
         weights = xp.astype(block.subset(rows).row_weights(), offsets.dtype, copy=False)
         weighted = offsets if block.weights is None else offsets * weights[:, None]
-        sums = xp.sum(weights, keepdims=True), (weights @ offsets)[None, :], (weighted.T @ offsets)[None, ...]
+        sums = (
+            xp.sum(weights, keepdims=True),
+            (weights @ offsets)[None, :],
+            _product(block, weighted.T, offsets)[None, ...],
+        )
         return Moments(*(xp.astype(each, xp.float64, copy=False) for each in (*sums, xp.zeros_like(sums[0]))))
 
     tile_rows = backend.tile_rows(2 * d + 1, at_least=min(4 * d, 4096, -(-block.n_rows // 2)))

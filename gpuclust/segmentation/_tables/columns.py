@@ -1,0 +1,81 @@
+"""A column that has been read, and the reading of a column as categories."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._tables.numbers import MISSING
+
+BLANK = "(blank)"
+_TRUTHS = {"true": "yes", "y": "yes", "yes": "yes", "false": "no", "n": "no", "no": "no"}
+_BITS = {"yes": "1", "no": "0"}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's `values` are numbers with NaN for missing, places among `levels` with -1, or None if `left_out`."""
+
+    name: str
+    values: Array = None
+    levels: list[str] | None = None
+    left_out: str = ""
+    numeric: bool = False  # The levels were read as numbers.
+    code: float | None = None  # This number stood for a missing value.
+    unit: str = ""
+    dash_is_zero: bool | None = None
+    n_blank: int = 0
+
+    def is_present(self) -> Array:
+        return ~np.isnan(self.values) if self.levels is None else self.values >= 0
+
+
+def category_keys(spellings: Sequence[str]) -> list[str]:
+    """Give one key to spellings that differ in spacing or Unicode form, and to 1 and 1.0, Y and TRUE, or 1 and yes."""
+    keys = [re.sub(r"^(-?\d+)[.,]0*$", r"\1", " ".join(unicodedata.normalize("NFC", s).split())) for s in spellings]
+    keys = [_TRUTHS.get(key.lower(), key) for key in keys]
+    return [_BITS.get(key, key) for key in keys] if set(keys) <= {*_BITS, *_BITS.values()} else keys
+
+
+def read_categories(name: str, cells: pl.Series, missing: Sequence[str], known: Collection[str] = ()) -> Column:
+    """Read a column as categories, each under its commonest spelling. A model's `known` levels are never missing."""
+    text = cells.str.strip_chars().alias("text")
+    counts: dict[str, int] = dict(text.value_counts().sort("count", "text", descending=[True, False]).iter_rows())
+    named = {word.strip().lower() for word in missing}
+    values = [cell for cell in counts if cell.lower() not in MISSING and cell.lower() not in named]
+    kept = [cell for cell in counts if cell.lower() not in named]
+    spellings = [cell for cell in kept if cell.lower() not in MISSING or cell in known or _fits(cell, values)]
+    keys = category_keys(spellings)
+    commonest = dict(zip(keys[::-1], spellings[::-1], strict=True))
+    if not known and _case_is_a_slip({key: counts[cell] for key, cell in commonest.items()}):
+        keys = [key.casefold() for key in keys]
+        commonest = dict(zip(keys[::-1], spellings[::-1], strict=True))
+    if BLANK in known or (not known and len(commonest) == 1 and min(counts.get("", 0), counts[spellings[0]]) > 1):
+        spellings, keys, commonest = [*spellings, ""], [*keys, ""], commonest | {"": BLANK}  # It is a tick box.
+    order = sorted(commonest, key=lambda key: (len(key) * key.isdigit(), key.casefold(), key))
+    places = {key: place for place, key in enumerate(order)}
+    mapping = dict.fromkeys(counts, -1) | {cell: places[key] for cell, key in zip(spellings, keys, strict=True)}
+    return Column(name, text.replace_strict(mapping, return_dtype=pl.Int32).to_numpy(), [commonest[k] for k in order])
+
+
+def _fits(word: str, values: list[str]) -> bool:
+    """Tell whether a usual word for missing is a value here: "-" beside "+", or "NA" among codes such as "EU"."""
+    pattern = {"NA": r"[A-Z][A-Z&-]{1,4}", "Na": r"[A-Z][a-z]?", "na": r"[a-z]{2}|emea|apac|latam"}.get(word)
+    codes = [value for value in values if pattern and re.fullmatch(pattern, value)]
+    return "+" in values if word == "-" else 2 * len(codes) > len(values) and "YES" not in values
+
+
+def _case_is_a_slip(counts: dict[str, int]) -> bool:
+    """Tell whether every spelling that differs only in case from a commoner one is lone, or a tenth as common."""
+    usual = {key.casefold(): key for key in sorted(counts, key=counts.__getitem__)}
+    return all(key == (own := usual[key.casefold()]) or n <= max(1, counts[own] / 10) for key, n in counts.items())
+
+
+def as_categories(column: Column) -> Column:
+    distinct = np.unique(column.values[column.is_present()])
+    places = np.where(column.is_present(), distinct.searchsorted(column.values), -1).astype(np.int32)
+    return Column(column.name, places, [f"{level:.15g}" for level in distinct], numeric=True)
