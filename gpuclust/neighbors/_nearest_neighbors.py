@@ -339,19 +339,9 @@ class NearestNeighbors(NeighborsBase):
         return self._graph(Neighborhoods(*map(to_host, vars(self._in_radius(X, radius)).values())), mode)
 
     def _in_radius(self, X: Any, radius: float | None) -> Neighborhoods:
-        radius, n_found = _check_radius(self.radius if radius is None else radius), 0
+        radius = _check_radius(self.radius if radius is None else radius)
         with self._querying(X) as query:
-
-            def reserve(count: int) -> None:
-                nonlocal n_found
-                n_found += count
-                what = f"The {n_found:,} or more neighbours within radius {radius:g}"
-                # Putting the batches together takes up to three times the result.
-                require_memory(
-                    query.data.backend, 4 * _BYTES_PER_NEIGHBOR * n_found, what, "Use a smaller radius, or kneighbors."
-                )
-
-            return in_radius(query, radius, reserve)
+            return in_radius(query, radius)
 
 
 def _check_radius(radius: Any) -> float:

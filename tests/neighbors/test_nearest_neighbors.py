@@ -188,6 +188,7 @@ def test_a_used_model_pickles_without_its_index_or_device(backend, rng):
 
 
 @pytest.mark.parametrize(("n", "d", "m"), [(40_000, 2, 5000), (30_000, 40, 3), (6000, 40, 500)])
+@pytest.mark.slow
 def test_the_same_bits_for_any_threads_and_kernels(rng, n, d, m):
     X, answers = np.sort(oracles.mixture(rng, n, d), axis=0).round(2), set()
     for kernels, threads in [("portable", 2), ("fused", 1), ("fused", 5)]:

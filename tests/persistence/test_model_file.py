@@ -60,6 +60,12 @@ def test_the_migration_keeps_every_public_attribute_and_parameter(name):
                 assert found == value
 
 
+@pytest.mark.parametrize("name", ["MinMaxScaler", "StandardScaler"])
+def test_a_version_1_scaler_continues_where_it_stopped(name):
+    model = load(FOLDER / "version-1" / f"{name}.gpuclust").partial_fit(X[:9] + 5)
+    assert_allclose(model.transform(X), clone(model).fit(np.r_[X, X[:9] + 5]).transform(X), atol=1e-12)
+
+
 def test_the_migration_recovers_nanoseconds(tmp_path):
     manifest, arrays = unpack(FOLDER / "version-1" / "mismatch.gpuclust")
     text = json.dumps(manifest).replace(" 00:00:00", " 00:00:00.000000007")
