@@ -1,6 +1,5 @@
 import os
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 import array_api_strict
@@ -12,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from gpuclust import available_backends, use_backend
 from gpuclust._backend.arrays import to_host
 
-pytest_plugins = ["tests.support.commands"]
+pytest_plugins = ["tests.support.commands", "tests.support.selection"]
 
 settings.register_profile(
     "seeded",
@@ -79,8 +78,6 @@ def pytest_generate_tests(metafunc):
 def backend(request, monkeypatch):
     route = request.param
     if route == INTERPRETED:
-        if not find_spec("triton") or not os.environ.get("TRITON_INTERPRET"):
-            pytest.skip("Triton is not installed, or is compiling for a GPU")
         options = request.node.callspec.params
         if options.get("kind") in ("tied", "spherical") or options.get("reg_covar", "auto") != "auto":
             pytest.skip("the interpreter is slow, and this option changes nothing that a kernel does")
@@ -88,8 +85,7 @@ def backend(request, monkeypatch):
 
         install(monkeypatch)
     if route.library == "cupy" and "cupy" not in available_backends():
-        required = "cupy" in os.environ.get("GPUCLUST_TEST_REQUIRE", "").split(",")
-        (pytest.fail if required else pytest.skip)("no GPU that CuPy can use")
+        pytest.fail("GPUCLUST_TEST_REQUIRE asks for CuPy, which finds no GPU that it can use")
     with use_backend(kernels=route.kernels):
         yield route
 
@@ -113,6 +109,4 @@ def rng():
 
 @pytest.fixture
 def public_data():
-    if not os.environ.get("GPUCLUST_DATA"):
-        pytest.skip("GPUCLUST_DATA does not name the folder of public data sets")
     return Path(os.environ["GPUCLUST_DATA"])

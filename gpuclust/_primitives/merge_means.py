@@ -8,7 +8,7 @@ from gpuclust._backend.arrays import Array
 def merge_means(
     xp: Any, weights: Array, means: Array, other_weights: Array, other_means: Array
 ) -> tuple[Array, Array, Array]:
-    """For each group: the joint mean, the gap between the two means, and the weight that the gap's square adds with."""
+    """Return each group's joint mean, the gap between its two means, and the weight of that gap in the scatter."""
     total = weights + other_weights
     total = xp.where(total > 0, total, 1.0)
     share, other_share, gap = weights / total, other_weights / total, other_means - means

@@ -14,13 +14,13 @@ _TICKS = 2.0**61
 
 
 def draw_indices(backend: Backend, masses: Array, total: Array, uniforms: Array) -> Array:
-    """For each of `uniforms`, an index drawn in proportion to `masses`, whose sum is `total` > 0."""
+    """Draw an index for each of `uniforms`, in proportion to `masses`, whose sum `total` is positive."""
     ends = _tick_ends(backend.xp, masses, total)
     return backend.xp.searchsorted(ends, _ticks_at(backend.xp, uniforms, ends[-1]), side="right")
 
 
 def draw_rows(data: Source, masses: PerBlock[Array], total: float, uniforms: Array) -> Array:
-    """`draw_indices` across the blocks of `data`, as global row numbers."""
+    """Do `draw_indices` across the blocks of `data`, and return global row numbers."""
     xp = data.backend.xp
     ends = data.map(lambda block, mass: _tick_ends(xp, mass, total), masses)
     lengths: list[tuple[int, Array]] = data.reduce(lambda block, own: [(block.start, own[-1])], ends)
@@ -45,7 +45,7 @@ def _ticks_at(xp: Any, uniforms: Array, length: Array) -> Array:
 
 @dataclass(frozen=True)
 class LargestRows:
-    """Up to `limit` distinct positive values, descending, and the first row that has each. Merges with `+`."""
+    """Up to `limit` distinct positive values in descending order, and the first row that has each. `+` merges two."""
 
     xp: Any
     limit: int
@@ -58,7 +58,7 @@ class LargestRows:
 
 
 def largest_rows(block: Block, values: Array, limit: int) -> LargestRows:
-    """The rows of positive weight with the largest `values`. Copies of a row count once, as a heavier row would."""
+    """Find the rows of positive weight with the largest `values`. Copies of a row count once, as a heavier row would."""
     xp = block.backend.xp
     if block.weights is not None:
         values = xp.where(block.weights > 0, values, 0.0)

@@ -1,4 +1,4 @@
-"""Which k a falling cost curve points to.
+"""Finding the elbow of a cost curve: the k after which more clusters gain much less.
 
 On a log scale, each new cluster gains something. An elbow is a k whose gain dwarfs those that follow, and it counts
 only if that k's clusters beat the same number in noise.
@@ -11,48 +11,50 @@ from itertools import islice, pairwise
 
 from gpuclust.model_selection._gap_statistic import SIGNIFICANT, log_fall
 
-_LOOK_AHEAD = 4  # times k: far enough that coarse groups do not hide finer ones
+_LOOK_AHEAD = 4  # Gains are compared up to this many times k, so that coarse groups do not hide finer ones.
 _CANDIDATES = 3
-STRONG = 2.0  # times the bend of a smooth curve
+STRONG = 2.0  # A strong elbow bends this many times as much as a smooth curve.
 _STEEPER = 1.2
-_LUCK = 4e-3  # in log cost: twice what a fit may leave to gain when it stops
+_LUCK = 4e-3  # This fall in log cost is twice what a fit may leave to gain when it stops.
 
 
 @dataclass(frozen=True)
 class Step:
-    """A fit that has more real clusters than any with a smaller k. The rest of its k hold only stray rows."""
+    """A fit that has more real clusters than any with a smaller k. Its other clusters hold only outliers."""
 
     k: int
     n_real: int
     fall: float
-    """In log cost from one cluster, less what splitting off strays gained."""
+    """How far the log cost has fallen from one cluster, not counting what splitting off outliers gained."""
 
 
 @dataclass(frozen=True)
 class Elbow:
+    """A step at which the curve may bend."""
+
     step: Step
     sharpness: float
-    """Its gain over the largest that follows."""
+    """The ratio of this step's gain to the largest gain that follows it."""
     gain: float = math.inf
 
     @property
     def bends(self) -> bool:
-        """A slight bend in a slight gain may be no more than a lucky fit."""
+        """Whether the bend is real. A slight bend in a slight gain may be no more than a lucky fit."""
         return self.beyond_smooth > STRONG or (self.beyond_smooth > 1 and self.gain * (1 - 1 / self.sharpness) > _LUCK)
 
     @property
     def beyond_smooth(self) -> float:
-        """`sharpness` over that of a curve with no bend, a power of k."""
+        """The ratio of `sharpness` to that of a curve with no bend, on which the cost is a power of k."""
         return self.sharpness * _unit(self.step.n_real + 1) / _unit(self.step.n_real)
 
 
 def is_outlier_cluster(size: float, n_rows: float, k: int) -> bool:
-    """A row or two, or a 500th of the average cluster; but never as much as a tenth of it."""
+    """Say whether a cluster holds only outliers: a row or two, or a 500th of the average cluster, but under a tenth."""
     return size <= min(max(2.0, n_rows / k / 500), n_rows / k / 10)
 
 
 def steps_of(costs: Sequence[float], sizes: Iterable[Sequence[float]]) -> list[Step]:
-    """For fits of ascending k from 1, with these costs and cluster sizes."""
+    """List the steps among fits of ascending k from 1, which have these costs and cluster sizes."""
     steps = [Step(1, 1, 0.0)]
     for (before, after), own in zip(pairwise(costs), islice(sizes, 1, None), strict=True):
         n_rows = sum(own)
@@ -63,8 +65,8 @@ def steps_of(costs: Sequence[float], sizes: Iterable[Sequence[float]]) -> list[S
 
 
 def elbows(steps: list[Step], n_rows: int) -> list[Elbow]:
-    """Every step that has another after it, or that leaves no cost, from the sharpest down."""
-    # As falls per unit of log k, so that coarse steps compare with fine ones.
+    """Rate every step that has another after it, or that leaves no cost, and list them from the sharpest down."""
+    # Slopes are falls per unit of log k, so that coarse steps compare with fine ones.
     slopes = [(after.fall - before.fall) / math.log(after.n_real / before.n_real) for before, after in pairwise(steps)]
     found = []
     for at, step in enumerate(steps[1:]):
@@ -83,7 +85,7 @@ def elbows(steps: list[Step], n_rows: int) -> list[Elbow]:
 
 
 def is_steepening(steps: list[Step]) -> bool:
-    """Whether the last doubling of k gained more than the one before, as it does on the way to an elbow."""
+    """Say whether the last doubling of k gained more than the one before, as it does on the way to an elbow."""
     first, middle, last = (
         max((step for step in steps if step.n_real <= max(1, steps[-1].n_real / part)), key=lambda step: step.k)
         for part in (4, 2, 1)
@@ -93,7 +95,7 @@ def is_steepening(steps: list[Step]) -> bool:
 
 
 def first_real(candidates: list[Elbow], evidence: Callable[[Step], float]) -> Elbow | None:
-    """The first of the sharpest few that bends at all, and whose clusters beat noise by enough standard errors.
+    """Find the first of the sharpest few elbows that bends, and whose clusters beat noise by enough standard errors.
 
     Once one has shown that there are clusters, a sharper one needs only half the evidence.
     """
@@ -104,5 +106,5 @@ def first_real(candidates: list[Elbow], evidence: Callable[[Step], float]) -> El
 
 
 def _unit(k: int) -> float:
-    """The step in log k that ends at k."""
+    """Measure the step in log k from k - 1 to k."""
     return math.log(k / (k - 1))

@@ -9,27 +9,40 @@ from gpuclust._backend.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class KSweep:
-    """What `sweep_k` found.
+    """The result of `sweep_k`. Each parameter is also a read-only attribute.
 
-    Attributes
+    Parameters
     ----------
     ks : ndarray of shape (n_ks,)
-        Ascending.
+        The numbers of clusters that were scored, in ascending order.
     scores : dict of ndarray of shape (n_ks,)
-        "inertia", "davies_bouldin" and "bic", where lower is better; "silhouette", "calinski_harabasz" and "gap",
-        where higher is; and the standard errors "silhouette_se" (zero if exact) and "gap_se". Undefined ones are NaN.
+        Lower is better for "inertia", "davies_bouldin" and "bic", and higher for "silhouette", "calinski_harabasz" and
+        "gap". "silhouette_se" (zero if exact) and "gap_se" are standard errors. An undefined score is NaN.
     best_k : int
-        The recommendation. It is 1, whatever `ks` is, if the data has no clusters.
+        The recommended number of clusters. It is 1, whatever `ks` is, if the data has no clusters.
     runner_up : int or None
+        The next best number of clusters.
     reason : str
-        In plain words, with how far the criteria agree.
+        Why `best_k` was chosen, and how far the criteria agree, in plain words.
     elbow : int or None
-        Where the cost curve bends, if it does so more than that of noise.
+        The k at which the cost curve bends, if it does so more than that of noise.
     picks : dict
         The k that each criterion would choose by itself.
     at_edge : bool
         Whether a better k may lie outside `ks`.
-    method, backend_ : str
+    method : str
+        The method that was swept.
+    backend_ : str
+        The backend that ran the sweep.
+    _model : callable
+        The function behind `model`, which makes the estimator for a k.
+
+    Examples
+    --------
+    >>> from gpuclust import sweep_k
+    >>> result = sweep_k([[0], [1], [2], [50], [51], [52]], [2, 3], random_state=0)
+    >>> result.scores["inertia"].tolist(), result.model(2).inertia_
+    ([4.0, 2.5], 4.0)
     """
 
     ks: Array
@@ -45,9 +58,19 @@ class KSweep:
     _model: Callable[[int], Any] = field(repr=False)
 
     def model(self, k: int | None = None) -> Any:
-        """The fitted estimator for `k`, which is 1 or one of `ks`; the default is `best_k`.
+        """Make the fitted estimator for one number of clusters.
 
         The sweep keeps a reference to X rather than labels for every k, so X must not have been changed.
+
+        Parameters
+        ----------
+        k : int, optional
+            The number of clusters, which is 1 or one of `ks`. The default is `best_k`.
+
+        Returns
+        -------
+        estimator
+            A `KMeans`, `GaussianMixture`, `KMedoids`, `AgglomerativeClustering` or `DivisiveClustering`.
         """
         k = self.best_k if k is None else k
         if isinstance(k, bool) or k not in [1, *self.ks.tolist()]:
@@ -55,14 +78,31 @@ class KSweep:
         return self._model(int(k))
 
     def to_frame(self) -> Any:
-        """The scores as a pandas data frame, indexed by k."""
+        """Put the scores in a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each k, and a column for each score.
+        """
         import pandas
 
         return pandas.DataFrame(self.scores, index=pandas.Index(self.ks, name="k"))
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw every criterion against k, as `gpuclust.plot.criteria` does."""
-        from gpuclust.plot._curves import criteria
+        """Draw every criterion against k, as `gpuclust.plot.criteria` does.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
+        from gpuclust.plot import criteria
 
         return criteria(self, ax=ax)
 

@@ -15,20 +15,23 @@ _CRITERIA = {
     "bic": ("BIC", -1),
     "gap": ("the gap statistic", 1),
 }
-_WEAK = 1.5  # for the wording alone: times the bend of a smooth curve
+_WEAK = 1.5  # An elbow that bends less than this many times as much as a smooth curve is called weak.
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The k that a method recommends, and the clause that says why."""
+
     k: int
     runner_up: int | None
     because: str
     n_outlier_clusters: int = 0
-    """Clusters of the chosen fit that hold only stray rows."""
+    """The number of clusters of the chosen fit that hold only outliers."""
     beyond: int | None = None
 
 
 def by_elbow(finding: Finding, cost: str = "inertia") -> Choice:
+    """Choose k from what the cost curve and the gap statistic have shown."""
     runner_up, step, elbow = finding.runner_up, finding.step, finding.elbow
     if step is None:
         return Choice(1, runner_up, "no k fits the data clearly better than it would fit noise of the same shape")
@@ -48,23 +51,26 @@ def by_elbow(finding: Finding, cost: str = "inertia") -> Choice:
 
 
 def picks_of(ks: Array, scores: dict[str, Array]) -> dict[str, int]:
+    """Find the k that each criterion would choose by itself."""
     defined = (name for name in _CRITERIA if name in scores and not np.isnan(scores[name]).all())
     return {name: int(ks[np.nanargmax(_CRITERIA[name][1] * scores[name])]) for name in defined}
 
 
 def with_runner_up(choice: Choice, ks: Array, scores: dict[str, Array]) -> Choice:
-    """If the method's own rule names none, it is the other k that the first defined criterion prefers."""
+    """Add a runner-up, if the method's own rule named none: the other k that the first defined criterion prefers."""
     others = (ks != choice.k) & (ks > 1)
     picks = picks_of(ks[others], {name: values[others] for name, values in scores.items()})
     return replace(choice, runner_up=choice.runner_up or next(iter(picks.values()), None))
 
 
 def is_at_edge(choice: Choice, ks: Array, n_rows: int) -> bool:
+    """Say whether a better k may lie outside `ks`."""
     outside = choice.beyond is not None and not ks[0] < choice.beyond < ks[-1]
     return bool(choice.k > 1 and (outside or choice.k == ks[-1] < n_rows or choice.k == ks[0] > 2))
 
 
 def reason_for(choice: Choice, ks: Array, picks: dict[str, int], at_edge: bool, most_tried: int) -> str:
+    """Explain the choice in a few sentences, with how far the criteria agree."""
     if choice.k == 1:
         fallback = "" if choice.runner_up is None else f" If it must be split, try k={choice.runner_up}."
         return f"No clear clusters: {choice.because}. Only k up to {most_tried} was tried.{fallback}"

@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer
 from gpuclust._backend.selection import resolve_backend
-from gpuclust._base.capabilities import check_holdable
+from gpuclust._base.capabilities import check_holdable, supports
 from gpuclust._base.estimator import progress
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._data.source import Source
@@ -37,14 +37,15 @@ _METHODS = {
     "agnes": ("metric", "p", "linkage"),
     "diana": ("metric", "p"),
 }
-"""The parameters that each passes on to its estimator."""
+"""The parameters that each method passes on to its estimator."""
 METRICS_OF = {"kmeans": ("euclidean", "cosine"), "gmm": ("euclidean",)}
-"""The other methods take any."""
+"""The metrics that these methods take. The other methods take any."""
 _STREAMED = ("kmeans", "gmm")
 _MAX_KS = 4096
 _LEAST_SHOWN = 10
 
 
+@supports(streams=True, note="k-means and mixtures")
 def sweep_k(
     X: Any,
     ks: Iterable[int] | None = None,
@@ -66,29 +67,36 @@ def sweep_k(
 
     Parameters
     ----------
-    X : array of shape (n_samples, n_features)
+    X : array-like of shape (n_samples, n_features)
+        The rows to cluster. For "kmeans" and "gmm", they may be streamed or in a Dask array.
     ks : iterable of int, optional
-        Up to 4,096 values, in any steps. The default searches up to 128, or twice the root of n_samples, and
-        reports the range round what it finds.
+        Up to 4,096 numbers of clusters, in any steps. The default searches up to 128, or twice the root of n_samples,
+        and reports the range round what it finds.
     method : {"kmeans", "gmm", "kmedoids", "agnes", "diana"}, default="kmeans"
-        A tree is built once. Past 3,000 rows, medoids are chosen on a weighted sample.
+        How to cluster. A tree is built once. Past 3,000 rows, medoids are chosen on a weighted sample.
     metric : str, default="euclidean"
-        "kmeans" also takes "cosine". The last three methods take any, with `p` for "minkowski".
+        The distance between rows. "kmeans" also takes "cosine", and the last three methods take any metric.
+    p : float, default=2
+        The power for the "minkowski" metric.
     linkage : str, optional
-        For "agnes". The default is "ward" for Euclidean distances, and otherwise "average".
-    covariance_type : str, default="full"
-        For "gmm".
+        The linkage for "agnes". The default is "ward" for Euclidean distances, and otherwise "average".
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+        The form of the covariances for "gmm".
     silhouette : {"auto", "exact"}, int or None, default="auto"
-        A number of rows is sampled and measured against all rows, which gives a standard error. "exact" takes
-        O(n_samples^2 * n_features) time, once for all k. "auto" is exact if that takes about a second or less.
+        How to compute the silhouette, if at all. A number of rows is sampled and measured against all the rows, which
+        gives a standard error. "exact" takes O(n_samples^2 * n_features) time, once for all k. "auto" is exact if
+        that takes about a second or less.
     random_state : int, RandomState, Generator or None, default=None
+        The source of the samples, the starts and the noise that the data is compared with.
     verbose : bool, optional
-        Show a progress bar on standard error. The default does so on a terminal, once a sweep has run for a second.
+        Whether to show a progress bar on standard error. The default shows one on a terminal, after a second.
     backend : {"numpy", "cupy", "auto"}, optional
+        Where to compute. The default follows `use_backend`, then ``GPUCLUST_BACKEND``, then the input.
 
     Returns
     -------
     KSweep
+        The scores for each k, the recommended k and the reason for it, and a fitted model for any k.
 
     Examples
     --------
@@ -121,12 +129,12 @@ def sweep_k(
         asked = _checked_ks(ks, n_rows)
         if method == "gmm":
             check_mixture_fits(resolved, matrix, asked[-1] if ks is not None else 2, kind)
-        rows, surveyed = distance_data(resolved, matrix, measure), with_margins(asked, n_rows)
+        rows, fitted_ks = distance_data(resolved, matrix, measure), with_margins(asked, n_rows)
         whole = source_of(rows.pairs.block)
         with progress(verbose, f"{method} sweep", " fits") as advance:
             mixture = _mixture_model(rows, whole, kind) if method == "gmm" else None
-            sample, coordinates, n_sampled_from = _sample(rows, whole, mixture, surveyed[-1], draws)
-            sample_fits = SampleFits(coordinates, n_sampled_from, surveyed, measure.on_directions, draws, advance)
+            sample, coordinates, n_sampled_from = _sample(rows, whole, mixture, fitted_ks[-1], draws)
+            sample_fits = SampleFits(coordinates, n_sampled_from, fitted_ks, measure.on_directions, draws, advance)
             finding = sample_fits.find(asked)
             shown = asked if ks is not None else _worth_showing(asked, finding)
             data = whole.in_small_blocks(len(shown))

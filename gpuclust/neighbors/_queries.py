@@ -83,8 +83,8 @@ def k_nearest(query: Query, k: int) -> Iterator[Neighbors]:
         yield Neighbors(span, query.distances(reduced), rows)
 
 
-def in_radius(query: Query, radius: float, reserve: object = None) -> Neighborhoods:
-    """Find the rows within `radius` of each query, or raise a MemoryError if they cannot fit. `reserve` is not used.
+def in_radius(query: Query, radius: float) -> Neighborhoods:
+    """Find the rows within `radius` of each query, or raise a MemoryError if they cannot fit.
 
     A result that is small beside the available memory is collected in batches and then joined. For a larger one, the
     remaining neighbours are counted first, so that the result is allocated once and needs no room for a second copy.

@@ -21,13 +21,13 @@ _GREEDY_CENTERS = 16
 
 
 def random_rows(data: Source, n_centers: int, draws: Draws) -> Array:
-    """Distinct rows, drawn in proportion to their weights."""
+    """Draw distinct rows in proportion to their weights."""
     weights = data.collect(data.map(Block.row_weights)) if data.weighted else None
     return data.take(draws.distinct_rows(data.n_rows, n_centers, weights))
 
 
 def kmeans_plus_plus(data: Source, n_centers: int, draws: Draws) -> Array:
-    """Rows that are far apart and stand for much weight. Large data is first cut down to a weighted shortlist."""
+    """Choose rows that are far apart and stand for much weight. Large data is first cut down to a weighted shortlist."""
     if data.n_rows <= max(_FEW_ROWS, _FEW_ROWS_PER_CENTER * n_centers):
         pool = data.whole()
     elif n_centers == 1:
@@ -66,7 +66,7 @@ def _first_least(pool: Block, potentials: Array) -> int:
 
 @dataclass(frozen=True)
 class _Cover:
-    """For each row of a block, its nearest shortlisted point and the squared distance to it."""
+    """This holds, for each row of a block, its nearest shortlisted point and the squared distance to it."""
 
     labels: Array
     gaps: Array
@@ -112,7 +112,7 @@ def _total(block: Block, masses: Array) -> float:
 
 
 def spread_out(data: Source, n_centers: int, draws: Draws) -> Array:
-    """k-means++ for a start that relocation will mend: past the first few, centres are drawn a round at a time."""
+    """Seed a fit that relocation will improve. After k-means++ for the first few, centres are drawn in rounds."""
     xp = data.backend.xp
     rounds = [kmeans_plus_plus(data, min(n_centers, _GREEDY_CENTERS), draws)]
     cover: PerBlock[_Cover] | None = None
