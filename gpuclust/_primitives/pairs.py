@@ -1,4 +1,4 @@
-"""Distances among the rows of one block, measured on its device and handed to the host's sequential routines."""
+"""The distances among the rows of one block are measured here, on its device, and handed to the host."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,28 +16,58 @@ from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
 from gpuclust._kernels.request import Request
+from gpuclust._primitives.classical_scaling import classical_scaling
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.neighbors import Search, nearest_rows
 from gpuclust._primitives.router import select
 
-_LAID_OUT_ROWS, _LAID_OUT_AXES = 1000, 32
+_LANDMARKS, _EMBEDDING_AXES = 1000, 32
+
+
+@dataclass(frozen=True)
+class References:
+    """These are a few rows of the data, among which the other rows look for their nearest."""
+
+    points: Array
+
+    def queries(self, block: Block, rows: slice) -> Array:
+        """Return these rows of a block in the form that a search of the `points` takes."""
+        return block.points(rows)
+
+
+@dataclass(frozen=True)
+class _PrecomputedReferences(References):
+    """The points are placeholders, since a query is itself its list of distances to the reference rows."""
+
+    columns: Array
+
+    def queries(self, block: Block, rows: slice) -> Array:
+        return block.backend.xp.take(block.points(rows), self.columns, axis=1)
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Row numbers and results are on the host. A precomputed block is its own matrix, and `among` picks from it."""
+    """This gives the distances among a block's rows. Row numbers and results lie on the host.
+
+    For a precomputed metric, the constructor returns a subclass that looks distances up instead of measuring them.
+    """
 
     block: Block
     metric: Metric
-    among: Array | None = None
+
+    def __new__(cls, block: Block, metric: Metric, *args: Any, **fields: Any) -> "Pairs":
+        return object.__new__(_PrecomputedPairs if metric.precomputed else cls)
+
+    def __getnewargs__(self) -> tuple[Block, Metric]:
+        return self.block, self.metric
 
     @property
     def n_rows(self) -> int:
-        return self.block.n_rows if self.among is None else len(self.among)
+        return self.block.n_rows
 
     @cached_property
     def source(self) -> Source:
-        """All the block's rows. Only this and `subset` work on a block that is not resident."""
+        """This holds all the block's rows. Only this, `subset` and `references` work on a block that is streamed."""
         return source_of(self.block)
 
     @property
@@ -46,50 +76,46 @@ class Pairs:
 
     @property
     def geometric(self) -> bool:
-        """Whether `lengths` obey the triangle inequality, and so rows at no distance are interchangeable."""
+        """Say whether `lengths` obey the triangle inequality, so that rows at no distance are interchangeable."""
         return self.metric.geometric
 
     @property
     def has_coordinates(self) -> bool:
         return self.metric.input == "coordinates"
 
-    def laid_out(self, draws: Draws, least_rows: int) -> Block:
-        """Coordinates that best keep the distances of a sample of the rows, by classical scaling (Torgerson, 1952)."""
-        rows = np.sort(draws.distinct_rows(self.n_rows, min(self.n_rows, max(_LAID_OUT_ROWS, least_rows)), None))
-        distances = self.subset(rows).matrix("Sweep fewer k.")
-        products = -((distances / (distances.max() or 1)) ** 2) / 2
-        for axis in (0, 1):
-            products -= products.mean(axis=axis, keepdims=True)
-        values, vectors = np.linalg.eigh(products)
-        # Rounding brings copies of a row back together.
-        points = np.ascontiguousarray((vectors * np.sqrt(np.maximum(values, 0)))[:, -_LAID_OUT_AXES:].round(6))
-        return Block(self.block.backend, self.block.backend.asarray(points), float(np.abs(points).max()))
-
     def subset(self, rows: Array) -> "Pairs":
-        if self.metric.precomputed:
-            return replace(self, among=rows if self.among is None else self.among[rows])
+        """Return the distances among these rows alone, which are then resident."""
         return Pairs(self.source.subset(rows).whole(), self.metric)
 
+    def references(self, rows: Array) -> References:
+        """Prepare these rows, whose numbers lie on the device, to be searched by the rows of every block."""
+        return References(self.source.take(rows))
+
     def distances(self, reduced: Array, xp: Any = np) -> Array:
-        """In the block's units."""
+        """Convert reduced distances to distances in the block's units."""
         return self.metric.from_reduced(xp, reduced, 1.0, self.block.n_features)
 
     def lengths(self, distances: Array) -> Array:
-        """In proportion to a true metric: the roots of squared distances, and otherwise the distances."""
+        """Make distances proportional to a true metric, by taking their roots if they are squared distances."""
         return np.sqrt(distances) if self.metric.squared else distances
 
     def from_rows(self, rows: Array) -> Array:
-        """(len(rows), n_rows) float64."""
+        """Return the float64 distances from these rows to all the rows, of shape (len(rows), n_rows)."""
         return to_host(self._on_device(self.block.backend.asarray(rows)))
 
     def row_sums(self) -> Array:
+        """Sum each row's distances to all the rows."""
+
         def add_up(rows: slice) -> Array:
             return to_host(self.block.backend.xp.sum(self._on_device(rows), axis=1))
 
         return np.concatenate(list(self.block.backend.map_tiles(add_up, self.n_rows, self._tile_rows)))
 
     def matrix(self, alternative: str, single: bool = False) -> Array:
-        """All of them, in a fresh symmetric array; if `single`, float32 in a unit that keeps them in its range."""
+        """Return all the distances in a new symmetric matrix, or raise a MemoryError that names the `alternative`.
+
+        If `single` is true, the matrix is float32, in a unit that keeps the distances within that range.
+        """
         xp, n = self.block.backend.xp, self.n_rows
         out = checked_matrix(self.host, (n, n), np.float32 if single else np.float64, "distances", alternative)
         unit = float(self.from_rows(np.zeros(1, np.int64)).max() or 1) if single else 1.0
@@ -99,51 +125,96 @@ class Pairs:
             out[rows] = to_host(found if 1e-15 < unit < 1e15 else xp.minimum(found / unit, 1e38))
 
         list(self.block.backend.map_tiles(fill, n, self._tile_rows))
-        if self.metric.precomputed:  # which was symmetric only up to rounding
-            for rows in spans(n, 256):
-                out[rows, : rows.stop] = np.minimum(out[rows, : rows.stop], out[: rows.stop, rows].T)
-                out[: rows.stop, rows] = out[rows, : rows.stop].T
-            np.fill_diagonal(out, 0)
         return out
 
     def nearest(self, queries: Array | None, candidates: Array | None, k: int) -> tuple[Array, Array]:
-        """Keys, and positions among the `candidates`, of each query's k nearest. None is all the rows."""
-        backend, n = self.block.backend, self.n_rows if queries is None else len(queries)
-        if self.metric.precomputed:
-            numbers = np.arange(self.block.n_rows) if self.among is None else self.among
-            columns = numbers if candidates is None else numbers[candidates]
-            pool = Block(backend, backend.empty((len(columns), 1)), 1.0)
-        else:
-            pool = self.block if candidates is None else self.subset(candidates).block
-        search, reduced, rows = Search.plan(pool, self.metric, n), np.empty((n, k)), np.empty((n, k), np.int64)
-        for span in spans(n, 8 * backend.tile_rows(self.block.n_features + 2 * k)):
-            if self.metric.precomputed:
-                points = self._entries(numbers[span if queries is None else queries[span]], columns)
-            else:
-                points = self.block.points(span if queries is None else backend.asarray(queries[span]))
+        """Return the reduced distances to each query's k nearest `candidates`, and their positions among those.
+
+        None stands for all the rows.
+        """
+        n_queries, (pool, points_of) = self.n_rows if queries is None else len(queries), self._pool(candidates)
+        search = Search.plan(pool, self.metric, n_queries)
+        reduced, positions = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
+        for span in spans(n_queries, 8 * self.block.backend.tile_rows(self.block.n_features + 2 * k)):
+            points = points_of(span if queries is None else self.block.backend.asarray(queries[span]))
             found = nearest_rows(pool, search, points, k)
-            reduced[span], rows[span] = to_host(found.reduced), to_host(found.rows) - pool.start
-        return reduced, rows
+            reduced[span], positions[span] = to_host(found.reduced), to_host(found.rows) - pool.start
+        return reduced, positions
+
+    def route_to_tree_kernels(self) -> bool:
+        """Ask the router whether the k-d tree kernels are to search these rows for one another. It records a yes."""
+        distance = self.metric.reduced
+        if not self.geometric or distance.compares_codes or not distance.rounds_alike:
+            return False
+        return select(self.block, Request("neighbors", self.n_rows, distance, "tree")).FUSED
+
+    def laid_out(self, draws: Draws, least_rows: int) -> Block:
+        """Give a sample of the rows, of at least `least_rows` if there are so many, coordinates that keep distances."""
+        drawn = draws.distinct_rows(self.n_rows, min(self.n_rows, max(_LANDMARKS, least_rows)), None)
+        rows = np.sort(drawn)
+        sample, landmarks = self.subset(rows), np.searchsorted(rows, np.sort(drawn[:_LANDMARKS]))
+        tiles = [sample.from_rows(landmarks[span]) for span in spans(len(landmarks), sample._tile_rows)]
+        points = classical_scaling(np.concatenate(tiles).T, landmarks, _EMBEDDING_AXES)
+        return Block(self.block.backend, self.block.backend.asarray(points), float(np.abs(points).max()))
 
     @property
     def _tile_rows(self) -> int:
         return self.block.backend.tile_rows(4 * self.n_rows, at_least=16)
 
     def _on_device(self, rows: slice | Array) -> Array:
-        if not self.metric.precomputed:
-            return self.distances(self._reduced(rows), self.block.backend.xp)
-        if self.among is None:
-            return self.block.points(rows)
-        return self._entries(self.among[rows if isinstance(rows, slice) else to_host(rows)], self.among)
+        """Return the distances from these rows to all the rows, on the block's device."""
+        return self.distances(self._reduced(rows), self.block.backend.xp)
 
-    def _entries(self, rows: Array, columns: Array) -> Array:
-        block, backend, xp = self.block, self.block.backend, self.block.backend.xp
-        rows = backend.asarray(rows)
-        flat = xp.reshape(rows[:, None] * block.n_features + backend.asarray(columns), (-1,))
-        found = xp.astype(xp.reshape(xp.take(xp.reshape(block.values, (-1,)), flat), (rows.shape[0], -1)), xp.float64)
-        return found if block.factors is None else found * block.factors[0]
+    def _pool(self, candidates: Array | None) -> tuple[Block, Callable[[Any], Array]]:
+        """Return the block that a search of the `candidates` scans, and a function that turns rows into its queries."""
+        return self.block if candidates is None else self.subset(candidates).block, self.block.points
 
     @cached_property
     def _reduced(self) -> Callable[[Any], Array]:
         body = select(self.block, Request("self_distances", self.n_rows, self.metric.reduced))
         return body.reduced_distances_to(self.block, self.metric.reduced, self.block.points())
+
+
+@dataclass(frozen=True)
+class _PrecomputedPairs(Pairs):
+    """The block is itself the matrix of distances. A subset shares it, and keeps only the numbers of its rows."""
+
+    chosen: Array | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.block.n_rows if self.chosen is None else len(self.chosen)
+
+    def subset(self, rows: Array) -> Pairs:
+        return replace(self, chosen=self._numbers[rows])
+
+    def references(self, rows: Array) -> References:
+        return _PrecomputedReferences(self.block.backend.empty((rows.shape[0], 1)), rows)
+
+    def matrix(self, alternative: str, single: bool = False) -> Array:
+        """Copy the matrix and make it exactly symmetric, as the user's need be so only up to rounding."""
+        out = super().matrix(alternative, single)
+        for rows in spans(self.n_rows, 256):
+            out[rows, : rows.stop] = np.minimum(out[rows, : rows.stop], out[: rows.stop, rows].T)
+            out[: rows.stop, rows] = out[rows, : rows.stop].T
+        np.fill_diagonal(out, 0)
+        return out
+
+    @cached_property
+    def _numbers(self) -> Array:
+        return np.arange(self.block.n_rows) if self.chosen is None else self.chosen
+
+    def _on_device(self, rows: slice | Array) -> Array:
+        return self.block.points(rows) if self.chosen is None else self._entries(rows, self.chosen)
+
+    def _pool(self, candidates: Array | None) -> tuple[Block, Callable[[Any], Array]]:
+        backend, columns = self.block.backend, self._numbers if candidates is None else self._numbers[candidates]
+        return Block(backend, backend.empty((len(columns), 1)), 1.0), lambda rows: self._entries(rows, columns)
+
+    def _entries(self, rows: slice | Array, columns: Array) -> Array:
+        """Gather float64 entries. `rows` count within this subset, and `columns` within the whole matrix."""
+        block, backend, xp = self.block, self.block.backend, self.block.backend.xp
+        rows = backend.asarray(self._numbers[rows if isinstance(rows, slice) else to_host(rows)])
+        flat = xp.reshape(rows[:, None] * block.n_features + backend.asarray(columns), (-1,))
+        found = xp.astype(xp.reshape(xp.take(xp.reshape(block.values, (-1,)), flat), (rows.shape[0], -1)), xp.float64)
+        return found if block.factors is None else found * block.factors[0]
