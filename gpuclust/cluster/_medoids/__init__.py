@@ -1,1 +1,1 @@
-"""k-medoids: the estimator, PAM, FasterPAM and CLARA."""
+"""This package holds k-medoids: the estimator, PAM, FasterPAM and CLARA."""

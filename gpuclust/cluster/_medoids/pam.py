@@ -1,4 +1,7 @@
-"""k-medoids: PAM and CLARA (Kaufman and Rousseeuw, 1990), and FasterPAM (Schubert and Rousseeuw, 2021)."""
+"""PAM (Kaufman and Rousseeuw, 1990) and FasterPAM (Schubert and Rousseeuw, 2021) swap medoids for better rows.
+
+The cost of a set of medoids is the weighted sum of the distances from each row to the nearest of them.
+"""
 
 import math
 from bisect import bisect_left
@@ -11,42 +14,109 @@ from gpuclust._backend.draws import Draws
 from gpuclust._data.block import Block
 from gpuclust._primitives.pairs import Pairs
 from gpuclust._primitives.sampling import rows_by_chance
-from gpuclust.cluster._medoids.swaps import Assignment, NearestMedoid, Swaps
-
-_ROWS_PER_MEDOID, _LEAST_SAMPLE, _LARGEST_SAMPLE = 40, 3000, 16_384
+from gpuclust.cluster._medoids.nearest_medoid import Assignment, NearestMedoid
+from gpuclust.cluster._medoids.swaps import DistanceMatrix, check_sample_fits
 
 
 @dataclass(frozen=True)
 class Medoids:
+    """These are the rows that were chosen, and the number of iterations that it took."""
+
     rows: list[int]
     n_iter: int
 
 
 def pam(pairs: Pairs, weights: Array, k: int, start: list[int] | None, max_iter: int) -> Medoids:
-    """BUILD adds the most useful row k times; SWAP then makes the best swap until none gains."""
-    swaps = Swaps(pairs, weights, exact=True)
-    return Medoids(*swaps.steepest(start or _build(swaps, [], k), max_iter))
+    """Run BUILD, unless a `start` is given, and then SWAP."""
+    matrix = DistanceMatrix(pairs, weights, exact=True)
+    return swap(matrix, start or build(matrix, [], k), max_iter)
 
 
 def faster_pam(pairs: Pairs, weights: Array, k: int, start: list[int] | None, max_iter: int, draws: Draws) -> Medoids:
-    """From random rows, make each swap that gains as soon as it is found."""
-    swaps = Swaps(pairs, weights, exact=False)
-    return Medoids(*swaps.eager(start or draws.distinct_rows(pairs.n_rows, k, weights).tolist(), max_iter))
+    """Swap eagerly, from random rows unless a `start` is given."""
+    matrix = DistanceMatrix(pairs, weights, exact=False)
+    return swap_eagerly(matrix, start or draws.distinct_rows(pairs.n_rows, k, weights).tolist(), max_iter)
+
+
+def build(matrix: DistanceMatrix, medoids: list[int], k: int) -> list[int]:
+    """Add the row that lowers the cost most, until there are `k` medoids. This is PAM's BUILD."""
+    additions = matrix.additions_to(medoids)
+    while len(additions.medoids) < k:
+        additions.add(additions.best_row())
+    return additions.medoids
+
+
+def swap(matrix: DistanceMatrix, medoids: list[int], max_swaps: int) -> Medoids:
+    """Make the best of all the swaps, until none lowers the cost. This is PAM's SWAP."""
+    if len(medoids) == 1:
+        return _best_single_medoid(matrix, medoids, max_swaps)
+    swaps = matrix.swaps_of(medoids)
+    for n_iter in range(1, max_swaps + 1):
+        best = swaps.best_swap()
+        if best is None:
+            return Medoids(swaps.medoids, n_iter)
+        swaps.swap(*best)
+    return Medoids(swaps.medoids, max_swaps)
+
+
+def swap_eagerly(matrix: DistanceMatrix, medoids: list[int], max_passes: int) -> Medoids:
+    """Try the rows in turn and make each swap that lowers the cost, until a whole pass makes none."""
+    if len(medoids) == 1:
+        return _best_single_medoid(matrix, medoids, max_passes)
+    swaps, n_rows = matrix.swaps_of(medoids), matrix.n_rows
+    next_turn, last_turn = 0, min(1, max_passes) * n_rows
+    while (turn := swaps.swap_first_gain(next_turn, last_turn)) is not None:
+        next_turn, last_turn = turn + 1, min(turn + n_rows, max_passes * n_rows)
+    return Medoids(swaps.medoids, -(-last_turn // n_rows))
+
+
+def _best_single_medoid(matrix: DistanceMatrix, medoids: list[int], max_iter: int) -> Medoids:
+    """Swaps fall back on each row's second nearest medoid. With only one medoid, BUILD's choice is the optimum."""
+    return Medoids(build(matrix, [], 1), 1) if max_iter else Medoids(medoids, 0)
+
+
+_ROWS_PER_MEDOID, _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 40, 3000, 16_384
+_MAX_BUILT = 8  # For more new medoids than this, swaps mend random rows for less than BUILD would take.
+_ROUNDING = 1e-12  # Costs this close may differ only by the order in which blocks were summed.
+
+
+def sample_size_for(k: int) -> int:
+    """Return the default number of rows in a sample for `k` medoids."""
+    return max(_SMALLEST_SAMPLE, min(_ROWS_PER_MEDOID * k, _LARGEST_SAMPLE), 2 * k)
 
 
 def clara(
-    pairs: Pairs, k: int, start: list[int] | None, max_iter: int, draws: Draws, size: int, n_samples: int
+    pairs: Pairs, k: int, start: list[int] | None, max_iter: int, draws: Draws, size: int, n_draws: int
 ) -> Medoids:
-    """FasterPAM on samples that each hold the best medoids so far, judged on all the rows by the block's weights."""
-    best, cost = Medoids(start or [], 0), _cost(pairs, start) if start else math.inf
-    for _ in range(n_samples):
-        rows, weights = _sample(pairs, size, k, best.rows, cost, draws)
+    """Run FasterPAM on samples that each hold the best medoids so far. The weights are those of the block."""
+    check_sample_fits(pairs, size)
+    best, best_cost = Medoids(start or [], 0), _cost(pairs, start) if start else math.inf
+    for _ in range(n_draws):
+        rows, weights = _sample(pairs, size, k, best.rows, best_cost, draws)
         places = [bisect_left(rows, medoid) for medoid in best.rows]
-        found = faster_pam(pairs.subset(rows), weights, k, places, max_iter, draws)
-        found = Medoids(rows[found.rows].tolist(), found.n_iter)
-        if (own_cost := _cost(pairs, found.rows)) < cost or not best.rows:
-            best, cost = found, own_cost
+        in_sample = faster_pam(pairs.subset(rows), weights, k, places, max_iter, draws)
+        found = Medoids(rows[in_sample.rows].tolist(), in_sample.n_iter)
+        if (cost := _cost(pairs, found.rows)) < best_cost * (1 - _ROUNDING) or not best.rows:
+            best, best_cost = found, cost
     return best
+
+
+def medoid_path(pairs: Pairs, ks: list[int], draws: Draws) -> Iterator[tuple[Medoids, Assignment]]:
+    """Yield medoids for each of the ascending `ks`, with their assignment of the one sample that they all share.
+
+    Each set of medoids starts from the one before it.
+    """
+    rough = draws.distinct_rows(pairs.n_rows, min(32, pairs.n_rows), None).tolist()
+    rows, weights = _sample(pairs, sample_size_for(ks[-1]), ks[-1], rough, _cost(pairs, rough), draws)
+    matrix, medoids = DistanceMatrix(pairs.subset(rows), weights, exact=False), list[int]()
+    for k in ks:
+        if k - len(medoids) > _MAX_BUILT:
+            taken = set(medoids)
+            spare = [row for row in draws.distinct_rows(len(rows), k, weights).tolist() if row not in taken]
+            medoids = medoids + spare[: k - len(medoids)]
+        found = swap_eagerly(matrix, build(matrix, medoids, k), 100)
+        medoids = found.rows
+        yield Medoids(rows[medoids].tolist(), found.n_iter), matrix.assignment(medoids)
 
 
 def _cost(pairs: Pairs, medoids: list[int]) -> float:
@@ -54,9 +124,9 @@ def _cost(pairs: Pairs, medoids: list[int]) -> float:
 
 
 def _sample(pairs: Pairs, size: int, least: int, medoids: list[int], cost: float, draws: Draws) -> tuple[Array, Array]:
-    """About `size` ascending host rows that include the `medoids`, and their weights.
+    """Draw about `size` rows, and at least `least`, that include the `medoids`. Return them in order, with weights.
 
-    Half the chances go by distance from the medoids, so that far groups are not missed for being small.
+    Half of each row's chance goes by its distance from the medoids, so that a small but distant group is not missed.
     """
     data, xp = pairs.source, pairs.block.backend.xp
     weight = data.reduce(lambda block: float(xp.sum(block.row_weights()))) if data.weighted else data.n_rows
@@ -72,31 +142,7 @@ def _sample(pairs: Pairs, size: int, least: int, medoids: list[int], cost: float
                 found[medoid - block.start] = 1.0
         return found
 
-    # A few rows may hold nearly all the weight, and leave too few others drawn.
+    # A few rows may hold nearly all the weight, so that too few others are drawn.
     while (drawn := rows_by_chance(data, partial(chances, size), draws))[0].shape[0] < least:
         size *= 4
     return to_host(drawn[0]), to_host(drawn[1])
-
-
-def sample_size_for(k: int) -> int:
-    return max(_LEAST_SAMPLE, min(_ROWS_PER_MEDOID * k, _LARGEST_SAMPLE), 2 * k)
-
-
-def medoid_path(pairs: Pairs, ks: list[int], draws: Draws) -> Iterator[tuple[Medoids, Assignment]]:
-    """For the ascending `ks`, each grown from the last on one sample, with what it gives that sample."""
-    rough = draws.distinct_rows(pairs.n_rows, min(32, pairs.n_rows), None).tolist()
-    size, cost = sample_size_for(ks[-1]), _cost(pairs, rough)
-    rows, own_weights = _sample(pairs, size, ks[-1], rough, cost, draws)
-    swaps, medoids = Swaps(pairs.subset(rows), own_weights, exact=False), list[int]()
-    for k in ks:
-        if k - len(medoids) > 8:  # swaps mend random additions for less than BUILD would take
-            spare = [row for row in draws.distinct_rows(len(rows), k, own_weights).tolist() if row not in medoids]
-            medoids += spare[: k - len(medoids)]
-        medoids, n_iter = swaps.eager(_build(swaps, medoids, k), 100)
-        yield Medoids(rows[medoids].tolist(), n_iter), swaps.assignment(medoids)
-
-
-def _build(swaps: Swaps, medoids: list[int], k: int) -> list[int]:
-    while len(medoids) < k:
-        medoids = [*medoids, swaps.best_addition(medoids)]
-    return medoids

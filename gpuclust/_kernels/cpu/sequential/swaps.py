@@ -1,6 +1,7 @@
-"""Swapping medoids for other rows, on a square matrix of distances (Schubert and Rousseeuw, 2021).
+"""These routines work out what adding or swapping a medoid would gain, from a square matrix of distances.
 
-With each row's two nearest medoids known, one pass over a candidate's distances prices its swap with every medoid.
+With each row's two nearest medoids known, one pass over a candidate's distances gives the change in cost of its swap
+with every medoid (Schubert and Rousseeuw, 2021).
 """
 
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import spans
 from gpuclust._kernels.cpu.compiler import inlined, kernel, subroutine
 from gpuclust._kernels.cpu.launch import PIECE, launch, readonly
 from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket
@@ -30,20 +32,22 @@ _ROUNDING = 1e-12
 
 
 class State(NamedTuple):
+    """The medoids, and how the rows are assigned to them."""
+
     matrix: Array
     weights: Array
     medoids: Array
     nearest: Array
-    """For each row, a position in `medoids`."""
+    """This holds the position in `medoids` of each row's nearest."""
     firsts: Array
     seconds: Array
-    """Each row's distances to its two nearest medoids."""
+    """These two hold each row's distances to its two nearest medoids."""
     losses: Array
-    """For each medoid, what removing it would cost; and then the total cost."""
+    """This holds what removing each medoid would cost, and then the total cost."""
 
 
 @inlined
-def _rank(state: State, row: int) -> None:
+def _assign(state: State, row: int) -> None:
     first = second = np.inf
     for slot in range(state.medoids.size):
         distance = np.float64(item(state.matrix, row * len(state.matrix) + item(state.medoids, slot)))
@@ -67,15 +71,15 @@ def _add_up(state: State) -> None:
 
 
 @kernel
-def _rank_all(state: State) -> None:
-    for row in range(len(state.matrix)):
-        _rank(state, row)
+def _assign_rows(state: State, start: int, stop: int) -> None:
+    for row in range(start, stop):
+        _assign(state, row)
     _add_up(state)
 
 
 @inlined
-def _price(state: State, candidate: int, changes: Array) -> Any:
-    """The change in cost from the candidate's best swap, or zero if it gains only rounding; and the slot it takes."""
+def _evaluate(state: State, candidate: int, changes: Array) -> Any:
+    """Return the change in cost from the candidate's best swap, and its slot. A gain within rounding counts as 0."""
     matrix, n, k = state.matrix, len(state.matrix), state.medoids.size
     for slot in range(k):
         store(changes, slot, item(state.losses, slot))
@@ -103,7 +107,7 @@ def _swap(state: State, candidate: int, slot: int) -> None:
     for row in range(n):
         distance, first = np.float64(item(state.matrix, candidate * n + row)), item(state.firsts, row)
         if item(state.matrix, old * n + row) <= item(state.seconds, row):
-            _rank(state, row)
+            _assign(state, row)
         elif distance < item(state.seconds, row):
             state.firsts[row], state.seconds[row] = minimum(first, distance), maximum(first, distance)
             if distance < first:
@@ -112,26 +116,24 @@ def _swap(state: State, candidate: int, slot: int) -> None:
 
 
 @kernel
-def _price_all(tickets: Array, state: State, changes: Array, prices: Array, slots: Array) -> None:
+def _evaluate_all(tickets: Array, state: State, scratch: Array, changes: Array, slots: Array) -> None:
     while True:
         candidate = next_ticket(tickets)
-        if candidate >= prices.size:
+        if candidate >= changes.size:
             return
-        prices[candidate], slots[candidate] = _price(state, candidate, changes)
+        changes[candidate], slots[candidate] = _evaluate(state, candidate, scratch)
 
 
 @kernel
-def _swap_eagerly(state: State, changes: Array, start: int, count: int, last_swap: int) -> Any:
-    """Try the candidates from `start` on, round and round. Returns where it stopped, and where the last swap was."""
-    n, turn = len(state.matrix), start
-    while turn < minimum(start + count, last_swap + n):
+def _swap_first_gain(state: State, scratch: Array, start: int, stop: int) -> Any:
+    n = len(state.matrix)
+    for turn in range(start, stop):
         if item(state.weights, turn % n) > 0:
-            change, slot = _price(state, turn % n, changes)
+            change, slot = _evaluate(state, turn % n, scratch)
             if change < 0:
                 _swap(state, turn % n, slot)
-                last_swap = turn
-        turn += 1
-    return turn, last_swap
+                return turn
+    return -1
 
 
 @kernel
@@ -148,56 +150,81 @@ def _costs_with(tickets: Array, matrix: Array, weights: Array, firsts: Array, co
         costs[candidate] = total(sums)
 
 
-class Swapper:
-    """A symmetric matrix with a zero diagonal, and its rows' weights. A row of no weight is never made a medoid."""
+class Additions:
+    """This adds medoids one at a time. The matrix is symmetric with a zero diagonal, and its rows have `weights`."""
 
-    def __init__(self, matrix: Array, weights: Array, threads: int) -> None:
-        self.matrix, self._n, self._threads = readonly(matrix), len(matrix), threads
-        self._weights = np.r_[weights, np.zeros(_STEP)]
+    def __init__(self, matrix: Array, weights: Array, medoids: list[int], threads: int) -> None:
+        self._matrix, self._weights, self._threads = readonly(matrix), _pad(weights), threads
+        self._firsts, self.medoids = np.full(len(self._weights), np.inf), list[int]()
+        for row in medoids:
+            self.add(row)
 
-    def best_addition(self, medoids: list[int]) -> int:
-        """The row that lowers the cost most as one more medoid."""
-        firsts, costs = np.full(self._n + _STEP, np.inf), np.empty(self._n)
-        firsts[: self._n] = self.matrix[medoids].min(axis=0, initial=np.inf)
-        launch(
-            lambda tickets, _: _costs_with(tickets, self.matrix, self._weights, firsts, costs),
-            self._n,
-            self._n**2,
-            self._threads,
-        )
-        costs[self._weights[: self._n] == 0] = np.finfo(float).max
-        costs[medoids] = np.inf
+    def add(self, row: int) -> None:
+        """Make this row a medoid."""
+        firsts = self._firsts[:-_STEP]
+        np.minimum(firsts, self._matrix[row], out=firsts)
+        self.medoids.append(row)
+
+    def best_row(self) -> int:
+        """Find the row that lowers the cost most as one more medoid. A row of no weight comes last."""
+        n, costs = len(self._matrix), np.empty(len(self._matrix))
+        arrays = self._matrix, self._weights, self._firsts, costs
+        launch(lambda tickets, _: _costs_with(tickets, *arrays), n, n * n, self._threads)
+        costs[self._weights[:n] == 0] = np.finfo(float).max
+        costs[self.medoids] = np.inf
         return int(np.argmax(costs - costs.min() <= _ROUNDING * costs.min()))
 
-    def steepest(self, medoids: list[int], max_swaps: int) -> tuple[list[int], int]:
-        """Make the best of all swaps until none gains; say how many times all were priced. Needs two medoids."""
-        state, prices, slots = self._state(medoids), np.empty(self._n), np.empty(self._n, np.int64)
-        n_iter = 0
-        for n_iter in range(1, max_swaps + 1):  # noqa: B007
-            launch(
-                lambda tickets, _: _price_all(tickets, state, np.empty(len(medoids)), prices, slots),
-                self._n,
-                2 * self._n**2,
-                self._threads,
-            )
-            prices[self._weights[: self._n] == 0] = 0
-            if not prices.min() < 0:
-                break
-            best = int(np.argmax(prices <= prices.min() * (1 - 1e-9)))
-            _swap(state, best, int(slots[best]))
-        return state.medoids.tolist(), n_iter
 
-    def eager(self, medoids: list[int], max_passes: int) -> tuple[list[int], int]:
-        """Make each swap that gains as it is found; say how many passes over the rows were begun. Needs two medoids."""
-        state, changes, turn, last_swap = self._state(medoids), np.empty(len(medoids)), 0, 0
-        while turn < min(last_swap + self._n, max_passes * self._n):
-            count = min(PIECE // (8 * self._n) + 1, max_passes * self._n - turn)
-            turn, last_swap = _swap_eagerly(state, changes, turn, count, last_swap)
-        return state.medoids.tolist(), -(-turn // self._n)
+class Swaps:
+    """This swaps medoids, of which there are at least two, for other rows. A row of no weight is never swapped in.
 
-    def _state(self, medoids: list[int]) -> State:
-        firsts, seconds = np.zeros((2, self._n + _STEP))
-        nearest, losses = np.zeros(self._n, np.int64), np.zeros(len(medoids) + 1)
-        state = State(self.matrix, self._weights, np.array(medoids, np.int64), nearest, firsts, seconds, losses)
-        _rank_all(state)
-        return state
+    A slot is a position in the list of medoids.
+    """
+
+    def __init__(self, matrix: Array, weights: Array, medoids: list[int], threads: int) -> None:
+        n, k = len(matrix), len(medoids)
+        self.n_rows, self._threads, self._scratch = n, threads, np.empty(k)
+        self._turns_per_call = PIECE // (16 * n) + 1
+        (firsts, seconds), nearest, slots = np.zeros((2, n + _STEP)), np.zeros(n, np.int64), np.array(medoids, np.int64)
+        self._state = State(readonly(matrix), _pad(weights), slots, nearest, firsts, seconds, np.zeros(k + 1))
+        for rows in spans(n, PIECE // (16 * k) + 1):
+            _assign_rows(self._state, rows.start, rows.stop)
+
+    @property
+    def medoids(self) -> list[int]:
+        return list(self._state.medoids.tolist())
+
+    def swap(self, row: int, slot: int) -> None:
+        """Make this row the medoid in this slot."""
+        _swap(self._state, row, slot)
+
+    def best_swap(self) -> tuple[int, int] | None:
+        """Find the row and the slot of the swap that lowers the cost most, or None if no swap lowers it."""
+        n, state = self.n_rows, self._state
+        changes, slots = np.empty(n), np.empty(n, np.int64)
+
+        def evaluate(tickets: Array, worker: int) -> None:
+            _evaluate_all(tickets, state, np.empty_like(self._scratch), changes, slots)
+
+        launch(evaluate, n, 4 * n * n, self._threads)
+        changes[state.weights[:n] == 0] = 0
+        row = int(np.argmax(changes <= changes.min() * (1 - 1e-9)))
+        return (row, int(slots[row])) if changes[row] < 0 else None
+
+    def swap_first_gain(self, start: int, stop: int) -> int | None:
+        """Make the best swap of the first turn in this range whose row has one that lowers the cost.
+
+        Return that turn, or None if there is none. The row of a turn is `turn % n_rows`.
+        """
+        while start < stop:
+            end = min(stop, start + self._turns_per_call)
+            turn: int = _swap_first_gain(self._state, self._scratch, start, end)
+            if turn >= 0:
+                return turn
+            start = end
+        return None
+
+
+def _pad(weights: Array) -> Array:
+    """Append a vector's worth of zeros, so that the last load stays inside the array."""
+    return np.concatenate([weights, np.zeros(_STEP)])
