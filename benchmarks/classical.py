@@ -1,4 +1,4 @@
-"""k-medoids, the linkages, DIANA and AdaBoost. Times include the distances."""
+"""These cases time k-medoids, the linkages, DIANA and AdaBoost. The times include measuring the distances."""
 
 import shutil
 import subprocess
@@ -58,7 +58,7 @@ def linkage(kind: str, n_rows: int, n_features: int, put: Callable[[Any], Any]) 
 
 
 def diana(n_rows: int, n_features: int, put: Callable[[Any], Any]) -> Contest:
-    """R's time includes starting it, which is about 2% of it."""
+    """Compare with R, whose time includes its start-up. That is about 2% of the whole."""
     if not shutil.which("Rscript"):
         raise Unavailable("install R and its cluster package")
     X = datasets.mixture(n_rows, n_features, 16).astype(np.float64)
@@ -77,7 +77,7 @@ def diana(n_rows: int, n_features: int, put: Callable[[Any], Any]) -> Contest:
 
 
 def boosting(n_rows: int, n_features: int, n_classes: int, put: Callable[[Any], Any]) -> Contest:
-    """Quality is the accuracy on as many rows again."""
+    """Compare with scikit-learn. The quality is the accuracy on as many new rows as were used for training."""
     X = datasets.mixture(2 * n_rows, n_features, 16)
     y = pairwise_distances(X, X[: 4 * n_classes]).argmin(axis=1) % n_classes
 
@@ -109,6 +109,7 @@ CASES = [
     _linkage_case("single", 20_000, 2, 1),
     _linkage_case("single", 30_000, 6),
     _linkage_case("centroid", 8000, 10),
+    _linkage_case("ward", 10_000, 40, 2),
     _linkage_case("ward", 3000, 500),
     Case("diana/2kx8", partial(diana, 2000, 8), {"native": 100}),
     Case("boosting/50kx32-2-classes", partial(boosting, 50_000, 32, 2), {"native": 20}),

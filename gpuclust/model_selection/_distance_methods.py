@@ -1,6 +1,6 @@
-"""k-medoids and the two trees as methods of a sweep, in any metric.
+"""These functions run k-medoids, AGNES and DIANA as the method of a sweep, in any metric.
 
-Whether the data has clusters at all is for the survey to say, on coordinates. Which k is best is then read from the
+Whether the data has clusters at all has been decided beforehand, on coordinates. The best k is then read from the
 method's own costs or heights.
 """
 
@@ -15,22 +15,24 @@ from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerFit
 from gpuclust._primitives.totals import ClusterTotals, label_totals
-from gpuclust.cluster._hierarchy.agnes import cut
+from gpuclust.cluster._hierarchy.agnes import LINKAGES, agnes
 from gpuclust.cluster._hierarchy.diana import diana
-from gpuclust.cluster._hierarchy.estimators import LINKAGES, AgglomerativeClustering, DivisiveClustering
+from gpuclust.cluster._hierarchy.estimators import AgglomerativeClustering, DivisiveClustering
+from gpuclust.cluster._hierarchy.merge_list import cut, top_of_tree
 from gpuclust.cluster._medoids.kmedoids import KMedoids
+from gpuclust.cluster._medoids.nearest_medoid import NearestMedoid
 from gpuclust.cluster._medoids.pam import Medoids, medoid_path
-from gpuclust.cluster._medoids.swaps import NearestMedoid
 from gpuclust.metrics._silhouette import Labellings
 from gpuclust.model_selection._center_methods import Fits, Job, changed_since_sweep, labellings_by
 from gpuclust.model_selection._elbow import Step, elbows, steps_of
 from gpuclust.model_selection._recommendation import Choice, by_elbow
 from gpuclust.model_selection._select_k import Finding
 
-_WIDE = 2.0  # times the next height
+_WIDE_GAP = 2.0  # A gap between two heights counts as wide if the higher is this many times the lower.
 
 
 def medoid_fits(job: Job) -> Fits:
+    """Choose medoids for each k on one sample, score them on all the rows, and take the k at the costs' elbow."""
     pairs, backend = job.rows.pairs, job.data.backend
     found, costs, sizes = {}, [], []
     for medoids, on_sample in medoid_path(pairs, list(job.sample_fits.path), job.draws):
@@ -41,7 +43,8 @@ def medoid_fits(job: Job) -> Fits:
     summaries: list[tuple[float, Array]] = []
     for below, k in pairwise([0, *job.ks]):
         fit = job.data.reduce(NearestMedoid(pairs, found[k].rows).assignment)
-        if summaries and fit.cost > summaries[-1][0]:  # the sample misled, and the medoids below make a better start
+        if summaries and fit.cost > summaries[-1][0]:
+            # The sample was misleading. Adding to the medoids of the previous k cannot raise the cost.
             extra = [row for row in found[k].rows if row not in found[below].rows][: k - below]
             found[k] = Medoids(sorted(found[below].rows + extra), found[k].n_iter)
             fit = job.data.reduce(NearestMedoid(pairs, found[k].rows).assignment)
@@ -50,18 +53,18 @@ def medoid_fits(job: Job) -> Fits:
     labellers = [NearestMedoid(pairs, found[k].rows).labels for k in job.ks]
     labellings = labellings_by(job.data, labellers, [own for _, own in summaries])
     inertias = [float(job.rows.in_user_units(cost)) for cost, _ in summaries]
-    bend = next(
-        (
-            each
-            for each in elbows(steps_of(costs, sizes), pairs.n_rows)
-            if each.step.k in job.ks and math.isfinite(each.step.fall)
-        ),
-        None,
-    )
-    bends = job.finding.elbow and math.isfinite(job.finding.elbow.step.fall)
-    choice = by_elbow(Finding(bend.step, bend, None) if bend and bends else job.finding, "cost")
+    choice = _choose_by_costs(job, steps_of(costs, sizes))
     model = partial(_medoid_model, job.X, job.parameters, found, dict(zip(job.ks, inertias, strict=True)))
     return Fits(labellings, _totals(job, labellings), {"inertia": inertias}, choice, model)
+
+
+def _choose_by_costs(job: Job, steps: list[Step]) -> Choice:
+    """Choose the k at the elbow of the medoids' costs, provided that the coordinates showed an elbow too."""
+    if job.finding.elbow and math.isfinite(job.finding.elbow.step.fall):
+        for elbow in elbows(steps, job.rows.pairs.n_rows):
+            if elbow.step.k in job.ks and math.isfinite(elbow.step.fall):
+                return by_elbow(Finding(elbow.step, elbow, None), "cost")
+    return by_elbow(job.finding, "cost")
 
 
 def _medoid_model(
@@ -74,11 +77,12 @@ def _medoid_model(
 
 
 def tree_fits(job: Job) -> Fits:
+    """Build one tree, by AGNES if the job names a linkage and otherwise by DIANA, and cut it for each k."""
     pairs, backend, linkage = job.rows.pairs, job.data.backend, job.parameters.get("linkage")
-    tree = LINKAGES[linkage](pairs, linkage).linkage() if linkage else diana(pairs, None, 0.0, job.advance)
-    # Cuts are nested, so the finest and a small table give them all.
+    tree = agnes(pairs, LINKAGES[linkage]) if linkage else diana(pairs, None, 0.0, job.advance)
+    # Cuts are nested, so the finest cut and a small table give them all.
     ks = range(1, min(pairs.n_rows, max(job.ks[-1] + 16, 2 * job.ks[-1])) + 1)
-    finest, top = cut(tree, ks[-1]), _top_of(tree, ks[-1])
+    finest, top = cut(tree, ks[-1]), top_of_tree(tree, ks[-1])
     counts, on_device = np.bincount(finest), backend.asarray(finest)
     table = backend.asarray(np.array([cut(top, k) for k in job.ks]))
 
@@ -92,24 +96,11 @@ def tree_fits(job: Job) -> Fits:
     steps = steps_of([1.0] * len(ks), (np.bincount(cut(top, k), counts).tolist() for k in ks))
     make = AgglomerativeClustering if linkage else DivisiveClustering
     model = partial(_tree_model, make, job.X, job.parameters, tree)
-    return Fits(labellings, totals, scores, _by_heights(job, steps[1:], tree[::-1, 2]), model)
+    return Fits(labellings, totals, scores, _choose_by_heights(job, steps[1:], tree[::-1, 2]), model)
 
 
-def _top_of(tree: Array, k: int) -> Array:
-    """The last merges, as a tree whose leaves are the labels of the cut into `k`."""
-    n, labels = len(tree) + 1, cut(tree, k)
-    top, nodes = tree[n - k :].copy(), tree[n - k :, :2].astype(np.int64)
-    leaves = nodes[nodes < 2 * n - k]
-    firsts = np.r_[np.arange(n), tree[:, 0].astype(np.int64)]
-    while (firsts[leaves] >= n).any():
-        firsts = firsts[firsts]
-    top[:, :2] = nodes - (2 * n - k) + k
-    top[:, :2][nodes < 2 * n - k] = labels[firsts[leaves]]
-    return top
-
-
-def _by_heights(job: Job, steps: list[Step], heights: Array) -> Choice:
-    """The cut in the widest gap, on a log scale, between the heights of splits that part more than strays."""
+def _choose_by_heights(job: Job, steps: list[Step], heights: Array) -> Choice:
+    """Cut in the widest gap between heights, on a log scale. Splits of outlier clusters do not count."""
     if job.finding.step is None or math.isinf(job.finding.step.fall) or not steps:
         return by_elbow(job.finding)
     tops = [heights[step.k - 2] for step in steps] + [
@@ -118,7 +109,7 @@ def _by_heights(job: Job, steps: list[Step], heights: Array) -> Choice:
     gaps = [(high / low if low else 1.5, step) for step, (high, low) in zip(steps, pairwise(tops), strict=True) if high]
     ranked = sorted((gap for gap in gaps if gap[1].k in job.ks), key=lambda gap: -gap[0])
     widest, beyond = max(gaps, key=lambda gap: gap[0], default=(0.0, job.finding.step))
-    if not (len(job.ks) < 2 or job.ks[1] <= beyond.k <= job.ks[-1]) and widest > _WIDE:
+    if not (len(job.ks) < 2 or job.ks[1] <= beyond.k <= job.ks[-1]) and widest > _WIDE_GAP:
         nearest = min(job.ks[1:], key=lambda k: abs(k - beyond.k))
         return Choice(nearest, None, f"it is the nearest to {beyond.k}, where the tree has its widest gap", 0, beyond.k)
     if not ranked:
@@ -135,6 +126,8 @@ def _tree_model(make: Any, X: Any, parameters: dict[str, Any], tree: Array, k: i
 
 
 def _totals(job: Job, labellings: Labellings) -> list[ClusterTotals] | None:
+    """Sum the clusters of each k, or return None if the rows have no coordinates to take means of."""
+
     def of_block(block: Block) -> PerFit:
         labels = labellings.of_block(block)
         return PerFit(label_totals(block, labels[at, :], k) for at, k in enumerate(job.ks))

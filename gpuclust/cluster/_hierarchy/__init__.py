@@ -1,1 +1,1 @@
-"""Hierarchical clustering: the estimators, AGNES and DIANA."""
+"""This package holds hierarchical clustering: the two estimators, AGNES with its linkages, and DIANA."""

@@ -1,39 +1,40 @@
-"""DIANA (Kaufman and Rousseeuw, 1990): split the cluster of the largest diameter, until each row is alone."""
+"""DIANA (Kaufman and Rousseeuw, 1990) splits the cluster of the largest diameter, until each row is alone.
+
+How a cluster splits does not depend on the others. So the order matters only for stopping early, and the small
+clusters that share one matrix of distances are split together.
+"""
 
 import heapq
-import math
 from collections.abc import Callable
 
 from gpuclust._backend.arrays import Array
 from gpuclust._primitives.pairs import Pairs
-from gpuclust.cluster._hierarchy.agnes import Merges, joined
-from gpuclust.cluster._hierarchy.splits import Cluster, every_row, upward
+from gpuclust.cluster._hierarchy.merge_list import Merges, concatenate
+from gpuclust.cluster._hierarchy.splits import LargeCluster, all_rows
 
 
 def diana(pairs: Pairs, n_clusters: int | None, least_height: float, on_split: Callable[[], object]) -> Array:
-    """The linkage matrix, right for cuts into up to `n_clusters` and down to `least_height`; None is all."""
-    splits: list[Merges] = []
-    waiting: list[tuple[float, int, Cluster]] = []
-    heights: list[float] = []
+    """Build SciPy's linkage matrix, calling `on_split` for each large cluster that is split.
 
-    def admit(cluster: Cluster) -> None:
-        if cluster.small or not cluster.diameter:
-            splits.append(cluster.all_splits() if cluster.small else cluster.left_whole())
-            heights.extend(splits[-1].heights.tolist() if n_clusters else ())
-        else:
-            heapq.heappush(waiting, (-cluster.diameter, int(cluster.rows[0]), cluster))
+    The tree is right for cuts into up to `n_clusters` clusters, or any number if that is None, and for cuts at
+    `least_height` or above. A large cluster that no such cut would divide is left whole.
+    """
 
-    admit(every_row(pairs))
+    def is_needed(cluster: LargeCluster) -> bool:
+        if cluster.diameter == 0 or cluster.diameter < least_height:
+            return False
+        return n_clusters is None or 1 + int((concatenate(*splits).heights > cluster.diameter).sum()) < n_clusters
+
+    splits, waiting = [Merges.empty()], all_rows(pairs)
     while waiting:
-        widest = heapq.heappop(waiting)[2]
-        n_higher = sum(height > widest.diameter for height in heights)
-        if widest.diameter < least_height or n_higher + 1 >= (n_clusters or math.inf):
-            splits.append(widest.left_whole())
-            continue
-        *halves, split = widest.split()
-        splits.append(split)
-        heights.extend([widest.diameter] if n_clusters else ())
-        for half in halves:
-            admit(half)
-        on_split()
-    return upward(joined(*splits)).linkage()
+        widest = heapq.heappop(waiting)
+        if isinstance(widest, LargeCluster):
+            if not is_needed(widest):
+                splits.append(widest.leave_whole())
+                continue
+            on_split()
+        made, parts = widest.split()
+        splits.append(made)
+        for part in parts:
+            heapq.heappush(waiting, part)
+    return concatenate(*splits).reversed().by_height().linkage()

@@ -1,6 +1,7 @@
-"""DIANA's clusters and their splits."""
+"""DIANA's clusters are kept here, on the host. A large one fetches distances as needed; small ones share a matrix."""
 
-from dataclasses import dataclass
+import math
+from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
@@ -9,39 +10,71 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._primitives import host_routines
 from gpuclust._primitives.pairs import Pairs
-from gpuclust.cluster._hierarchy.agnes import Merges
+from gpuclust.cluster._hierarchy.merge_list import Merges
 
 MATRIX_ROWS = 2500
-"""A cluster up to this size is divided all the way down on its matrix."""
-_LOOK_AHEAD = 32  # rows whose distances are fetched together, since the next movers are mostly among the keenest now
-_MAX_TURNOVER = 2.0**16  # as for the running sums of k-means
+"""A cluster of up to this many rows is divided all the way down on its matrix of distances."""
+_LOOK_AHEAD = 32  # The next rows to move are mostly among those that gain most now, so this many are fetched together.
+_MAX_CANCELLATION = 2.0**16  # A sum is measured afresh once subtraction has shrunk it by this factor.
 
 
-@dataclass(frozen=True)
-class Cluster:
-    """Some ascending rows of `whole`."""
+class Clusters(ABC):
+    """These are some ascending `rows` of `whole`, which make up one or more clusters that wait to be split."""
 
-    whole: Pairs
-    rows: Array
-    inherited: tuple[Array, Array] | None = None
-    """Each row's sum of distances to the others, and the sums that those were got from by subtraction."""
+    def __init__(self, whole: Pairs, rows: Array) -> None:
+        self.whole, self.rows = whole, rows
+
+    @abstractmethod
+    def split(self) -> tuple[Merges, list["Clusters"]]:
+        """Split each cluster in two. Return those splits, and the parts that have more than one row."""
 
     @property
-    def small(self) -> bool:
-        return len(self.rows) <= MATRIX_ROWS
+    @abstractmethod
+    def priority(self) -> float:
+        """The clusters with the highest priority are split first."""
 
-    def all_splits(self) -> Merges:
-        """Of a small cluster, parents first."""
-        return Merges(*host_routines.splinters.all_splits(self._pairs().matrix(""))).renumbered(self.rows)
+    def __lt__(self, other: "Clusters") -> bool:
+        return (-self.priority, int(self.rows[0])) < (-other.priority, int(other.rows[0]))
 
-    def left_whole(self) -> Merges:
-        """Merges that hold the rows together at the height of their diameter."""
-        pairs = np.stack([np.full(len(self.rows) - 1, self.rows[0]), self.rows[:0:-1]], axis=1)
-        return Merges(pairs, np.full(len(pairs), self.diameter))
+    def _pairs(self) -> Pairs:
+        """Gather the rows. The result is not kept, so that waiting clusters hold no copy of their rows."""
+        return self.whole if len(self.rows) == self.whole.n_rows else self.whole.subset(self.rows)
+
+
+class SmallClusters(Clusters):
+    """These are all the clusters that one small cluster has been split into so far."""
+
+    @property
+    def priority(self) -> float:
+        """These come before any large cluster, so that only one matrix is held at a time."""
+        return math.inf
+
+    def split(self) -> tuple[Merges, list[Clusters]]:
+        pairs, heights, n_left = self._splitter.split_each()
+        return Merges(pairs, heights), [self] if n_left else []
+
+    @cached_property
+    def _splitter(self) -> "host_routines.splinters.MatrixSplitter":
+        return host_routines.splinters.MatrixSplitter(self._pairs().matrix(""), self.rows)
+
+
+class LargeCluster(Clusters):
+    """This is one cluster that has too many rows for a matrix of distances.
+
+    `inherited` holds each row's sum of distances to the others, and the larger sums that those were subtracted from.
+    """
+
+    def __init__(self, whole: Pairs, rows: Array, inherited: tuple[Array, Array] | None) -> None:
+        super().__init__(whole, rows)
+        self._inherited = inherited
+
+    @property
+    def priority(self) -> float:
+        return self.diameter
 
     @cached_property
     def diameter(self) -> float:
-        """Rows are tried from the outside in, until no two of the rest could be farther apart."""
+        """Find the largest distance. Rows are tried from the outside in, until no two others could be farther apart."""
         pairs, largest = self._pairs(), 0.0
         radii = pairs.lengths(pairs.from_rows(self._sums[0].argmin(keepdims=True))[0])
         outermost = np.argsort(-radii)
@@ -51,40 +84,46 @@ class Cluster:
             largest = max(largest, float(pairs.from_rows(outermost[span]).max()))
         return largest
 
-    def split(self) -> tuple["Cluster", "Cluster", Merges]:
-        """The splinter group, the rest, and the split itself."""
-        pairs, (to_all, origins), split = self._pairs(), self._sums, host_routines.splinters.new_split(len(self.rows))
-        split.to_all[:] = to_all
-        n_moved, mover, rows_of = 0, host_routines.splinters.first_mover(to_all), np.full(len(to_all), -1)
-        while mover >= 0:
-            count = min(_LOOK_AHEAD, n_moved + 1)
-            likely = np.union1d(np.argpartition(split.pulls, -count)[-count:] if n_moved else [mover], [mover])
-            rows_of[likely] = np.arange(len(likely))
-            n_moved, mover = host_routines.splinters.grow_from_table(
-                pairs.from_rows(likely), rows_of, split, n_moved, mover
-            )
-            rows_of[likely] = -1
-        moved, to_splinter = split.pulls == -np.inf, split.to_splinter
-        splinter = Cluster(self.whole, self.rows[moved], (to_splinter[moved], to_splinter[moved]))
-        rest = Cluster(self.whole, self.rows[~moved], ((to_all - to_splinter)[~moved], origins[~moved]))
-        return splinter, rest, Merges(np.array([[splinter.rows[0], rest.rows[0]]]), np.array([self.diameter]))
+    def split(self) -> tuple[Merges, list[Clusters]]:
+        (to_all, origins), (moved, to_splinter) = self._sums, self._grow_splinter_group()
+        splinter, rest = self.rows[moved], self.rows[~moved]
+        parts = _clusters_of(self.whole, splinter, (to_splinter[moved], to_splinter[moved]))
+        parts += _clusters_of(self.whole, rest, ((to_all - to_splinter)[~moved], origins[~moved]))
+        return Merges(np.array([[splinter[0], rest[0]]]), np.array([self.diameter])), parts
 
-    def _pairs(self) -> Pairs:
-        """Not kept, so that waiting clusters hold no copy of their rows."""
-        return self.whole if len(self.rows) == self.whole.n_rows else self.whole.subset(self.rows)
+    def leave_whole(self) -> Merges:
+        """Return splits that take the rows off one by one, all at the height of the diameter."""
+        pairs = np.stack([np.full(len(self.rows) - 1, self.rows[0]), self.rows[:0:-1]], axis=1)
+        return Merges(pairs, np.full(len(pairs), self.diameter))
+
+    def _grow_splinter_group(self) -> tuple[Array, Array]:
+        """Fetch the distances that the growing group asks for. Return which rows joined it, and their sums to it."""
+        splinters, pairs, to_all = host_routines.splinters, self._pairs(), self._sums[0]
+        split, table_rows = splinters.new_split(len(self.rows)), np.full(len(self.rows), -1)
+        split.to_all[:] = to_all
+        n_moved, mover = 0, splinters.first_mover(to_all)
+        while mover >= 0:
+            count = min(_LOOK_AHEAD, n_moved + 1, len(self.rows))
+            likely = np.union1d(np.argpartition(split.gains, -count)[-count:] if n_moved else [mover], [mover])
+            table_rows[likely] = np.arange(len(likely))
+            n_moved, mover = splinters.grow_from_table(pairs.from_rows(likely), table_rows, split, n_moved, mover)
+            table_rows[likely] = -1
+        return split.gains == -np.inf, split.to_splinter
 
     @cached_property
     def _sums(self) -> tuple[Array, Array]:
-        if self.inherited and (self.inherited[1] <= _MAX_TURNOVER * self.inherited[0]).all():
-            return self.inherited
+        if self._inherited and (self._inherited[1] <= _MAX_CANCELLATION * self._inherited[0]).all():
+            return self._inherited
         sums = self._pairs().row_sums()
         return sums, sums
 
 
-def every_row(pairs: Pairs) -> Cluster:
-    return Cluster(pairs, np.arange(pairs.n_rows))
+def all_rows(pairs: Pairs) -> list[Clusters]:
+    """Make the cluster of all the rows, unless there is only one row and so nothing to split."""
+    return _clusters_of(pairs, np.arange(pairs.n_rows), None)
 
 
-def upward(splits: Merges) -> Merges:
-    """Splits, parents first, as merges by height."""
-    return Merges(splits.pairs[::-1], splits.heights[::-1]).by_height()
+def _clusters_of(whole: Pairs, rows: Array, sums: tuple[Array, Array] | None) -> list[Clusters]:
+    if len(rows) == 1:
+        return []
+    return [SmallClusters(whole, rows) if len(rows) <= MATRIX_ROWS else LargeCluster(whole, rows, sums)]

@@ -1,4 +1,4 @@
-"""AGNES and DIANA."""
+"""AGNES and DIANA give the textbook trees."""
 
 import tracemalloc
 
@@ -12,7 +12,7 @@ from benchmarks import datasets
 from gpuclust import AgglomerativeClustering, DivisiveClustering, use_backend
 from gpuclust._backend import memory
 from gpuclust.cluster._hierarchy import splits
-from gpuclust.cluster._hierarchy.estimators import LINKAGES
+from gpuclust.cluster._hierarchy.agnes import LINKAGES
 from tests.support import oracles
 
 ANY_METRIC = ["single", "complete", "average", "weighted"]
@@ -23,7 +23,7 @@ def tree(kind, **options):
 
 
 def by_the_book(between):
-    """DIANA's heights, ascending, and its partition at each step."""
+    """Return DIANA's heights in ascending order, and its partition after each split."""
     clusters, heights, partitions = [list(range(len(between)))], [], []
     while len(clusters) < len(between):
         rest = max(clusters, key=lambda rows: between[np.ix_(rows, rows)].max())

@@ -1,1 +1,1 @@
-"""Bookkeeping that is sequential by nature, compiled for the host: merges, splits, swaps and union-find."""
+"""These routines do the bookkeeping that is sequential by nature: merges, splits, swaps and union-find."""

@@ -14,43 +14,48 @@ from gpuclust._kernels.cpu.launch import PIECE
 from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit
 from gpuclust._kernels.cpu.simd.vectors import bits, item, load, maximum, minimum, smallest, splat, store
 
-RULES = ("complete", "average", "weighted")
-_COMPLETE, _AVERAGE = 0, 1
 _STEP = 32
 
 
 class Chain(NamedTuple):
+    """The matrix, the chain of nearest neighbours, and the merges so far."""
+
     matrix: Array
-    """A cluster lives in the row of its first member. Infinity marks itself, and those that are gone."""
+    """A cluster lives in the row of its first member. Its entries for itself and for merged clusters are infinite."""
     sizes: Array
-    replayed: Array
-    """For each row, how many merges it reflects."""
+    n_replayed: Array
+    """This counts the merges that each row reflects."""
     links: Array
     lengths: Array
-    """Of the link that led to each cluster of the chain, or -1 for a cluster that is not in it."""
+    """This holds the length of the link that led to each cluster of the chain, and -1 for the other clusters."""
     pairs: Array
-    shares: Array
-    """For each merge, the weight of its second cluster."""
+    second_weights: Array
+    """This holds the weight that each merge gave to its second cluster."""
     heights: Array
     progress: Array
-    """Merges made, and links in the chain."""
+    """This holds the number of merges made, and the number of links in the chain."""
 
 
 @inlined
-def _joined(rule: int, first: Any, second: Any, share: float) -> Any:
-    """Never below the nearer of the two, even by rounding, so heights cannot fall."""
+def _combine(farthest: bool, first: Any, second: Any, weight: float) -> Any:
+    """Return the distance to a merged cluster: the larger of those to its parts if `farthest`, or else their mean.
+
+    Even rounding cannot put it below the smaller of the two, so heights never fall.
+    """
     low, high = minimum(first, second), maximum(first, second)
-    return high if rule == _COMPLETE else minimum(maximum(first * (1 - share) + second * share, low), high)
+    return high if farthest else minimum(maximum(first * (1 - weight) + second * weight, low), high)
 
 
 @inlined
-def _catch_up(rule: int, chain: Chain, row: int, n_merges: int) -> None:
+def _catch_up(farthest: bool, chain: Chain, row: int, n_merges: int) -> None:
     matrix, at = chain.matrix, row * len(chain.matrix)
-    for merge in range(item(chain.replayed, row), n_merges):
+    for merge in range(item(chain.n_replayed, row), n_merges):
         kept, gone = at + item(chain.pairs, 2 * merge), at + item(chain.pairs, 2 * merge + 1)
-        store(matrix, kept, _joined(rule, item(matrix, kept), item(matrix, gone), item(chain.shares, merge)))
+        store(
+            matrix, kept, _combine(farthest, item(matrix, kept), item(matrix, gone), item(chain.second_weights, merge))
+        )
         store(matrix, gone, np.inf)
-    store(chain.replayed, row, n_merges)
+    store(chain.n_replayed, row, n_merges)
 
 
 @inlined
@@ -72,14 +77,16 @@ def _nearest(matrix: Array, row: int) -> Any:
 
 
 @kernel
-def _merge_until(rule: int, chain: Chain, wanted: int) -> None:
+def _follow_chain(farthest: bool, by_size: bool, chain: Chain, n_steps: int) -> None:
+    """Take up to `n_steps` steps, each of which adds a link or merges the last two clusters of the chain."""
     matrix, links, n = chain.matrix, chain.links, len(chain.matrix)
     n_merges, length = chain.progress[0], chain.progress[1]
-    while n_merges < wanted:
+    while n_merges < n - 1 and n_steps:
+        n_steps -= 1
         if length == 0:
             links[0], chain.lengths[0], length = 0, np.inf, 1
         top = links[length - 1]
-        _catch_up(rule, chain, top, n_merges)
+        _catch_up(farthest, chain, top, n_merges)
         distance, nearest = _nearest(matrix, top)
         if distance < chain.lengths[top] and chain.lengths[nearest] < 0:
             links[length], chain.lengths[nearest] = nearest, distance
@@ -87,48 +94,54 @@ def _merge_until(rule: int, chain: Chain, wanted: int) -> None:
             continue
         length -= 2
         kept, gone = minimum(top, links[length]), maximum(top, links[length])
-        _catch_up(rule, chain, links[length], n_merges)
+        _catch_up(farthest, chain, links[length], n_merges)
         size = chain.sizes[kept] + chain.sizes[gone]
-        share = chain.sizes[gone] / size if rule == _AVERAGE else 0.5
+        weight = chain.sizes[gone] / size if by_size else 0.5
         chain.pairs[n_merges, 0], chain.pairs[n_merges, 1] = kept, gone
-        chain.shares[n_merges], chain.heights[n_merges] = share, chain.lengths[top]
+        chain.second_weights[n_merges], chain.heights[n_merges] = weight, chain.lengths[top]
         for column in range(n):
-            joined = _joined(rule, item(matrix, kept * n + column), item(matrix, gone * n + column), share)
-            store(matrix, kept * n + column, joined)
+            distance = _combine(farthest, item(matrix, kept * n + column), item(matrix, gone * n + column), weight)
+            store(matrix, kept * n + column, distance)
         n_merges += 1
-        chain.sizes[kept], chain.replayed[kept] = size, n_merges
+        chain.sizes[kept], chain.n_replayed[kept] = size, n_merges
         chain.lengths[kept] = chain.lengths[gone] = -1
     chain.progress[0], chain.progress[1] = n_merges, length
 
 
 @kernel
-def _fold_pairs(rule: int, distances: Array, n_pairs: int, out: Array) -> None:
+def _fold_pairs(farthest: bool, distances: Array, n_pairs: int, out: Array) -> None:
     (n_rows, size), width = out.shape, distances.shape[1]
     for row in range(n_rows):
-        own, twin = row * width, (n_rows + row if n_rows + row < len(distances) else row) * width
+        own, partner = row * width, (n_rows + row if n_rows + row < len(distances) else row) * width
         for column in range(size):
             store(
                 out,
                 row * size + column,
-                _joined(rule, item(distances, own + column), item(distances, twin + column), 0.5),
+                _combine(farthest, item(distances, own + column), item(distances, partner + column), 0.5),
             )
         for column in range(n_pairs):
-            second = _joined(rule, item(distances, own + size + column), item(distances, twin + size + column), 0.5)
-            store(out, row * size + column, _joined(rule, item(out, row * size + column), second, 0.5))
+            second = _combine(
+                farthest, item(distances, own + size + column), item(distances, partner + size + column), 0.5
+            )
+            store(out, row * size + column, _combine(farthest, item(out, row * size + column), second, 0.5))
 
 
-def fold_pairs(rule: str, distances: Array, n_pairs: int, out: Array) -> None:
+def fold_pairs(farthest: bool, distances: Array, n_pairs: int, out: Array) -> None:
     """Merge the rows and columns of `distances` that lie past those of `out` into its first ones."""
-    _fold_pairs(RULES.index(rule), np.ascontiguousarray(distances), n_pairs, out)
+    _fold_pairs(farthest, np.ascontiguousarray(distances), n_pairs, out)
 
 
-def chain_merges(matrix: Array, sizes: Array, rule: str) -> tuple[Array, Array]:
-    """Pairs of rows and their heights, in the order of merging, not of height. The matrix is overwritten."""
+def chain_merges(matrix: Array, sizes: Array, farthest: bool, by_size: bool) -> tuple[Array, Array]:
+    """Return pairs of rows and their heights, in the order of merging. The matrix is overwritten.
+
+    The distance to a merged cluster is the larger of those to its parts if `farthest` is true. Otherwise it is their
+    mean, which is weighted by the parts' sizes if `by_size` is true.
+    """
     n = len(matrix)
     np.fill_diagonal(matrix, np.inf)
-    replayed, links, progress = (np.zeros(size, np.int64) for size in (n, n, 2))
-    pairs, (shares, heights) = np.empty((n - 1, 2), np.int64), np.empty((2, n - 1))
-    chain = Chain(matrix, sizes, replayed, links, np.full(n, -1.0), pairs, shares, heights, progress)
+    n_replayed, links, progress = (np.zeros(size, np.int64) for size in (n, n, 2))
+    pairs, (weights, heights) = np.empty((n - 1, 2), np.int64), np.empty((2, n - 1))
+    chain = Chain(matrix, sizes, n_replayed, links, np.full(n, -1.0), pairs, weights, heights, progress)
     while progress[0] < n - 1:
-        _merge_until(RULES.index(rule), chain, min(n - 1, int(progress[0]) + PIECE // (16 * n) + 1))
+        _follow_chain(farthest, by_size, chain, PIECE // (16 * n) + 1)
     return pairs, heights

@@ -1,4 +1,4 @@
-"""Trees as lists of merges: numbering them as SciPy does, and cutting them."""
+"""These routines turn a list of merges into SciPy's linkage matrix, and cut that into clusters."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gpuclust._kernels.cpu.simd.vectors import item, maximum, minimum, store
 
 @inlined
 def root_of(parents: Array, node: int) -> int:
-    """Union-find, halving the path on the way."""
+    """Find the root of a node in a union-find forest, and halve the path on the way."""
     while item(parents, node) != node:
         store(parents, node, item(parents, item(parents, node)))
         node = item(parents, node)
@@ -29,7 +29,7 @@ def _number(pairs: Array, parents: Array, linkage: Array) -> None:
 
 
 def linkage_from(pairs: Array, heights: Array) -> Array:
-    """From merges in order, each named by any row from either side."""
+    """Build the linkage matrix of merges that are in order. Each is named by any one row from either side."""
     linkage = np.zeros((len(pairs), 4))
     linkage[:, 2] = heights
     _number(readonly(pairs.astype(np.int64, copy=False)), np.arange(2 * len(pairs) + 1), linkage)
@@ -37,19 +37,30 @@ def linkage_from(pairs: Array, heights: Array) -> Array:
 
 
 @kernel
-def _cut(linkage: Array, n_merges: int, tops: Array, numbers: Array, labels: Array) -> None:
+def enforce_monotone(pairs: Array, heights: Array, latest: Array) -> None:
+    """Raise each merge to the height of those that it builds on. A merged cluster goes by its first part's row.
+
+    `latest` starts with a zero for each row.
+    """
+    for merge in range(heights.size):
+        kept, gone = pairs[merge, 0], pairs[merge, 1]
+        heights[merge] = latest[kept] = maximum(heights[merge], maximum(latest[kept], latest[gone]))
+
+
+@kernel
+def _cut(linkage: Array, n_merges: int, roots: Array, numbers: Array, labels: Array) -> None:
     for merge in range(n_merges - 1, -1, -1):
-        tops[int(linkage[merge, 0])] = tops[int(linkage[merge, 1])] = tops[labels.size + merge]
+        roots[int(linkage[merge, 0])] = roots[int(linkage[merge, 1])] = roots[labels.size + merge]
     n_seen = 0
     for row in range(labels.size):
-        if numbers[tops[row]] < 0:
-            numbers[tops[row]] = n_seen
+        if numbers[roots[row]] < 0:
+            numbers[roots[row]] = n_seen
             n_seen += 1
-        labels[row] = numbers[tops[row]]
+        labels[row] = numbers[roots[row]]
 
 
 def cut(linkage: Array, n_clusters: int) -> Array:
-    """int32 labels, numbered in order of first appearance, with the last `n_clusters - 1` merges undone."""
+    """Undo the last `n_clusters - 1` merges, and return int32 labels that are numbered in order of first appearance."""
     n_nodes, labels = 2 * len(linkage) + 1, np.empty(len(linkage) + 1, np.int32)
     _cut(readonly(linkage), len(labels) - n_clusters, np.arange(n_nodes), np.full(n_nodes, -1, np.int32), labels)
     return labels

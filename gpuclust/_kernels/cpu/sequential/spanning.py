@@ -1,8 +1,8 @@
-"""Rounds of Borůvka's algorithm (1926): each component takes its least edge out.
+"""Borůvka's algorithm (1926) joins each component to the nearest row outside it, in rounds.
 
-Edges rank by (key, lower row, higher row).
-Lists of each row's nearest settle most of that. A row whose list has run out is looked up in a k-d tree, if there is
-one; without it, a component that needs such a row must wait.
+Edges are ordered by reduced distance, then by their lower row, and then by their higher row. Lists of each row's
+nearest neighbours give most of the edges. A row whose list has run out is looked up in a k-d tree, if there is one.
+Without a tree, a component that needs such a row has to wait.
 """
 
 from typing import Any, NamedTuple
@@ -21,41 +21,44 @@ from gpuclust._kernels.cpu.simd.vectors import item, maximum, minimum, store
 
 
 class Forest(NamedTuple):
-    """By row. A component is named by one of its rows."""
+    """The state of each row and component, and the edges so far. A component is named by one of its rows."""
 
     parents: Array
     cursors: Array
-    """How many of the row's list are known to be in its own component."""
+    """This counts the entries of each row's list that are known to be in the row's own component."""
     bounds: Array
-    """At most the key to the nearest row outside, and that key if `outside` is not -1."""
+    """This is at most the reduced distance to the nearest row outside, and equals it if `outside` is not -1."""
     outside: Array
-    least_keys: Array
+    least_distances: Array
     least_edges: Array
-    """For each component, its least edge so far."""
+    """These two hold the shortest edge out of each component so far."""
     pairs: Array
-    keys: Array
+    distances: Array
 
 
 @inlined
-def _offer(forest: Forest, own: int, key: float, row: int, other: int) -> None:
-    if key <= item(forest.least_keys, own):
+def _offer(forest: Forest, own: int, distance: float, row: int, other: int) -> None:
+    if distance <= item(forest.least_distances, own):
         low, high = minimum(row, other), maximum(row, other)
-        if key < item(forest.least_keys, own) or (low, high) < (forest.least_edges[own, 0], forest.least_edges[own, 1]):
-            forest.least_keys[own], forest.least_edges[own, 0], forest.least_edges[own, 1] = key, low, high
+        if distance < item(forest.least_distances, own) or (low, high) < (
+            forest.least_edges[own, 0],
+            forest.least_edges[own, 1],
+        ):
+            forest.least_distances[own], forest.least_edges[own, 0], forest.least_edges[own, 1] = distance, low, high
 
 
 @kernel
-def _read_lists(forest: Forest, list_keys: Array, list_rows: Array, wait: bool) -> None:
+def _read_lists(forest: Forest, list_distances: Array, list_rows: Array, wait: bool) -> None:
     parents, (n_rows, length) = forest.parents, list_rows.shape
     for row in range(n_rows):
         store(parents, row, root_of(parents, row))
-        store(forest.least_keys, row, np.inf)
+        store(forest.least_distances, row, np.inf)
     for row in range(n_rows):
         own, other = item(parents, row), item(forest.outside, row)
         if other >= 0 and item(parents, other) == own:
             other, cursor = -1, item(forest.cursors, row)
             while other < 0 and cursor < length:
-                store(forest.bounds, row, item(list_keys, row * length + cursor))
+                store(forest.bounds, row, item(list_distances, row * length + cursor))
                 if item(parents, item(list_rows, row * length + cursor)) != own:
                     other = item(list_rows, row * length + cursor)
                 cursor += 1
@@ -63,15 +66,17 @@ def _read_lists(forest: Forest, list_keys: Array, list_rows: Array, wait: bool) 
         if other >= 0:
             _offer(forest, own, item(forest.bounds, row), row, other)
     for row in range(n_rows if wait else 0):
-        if item(forest.outside, row) < 0 and item(forest.bounds, row) <= item(forest.least_keys, item(parents, row)):
-            store(forest.least_keys, item(parents, row), np.inf)
+        if item(forest.outside, row) < 0 and item(forest.bounds, row) <= item(
+            forest.least_distances, item(parents, row)
+        ):
+            store(forest.least_distances, item(parents, row), np.inf)
 
 
 @kernel
 def _set_limits(forest: Forest, limits: Array) -> None:
-    """For the rows that may hold their component's least edge, and whose lists cannot say."""
+    """Set a search radius for each row that may hold its component's shortest edge, but whose list has run out."""
     for row in range(limits.size):
-        least = item(forest.least_keys, item(forest.parents, row))
+        least = item(forest.least_distances, item(forest.parents, row))
         store(limits, row, least if item(forest.outside, row) < 0 and item(forest.bounds, row) <= least else -1.0)
 
 
@@ -83,17 +88,17 @@ def _offer_found(forest: Forest, limits: Array) -> None:
 
 
 @kernel
-def _join(forest: Forest, n_edges: int) -> int:
+def _add_edges(forest: Forest, n_edges: int) -> int:
     for own in range(forest.parents.size):
-        if item(forest.least_keys, own) < np.inf:
+        if item(forest.least_distances, own) < np.inf:
             low, high = forest.least_edges[own, 0], forest.least_edges[own, 1]
             first, second = root_of(forest.parents, low), root_of(forest.parents, high)
             if first != second:
                 store(forest.parents, maximum(first, second), minimum(first, second))
-                forest.pairs[n_edges, 0], forest.pairs[n_edges, 1], forest.keys[n_edges] = (
+                forest.pairs[n_edges, 0], forest.pairs[n_edges, 1], forest.distances[n_edges] = (
                     low,
                     high,
-                    forest.least_keys[own],
+                    forest.least_distances[own],
                 )
                 n_edges += 1
     return n_edges
@@ -104,19 +109,22 @@ def search_index(points: Array, family: str, p: float, threads: int) -> tuple[An
     return getattr(families, family)(p), build_tree(rows_from(points), threads)
 
 
-def own_lists(tree: Tree, metric: Any, k: int, threads: int) -> tuple[Array, Array]:
-    """Keys and rows of each row's k nearest others."""
+def neighbor_lists(tree: Tree, metric: Any, k: int, threads: int) -> tuple[Array, Array]:
+    """Return the reduced distances and the numbers of each row's k nearest other rows."""
     n = len(tree.rows)
     join = Join(np.full(n, np.inf), np.empty((n, k)), np.empty((n, k), np.int64))
     join_tree(tree, metric, np.arange(n), join, threads)
-    return join.keys, join.rows
+    return join.distances, join.rows
 
 
 def spanning_forest(
-    list_keys: Array, list_rows: Array, metric: Any, tree: Tree | None, threads: int
+    list_distances: Array, list_rows: Array, metric: Any, tree: Tree | None, threads: int
 ) -> tuple[Array, Array, Array]:
-    """Pairs and keys of edges of the minimum spanning tree, all if there is a `tree`; and each row's component."""
-    n, lists = len(list_rows), (readonly(list_keys), readonly(list_rows))
+    """Return the ends and reduced lengths of edges of the minimum spanning tree, and each row's component.
+
+    With a `tree`, all the edges are found.
+    """
+    n, lists = len(list_rows), (readonly(list_distances), readonly(list_rows))
     least, pairs = np.zeros((2, n, 2), np.int64)
     forest = Forest(
         np.arange(n), np.zeros(n, np.int64), np.zeros(n), np.arange(n), np.empty(n), least, pairs, np.empty(n)
@@ -130,5 +138,5 @@ def spanning_forest(
             if (join.limits >= 0).any():
                 join_tree(tree, metric, forest.parents, join, threads)
                 _offer_found(forest, join.limits)
-        before, n_edges = n_edges, _join(forest, n_edges)
-    return forest.pairs[:n_edges], forest.keys[:n_edges], forest.parents
+        before, n_edges = n_edges, _add_edges(forest, n_edges)
+    return forest.pairs[:n_edges], forest.distances[:n_edges], forest.parents

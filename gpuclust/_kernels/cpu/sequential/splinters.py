@@ -1,4 +1,4 @@
-"""DIANA's split (Macnaughton-Smith et al., 1964), with running sums, so that it takes quadratic time.
+"""These routines make one split of DIANA (Macnaughton-Smith et al., 1964). Running sums keep its time quadratic.
 
 The row farthest from the rest starts a splinter group. While some row is on average nearer to that group than to the
 others that remain, the one for which the difference is largest joins it.
@@ -9,26 +9,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cpu.compiler import kernel
-from gpuclust._kernels.cpu.launch import PIECE, readonly
+from gpuclust._kernels.cpu.compiler import inlined, kernel
+from gpuclust._kernels.cpu.launch import readonly
 from gpuclust._kernels.cpu.simd.vectors import as_index, item, maximum, store
 
 _ROUNDING = 1e-12
 
 
 class Split(NamedTuple):
-    """For each member of a cluster, in ascending order."""
+    """The state of each member of a cluster that is being split. The members are in ascending order."""
 
     members: Array
     to_all: Array
     to_splinter: Array
-    """Sums of distances."""
-    pulls: Array
-    """How much nearer it is to the splinter group, or minus infinity once it is in it."""
+    """These two hold the sums of its distances to all the members, and to those of the splinter group."""
+    gains: Array
+    """This says how much nearer it is to the splinter group than to the rest. It is minus infinity once it moves."""
 
 
 @kernel
 def first_mover(to_all: Array) -> int:
+    """Find the member that is farthest from the others, or the first of those that differ only by rounding."""
     largest = 0.0
     for total in to_all:
         largest = maximum(largest, total)
@@ -42,83 +43,103 @@ def first_mover(to_all: Array) -> int:
 def grow(table: Array, rows_of: Array, split: Split, n_moved: int, mover: int) -> Any:
     """Move members for as long as `rows_of[member]` names a row of `table`, whose columns are the members.
 
-    Returns the number moved, and the next mover, or -1 if the split is done.
+    Return the number moved so far, and the next member to move, which is -1 if the split is done.
     """
     members, size = split.members, split.members.size
     while mover >= 0 and item(rows_of, item(members, mover)) >= 0:
         at, n_moved = item(rows_of, item(members, mover)) * table.shape[1], n_moved + 1
-        store(split.pulls, mover, -np.inf)
+        store(split.gains, mover, -np.inf)
         per_other, per_moved = 1 / maximum(size - n_moved - 1, 1), 1 / n_moved
-        mover, strongest = as_index(-1), 0.0
+        mover, best_gain = as_index(-1), 0.0
         for place in range(size):
             moved = item(split.to_splinter, place) + item(table, at + item(members, place))
             store(split.to_splinter, place, moved)
-            pull = (item(split.to_all, place) - moved) * per_other - moved * per_moved
-            pull = pull if item(split.pulls, place) > -np.inf else -np.inf
-            store(split.pulls, place, pull)
-            if pull > strongest + _ROUNDING * moved * per_moved:
-                mover, strongest = place, pull
+            gain = (item(split.to_all, place) - moved) * per_other - moved * per_moved
+            gain = gain if item(split.gains, place) > -np.inf else -np.inf
+            store(split.gains, place, gain)
+            if gain > best_gain + _ROUNDING * moved * per_moved:
+                mover, best_gain = place, gain
     return n_moved, mover
 
 
+@inlined
+def _measure(matrix: Array, split: Split) -> float:
+    """Start a split from the matrix of distances, and return the cluster's diameter."""
+    members, diameter = split.members, 0.0
+    for place in range(members.size):
+        at, total, farthest = item(members, place) * len(matrix), 0.0, 0.0
+        for other in range(place):
+            distance = item(matrix, at + item(members, other))
+            store(split.to_all, other, item(split.to_all, other) + distance)
+            total, farthest = total + distance, maximum(farthest, distance)
+        split.to_all[place], split.to_splinter[place], split.gains[place] = total, 0.0, 0.0
+        diameter = maximum(diameter, farthest)
+    return diameter
+
+
+@inlined
+def _move_splinter_first(split: Split, n_moved: int) -> None:
+    """Put the splinter group's members before the others, keeping the order of each. `to_all` is overwritten."""
+    n_left, n_right = 0, n_moved
+    for place in range(split.members.size):
+        in_splinter = split.gains[place] == -np.inf
+        split.to_all[n_left if in_splinter else n_right] = split.members[place]
+        n_left, n_right = n_left + in_splinter, n_right + (not in_splinter)
+    for place in range(split.members.size):
+        split.members[place] = split.to_all[place]
+
+
 @kernel
-def _divide(
-    matrix: Array, rows_of: Array, whole: Split, pending: Array, progress: Array, pairs: Array, heights: Array
-) -> None:
-    """Split the pending ranges of `whole.members`, for as long as Ctrl-C can wait."""
-    n_pending, n_splits, work = progress[0], progress[1], 0
-    while n_pending and work < PIECE // 4:
-        n_pending -= 1
-        start, stop = pending[n_pending, 0], pending[n_pending, 1]
+def _split_each(
+    matrix: Array, rows: Array, rows_of: Array, whole: Split, ranges: Array, parts: Array, pairs: Array, heights: Array
+) -> Any:
+    n_parts, n_splits = 0, 0
+    for cluster in range(len(ranges)):
+        start, stop = ranges[cluster, 0], ranges[cluster, 1]
         members, size = whole.members[start:stop], stop - start
-        split, diameter = Split(members, whole.to_all[:size], whole.to_splinter[:size], whole.pulls[:size]), 0.0
-        for place in range(size):
-            split.to_all[place] = split.to_splinter[place] = split.pulls[place] = 0
-        for place in range(size):
-            at, total, farthest = item(members, place) * len(matrix), 0.0, 0.0
-            for other in range(place):
-                distance = item(matrix, at + item(members, other))
-                store(split.to_all, other, item(split.to_all, other) + distance)
-                total, farthest = total + distance, maximum(farthest, distance)
-            split.to_all[place], diameter = total, maximum(diameter, farthest)
-        work += size * size
+        split = Split(members, whole.to_all[:size], whole.to_splinter[:size], whole.gains[:size])
+        diameter = _measure(matrix, split)
         if diameter == 0:
             for place in range(size - 1, 0, -1):
-                pairs[n_splits, 0], pairs[n_splits, 1], heights[n_splits] = members[0], members[place], 0.0
+                pairs[n_splits, 0], pairs[n_splits, 1], heights[n_splits] = rows[members[0]], rows[members[place]], 0.0
                 n_splits += 1
             continue
         n_moved = grow(matrix, rows_of, split, as_index(0), first_mover(split.to_all))[0]
-        n_left, n_right = 0, n_moved
-        for place in range(size):
-            in_splinter = split.pulls[place] == -np.inf
-            split.to_all[n_left if in_splinter else n_right] = members[place]
-            n_left, n_right = n_left + in_splinter, n_right + (not in_splinter)
-        for place in range(size):
-            members[place] = split.to_all[place]
-        pairs[n_splits, 0], pairs[n_splits, 1], heights[n_splits] = members[0], members[n_moved], diameter
+        _move_splinter_first(split, n_moved)
+        pairs[n_splits, 0], pairs[n_splits, 1], heights[n_splits] = rows[members[0]], rows[members[n_moved]], diameter
         n_splits += 1
         for first, last in ((start, start + n_moved), (start + n_moved, stop)):
             if last - first > 1:
-                pending[n_pending, 0], pending[n_pending, 1] = first, last
-                n_pending += 1
-    progress[0], progress[1] = n_pending, n_splits
+                parts[n_parts, 0], parts[n_parts, 1] = first, last
+                n_parts += 1
+    return n_parts, n_splits
 
 
 def grow_from_table(table: Array, rows_of: Array, split: Split, n_moved: int, mover: int) -> Any:
-    """Call `grow` from the host."""
+    """Call `grow` from Python."""
     return grow(readonly(table), rows_of, split, n_moved, mover)
 
 
 def new_split(size: int) -> Split:
+    """Make the state for a cluster whose members are numbered from zero."""
     return Split(np.arange(size), *np.zeros((3, size)))
 
 
-def all_splits(matrix: Array) -> tuple[Array, Array]:
-    """A row from each side of every split, and the diameter of what was split; parents come before their children."""
-    n = len(matrix)
-    pending, pairs, heights = np.empty((n, 2), np.int64), np.empty((n - 1, 2), np.int64), np.empty(n - 1)
-    pending[0], progress = (0, n), np.array([n > 1, 0], np.int64)
-    args = readonly(matrix), np.arange(n), new_split(n), pending, progress, pairs, heights
-    while progress[0]:
-        _divide(*args)
-    return pairs, heights
+class MatrixSplitter:
+    """This splits clusters of `rows`, whose distances are all in `matrix`. It starts with one cluster of them all."""
+
+    def __init__(self, matrix: Array, rows: Array) -> None:
+        size = len(rows)
+        self._state = readonly(matrix), rows, np.arange(size), new_split(size)
+        self._pairs, self._heights = np.empty((size - 1, 2), np.int64), np.empty(size - 1)
+        self._ranges = np.array([[0, size]])
+
+    def split_each(self) -> tuple[Array, Array, int]:
+        """Split every cluster once, in one pass over the matrix. A cluster of copies falls apart at height zero.
+
+        Return a row from either side of each split, its height, and the number of clusters left to split.
+        """
+        pairs, heights, parts = self._pairs, self._heights, np.empty((2 * len(self._ranges), 2), np.int64)
+        n_parts, n_splits = _split_each(*self._state, self._ranges, parts, pairs, heights)
+        self._ranges, self._pairs, self._heights = parts[:n_parts], pairs[n_splits:], heights[n_splits:]
+        return pairs[:n_splits], heights[:n_splits], n_parts
