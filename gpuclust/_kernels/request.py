@@ -33,3 +33,5 @@ class Request(NamedTuple):
     """For moments, this says whether whole covariance matrices are summed, and not only their diagonals."""
     in_float32: bool = False
     """For moments, this says whether a kernel may sum each tile of rows in float32."""
+    for_host_routine: bool = False
+    """This says whether the result goes to a compiled host routine, for which the compiler is loaded anyway."""

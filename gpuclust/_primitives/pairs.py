@@ -146,9 +146,9 @@ class Pairs:
         distance = self.metric.reduced
         if not self.geometric or distance.compares_codes or not distance.rounds_alike:
             return False
-        return select(self.block, Request("neighbors", self.n_rows, distance, "tree")).FUSED
+        return select(self.block, Request("neighbors", self.n_rows, distance, "tree", for_host_routine=True)).FUSED
 
-    def laid_out(self, draws: Draws, least_rows: int) -> Block:
+    def embed_sample(self, draws: Draws, least_rows: int) -> Block:
         """Give a sample of the rows, of at least `least_rows` if there are so many, coordinates that keep distances."""
         drawn = draws.distinct_rows(self.n_rows, min(self.n_rows, max(_LANDMARKS, least_rows)), None)
         rows = np.sort(drawn)

@@ -52,6 +52,8 @@ def _kernels_pay(block: Block, request: Request) -> bool:
     A sample or a block of large data is judged by the size of that data, for which the kernels are needed anyway.
     """
     operation, on_cpu = request.operation, block.backend.on_host
+    if request.for_host_routine:
+        return True
     if operation == "map_columns":
         return _has_paid(operation, 2 * block.n_rows * block.n_features)
     n_rows = max(block.n_rows, request.n_others if operation == "neighbors" else block.backend.record.n_rows)

@@ -19,9 +19,10 @@ from gpuclust.cluster._hierarchy.agnes import LINKAGES, agnes
 from gpuclust.cluster._hierarchy.diana import diana
 from gpuclust.cluster._hierarchy.estimators import AgglomerativeClustering, DivisiveClustering
 from gpuclust.cluster._hierarchy.merge_list import cut, top_of_tree
+from gpuclust.cluster._medoids.clara import medoid_path
 from gpuclust.cluster._medoids.kmedoids import KMedoids
 from gpuclust.cluster._medoids.nearest_medoid import NearestMedoid
-from gpuclust.cluster._medoids.pam import Medoids, medoid_path
+from gpuclust.cluster._medoids.pam import Medoids
 from gpuclust.metrics._silhouette import Labellings
 from gpuclust.model_selection._center_methods import Fits, Job, changed_since_sweep, labellings_by
 from gpuclust.model_selection._elbow import Step, elbows, steps_of

@@ -17,6 +17,7 @@ from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust.cluster._distance_base import DistanceData, distance_data
+from gpuclust.cluster._hierarchy.agnes import LINKAGES
 from gpuclust.cluster._hierarchy.estimators import check_linkage
 from gpuclust.cluster._kmeans.coreset import coreset
 from gpuclust.metrics._partition_scores import geometric_scores, silhouette_scores
@@ -122,6 +123,8 @@ def sweep_k(
         if method == "gmm":
             check_mixture_fits(resolved, matrix, asked[-1] if ks is not None else 2, kind)
         rows, surveyed = distance_data(resolved, matrix, measure), with_margins(asked, n_rows)
+        if method == "agnes":
+            LINKAGES[str(parameters["linkage"])].check_memory(rows.pairs)
         whole = source_of(rows.pairs.block)
         with progress(verbose, f"{method} sweep", " fits") as advance:
             mixture = _mixture_model(rows, whole, kind) if method == "gmm" else None
@@ -173,7 +176,7 @@ def _sample(
 ) -> tuple[Source, Source, int]:
     """Draw the sweep's sample. Also return the coordinates that k-means sees, and how many rows they stand for."""
     if not rows.pairs.has_coordinates:
-        data = source_of(rows.pairs.laid_out(draws, 4 * largest_k))
+        data = source_of(rows.pairs.embed_sample(draws, 4 * largest_k))
     size = sample_size_for(data.n_features, largest_k)
     sample = sample_for(data, mixture, size, draws) if mixture else coreset(data, size, draws)
     return sample, standardised(mixture).of_sample(sample) if mixture else sample, data.n_rows

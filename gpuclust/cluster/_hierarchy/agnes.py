@@ -14,7 +14,6 @@ from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._hierarchy.distance_matrix import check_matrix_fits, cluster_matrix
 from gpuclust.cluster._hierarchy.distinct_rows import distinct_rows
 from gpuclust.cluster._hierarchy.merge_list import Merges
-from gpuclust.cluster._hierarchy.merge_list import cut as cut
 from gpuclust.cluster._hierarchy.single_linkage import single_linkage
 from gpuclust.cluster._hierarchy.ward import ward
 
@@ -98,18 +97,3 @@ LINKAGES: dict[str, Linkage] = {
 def agnes(pairs: Pairs, linkage: Linkage) -> Array:
     """Build the whole tree of two or more rows, as SciPy's linkage matrix with heights in the block's units."""
     return linkage.merges(pairs).linkage()
-
-
-def by_centres(pairs: Pairs, rule: str) -> Merges:
-    """Find the merges of the Ward, centroid or median linkage."""
-    return LINKAGES[rule].merges(pairs)
-
-
-def by_matrix(pairs: Pairs, rule: str) -> Merges:
-    """Find the merges of the complete, average or weighted linkage."""
-    return LINKAGES[rule].merges(pairs)
-
-
-def by_spanning_tree(pairs: Pairs, rule: str) -> Merges:
-    """Find the merges of single linkage."""
-    return LINKAGES[rule].merges(pairs)

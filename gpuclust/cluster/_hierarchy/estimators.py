@@ -11,18 +11,13 @@ from gpuclust._backend.parameters import check_choice, check_integer, check_numb
 from gpuclust._base.estimator import progress
 from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust.cluster._distance_base import DistanceClusterer, DistanceData
-from gpuclust.cluster._hierarchy import agnes
+from gpuclust.cluster._hierarchy import merge_list
+from gpuclust.cluster._hierarchy.agnes import LINKAGES, agnes
 from gpuclust.cluster._hierarchy.diana import diana
-
-LINKAGES = {
-    "single": agnes.by_spanning_tree,
-    **dict.fromkeys(("complete", "average", "weighted"), agnes.by_matrix),
-    **dict.fromkeys(("ward", "centroid", "median"), agnes.by_centres),
-}
 
 
 def check_linkage(linkage: Any, metric: Metric) -> str:
-    if LINKAGES[check_choice("linkage", linkage, LINKAGES)] is agnes.by_centres and not metric.rooted:
+    if LINKAGES[check_choice("linkage", linkage, LINKAGES)].needs_euclidean and not metric.rooted:
         raise ValueError(
             f'linkage="{linkage}" needs Euclidean coordinates, not metric="{metric.name}". '
             'Use linkage="average", "complete", "weighted" or "single".'
@@ -41,7 +36,7 @@ class Hierarchy(DistanceClusterer):
         if check_integer("k", k) > self._max_cut:
             reason = "there are rows" if self._max_cut == self.n_leaves_ else "were split off before the fit stopped"
             raise ValueError(f"k={k} is more than the {self._max_cut:,} that {reason}.")
-        return agnes.cut(self.linkage_, int(k))
+        return merge_list.cut(self.linkage_, int(k))
 
     @property
     def children_(self) -> Array:
@@ -72,7 +67,7 @@ class Hierarchy(DistanceClusterer):
         # Where heights can fall, a merge stands only if all those before it do.
         k = k or 1 + int(np.count_nonzero(np.maximum.accumulate(heights) >= threshold))
         self.linkage_, self.n_leaves_, self.n_clusters_, self._max_cut = linkage, n, k, n if whole else k
-        self.labels_ = agnes.cut(linkage, k)
+        self.labels_ = merge_list.cut(linkage, k)
         first_merges = np.count_nonzero(linkage[:, :2] < n, axis=1)
         top = heights.max(initial=0)
         self.coefficient_ = math.nan if not whole else float(1 - first_merges @ (heights / top) / n) if top else 0.0
@@ -151,7 +146,7 @@ class AgglomerativeClustering(Hierarchy):
             raise ValueError("connectivity is not supported: any two clusters may merge. Leave it as None.")
         linkage = check_linkage(self.linkage, metric_named(self.metric, self.p))
         with self._fitting_distances(X, self._stop()[0] or 1) as rows:
-            tree = LINKAGES[linkage](rows.pairs, linkage).linkage() if rows.pairs.n_rows > 1 else np.empty((0, 4))
+            tree = agnes(rows.pairs, LINKAGES[linkage]) if rows.pairs.n_rows > 1 else np.empty((0, 4))
             self._store(rows, tree, whole=True)
         return self
 

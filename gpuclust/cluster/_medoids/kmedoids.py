@@ -21,8 +21,9 @@ from gpuclust._base.validation import Matrix, as_weights
 from gpuclust._primitives.distances import all_distances
 from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._distance_base import DistanceClusterer, DistanceData
-from gpuclust.cluster._medoids.pam import Medoids, clara, faster_pam, pam, sample_size_for
-from gpuclust.cluster._medoids.swaps import NearestMedoid
+from gpuclust.cluster._medoids.clara import clara, sample_size_for
+from gpuclust.cluster._medoids.nearest_medoid import NearestMedoid
+from gpuclust.cluster._medoids.pam import Medoids, faster_pam, pam
 from gpuclust.neighbors._index import NeighborIndex
 from gpuclust.neighbors._queries import Query, k_nearest
 
@@ -118,11 +119,12 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, Transformer, DistanceClusterer):
                 raise ValueError(f"Only {n_weighted} rows have any weight, which is fewer than n_clusters={k}.")
             if method == "auto":
                 quick = n * n * k <= _PAM_WORK and n <= _MATRIX_ROWS // 2
-                method = "clara" if n > _MATRIX_ROWS or not resident else "pam" if quick else "fasterpam"
+                method = "clara" if n > _MATRIX_ROWS else "pam" if quick else "fasterpam"
             if method == "clara":
                 found = clara(rows.pairs, k, self._start(n, k), max_iter, draws, size, n_draws)
             else:
-                job = rows.pairs, np.ones(n) if on_host is None else on_host, k, self._start(n, k), max_iter
+                held = rows.pairs if resident else rows.pairs.subset(np.arange(n))
+                job = held, np.ones(n) if on_host is None else on_host, k, self._start(n, k), max_iter
                 found = pam(*job) if method == "pam" else faster_pam(*job, draws)
             n_filled = self._store(rows, found, weights.unit, method)
         if n_filled < k:

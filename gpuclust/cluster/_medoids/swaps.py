@@ -8,7 +8,6 @@ from gpuclust._backend.memory import require_memory
 from gpuclust._primitives import host_routines
 from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._medoids.nearest_medoid import Assignment
-from gpuclust.cluster._medoids.nearest_medoid import NearestMedoid as NearestMedoid
 
 _FLOAT64_ROWS = 4096  # With more rows than this, a search that need not be exact holds its matrix in float32.
 

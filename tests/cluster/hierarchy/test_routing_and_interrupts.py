@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from gpuclust import AgglomerativeClustering, use_backend
+from gpuclust import AgglomerativeClustering, sweep_k, use_backend
 from gpuclust._backend import memory
 from gpuclust._primitives import host_routines
 from tests.support.processes import run_code
@@ -27,6 +27,8 @@ def test_an_oversized_matrix_is_refused_before_any_search(rng, monkeypatch, n_fe
     X, start = rng.random((300_000, n_features), np.float32), time.process_time()
     with pytest.raises(MemoryError, match='"ward" and "single"'):
         AgglomerativeClustering(linkage="complete").fit(X)
+    with pytest.raises(MemoryError, match='"ward" and "single"'):
+        sweep_k(X, method="agnes", linkage="average")
     assert time.process_time() - start < 2
 
 

@@ -13,7 +13,7 @@ from gpuclust._backend import memory
 from gpuclust._backend.draws import Draws
 from gpuclust._primitives.metrics import metric_named
 from gpuclust._primitives.pairs import Pairs
-from gpuclust.cluster._medoids.pam import medoid_path
+from gpuclust.cluster._medoids.clara import medoid_path
 from tests.support.blocks import block_of
 
 
@@ -39,11 +39,26 @@ def test_clara_finds_the_same_medoids_however_the_rows_are_held(overlapping, rng
     assert medoids(overlapping) == expected
 
 
+@pytest.mark.parametrize(("n_rows", "method"), [(900, "pam"), (3500, "fasterpam")])
+def test_the_default_method_does_not_depend_on_how_the_rows_are_held(overlapping, rng, n_rows, method):
+    X, weights = overlapping[:n_rows], rng.random(n_rows)
+
+    def fit(X):
+        model = KMedoids(12, random_state=0).fit(X, sample_weight=weights)
+        return model.method_, model.medoid_indices_.tolist()
+
+    expected = fit(X)
+    assert expected[0] == method
+    assert fit(da.from_array(X, chunks=(401, 4))) == expected
+    with use_backend(memory=10_000):
+        assert fit(X) == expected
+
+
 def test_the_sweeps_samples_do_not_depend_on_the_device_or_its_tiles(backend, overlapping, monkeypatch):
     def samples(put):
         pairs = Pairs(block_of(overlapping[:6000], put), metric_named("manhattan"))
         medoids = [found.rows for found, _ in medoid_path(pairs, [1, 2, 14], Draws(0))]
-        return medoids, pdist(backend.get(pairs.laid_out(Draws(0), 0).values))
+        return medoids, pdist(backend.get(pairs.embed_sample(Draws(0), 0).values))
 
     expected = samples(np.asarray)
     monkeypatch.setattr(backend_module, "_CPU_TILE", 2**16)
@@ -55,7 +70,7 @@ def test_the_sweeps_samples_do_not_depend_on_the_device_or_its_tiles(backend, ov
 @pytest.mark.parametrize("n_rows", [50, 1300])
 def test_classical_scaling_keeps_euclidean_distances_beyond_its_landmarks(rng, n_rows):
     X = rng.normal(size=(n_rows, 3))
-    found = pdist(Pairs(block_of(X), metric_named("euclidean")).laid_out(Draws(0), n_rows).values)
+    found = pdist(Pairs(block_of(X), metric_named("euclidean")).embed_sample(Draws(0), n_rows).values)
     assert_allclose(found / found.max(), pdist(X) / pdist(X).max(), atol=1e-5)
 
 
