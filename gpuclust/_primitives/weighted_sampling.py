@@ -58,7 +58,7 @@ class LargestRows:
 
 
 def largest_rows(block: Block, values: Array, limit: int) -> LargestRows:
-    """Find the rows of positive weight with the largest `values`. Copies of a row count once, as a heavier row would."""
+    """Find the rows of positive weight with the largest `values`. Copies of a row count once, like one heavy row."""
     xp = block.backend.xp
     if block.weights is not None:
         values = xp.where(block.weights > 0, values, 0.0)

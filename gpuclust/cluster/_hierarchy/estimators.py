@@ -13,20 +13,15 @@ from gpuclust._base.fields import Count, Indices, Number
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust.cluster._distance_base import DistanceClusterer, DistanceData
-from gpuclust.cluster._hierarchy import agnes
+from gpuclust.cluster._hierarchy import merge_list
+from gpuclust.cluster._hierarchy.agnes import LINKAGES, agnes
 from gpuclust.cluster._hierarchy.diana import diana
 from gpuclust.cluster._hierarchy.linkage_matrix import LinkageMatrix, check_merges
-
-LINKAGES = {
-    "single": agnes.by_spanning_tree,
-    **dict.fromkeys(("complete", "average", "weighted"), agnes.by_matrix),
-    **dict.fromkeys(("ward", "centroid", "median"), agnes.by_centres),
-}
 
 
 def check_linkage(linkage: Any, metric: Metric) -> str:
     """Check that `linkage` names a linkage that works with the metric."""
-    if LINKAGES[check_choice("linkage", linkage, LINKAGES)] is agnes.by_centres and not metric.rooted:
+    if LINKAGES[check_choice("linkage", linkage, LINKAGES)].needs_euclidean and not metric.rooted:
         raise ValueError(
             f'linkage="{linkage}" needs Euclidean coordinates, not metric="{metric.name}". '
             'Use linkage="average", "complete", "weighted" or "single".'
@@ -69,7 +64,7 @@ class Hierarchy(DistanceClusterer):
         if check_integer("k", k) > min(self._max_cut, self.n_leaves_):
             reason = "there are rows" if self._max_cut == self.n_leaves_ else "were split off before the fit stopped"
             raise ValueError(f"k={k} is more than the {self._max_cut:,} that {reason}.")
-        return agnes.cut(linkage, int(k))
+        return merge_list.cut(linkage, int(k))
 
     @property
     def children_(self) -> Array:
@@ -109,7 +104,7 @@ class Hierarchy(DistanceClusterer):
         # Where heights can fall, a merge stands only if all those before it do.
         k = k or 1 + int(np.count_nonzero(np.maximum.accumulate(heights) >= threshold))
         self.linkage_, self.n_leaves_, self.n_clusters_, self._max_cut = linkage, n, k, n if whole else k
-        self.labels_ = agnes.cut(linkage, k)
+        self.labels_ = merge_list.cut(linkage, k)
         first_merges = np.count_nonzero(linkage[:, :2] < n, axis=1)
         top = heights.max(initial=0)
         self.coefficient_ = math.nan if not whole else float(1 - first_merges @ (heights / top) / n) if top else 0.0
@@ -216,7 +211,7 @@ class AgglomerativeClustering(Hierarchy):
         """
         reader, linkage = MetricInput(self._check_parameters()), self.linkage
         with self._fitting_distances(X, reader, self._stop()[0] or 1) as rows:
-            tree = LINKAGES[linkage](rows.pairs, linkage).linkage() if rows.pairs.n_rows > 1 else np.empty((0, 4))
+            tree = agnes(rows.pairs, LINKAGES[linkage]) if rows.pairs.n_rows > 1 else np.empty((0, 4))
             self._store(rows, tree, whole=True)
         return self
 

@@ -27,7 +27,7 @@ def random_rows(data: Source, n_centers: int, draws: Draws) -> Array:
 
 
 def kmeans_plus_plus(data: Source, n_centers: int, draws: Draws) -> Array:
-    """Choose rows that are far apart and stand for much weight. Large data is first cut down to a weighted shortlist."""
+    """Choose rows that are far apart and stand for much weight. Large data is first cut to a weighted shortlist."""
     if data.n_rows <= max(_FEW_ROWS, _FEW_ROWS_PER_CENTER * n_centers):
         pool = data.whole()
     elif n_centers == 1:

@@ -27,8 +27,9 @@ from gpuclust._primitives.distances import all_distances
 from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._distance_base import DistanceClusterer, DistanceData
-from gpuclust.cluster._medoids.pam import Medoids, clara, faster_pam, pam, sample_size_for
-from gpuclust.cluster._medoids.swaps import NearestMedoid
+from gpuclust.cluster._medoids.clara import clara, sample_size_for
+from gpuclust.cluster._medoids.nearest_medoid import NearestMedoid
+from gpuclust.cluster._medoids.pam import Medoids, faster_pam, pam
 from gpuclust.neighbors._index import NeighborIndex
 from gpuclust.neighbors._queries import Query, k_nearest
 

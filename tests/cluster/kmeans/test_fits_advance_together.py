@@ -63,7 +63,7 @@ def test_data_sets_that_advance_together_each_get_their_own_fit(backend, rng):
 def test_restarts_keep_the_best_run_however_they_are_grouped(rng, monkeypatch, room):
     monkeypatch.setattr(assignment, "_MAX_KEPT_LABELS", room)
     X = rng.random((200, 2))
-    starts = [X[8 * run : 8 * run + 8] for run in range(7)]
+    starts = [X[8 * run : 8 * run + 8] for run in (3, 1, 2, 4, 0, 5, 6)]
     alone, pending = [KMeans(8, init=start).fit(X).inertia_ for start in starts], iter(starts)
     model = KMeans(8, init=lambda *args, **options: next(pending), n_init=7).fit(X)
     assert model.inertia_ == pytest.approx(min(alone)) != alone[0]
