@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from gpuclust._cli.arguments import parsed
-from gpuclust._cli.terminal import printable
+from gpuclust.segmentation._formatting import printable
 
 _EXTRA = ("charset_normalizer", "jinja2", "matplotlib", "openpyxl", "polars")
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import gpuclust
-
-METRICS = ["euclidean", "manhattan", "chebyshev", "cosine", "gower"]
+from gpuclust.segmentation._metrics import METRICS
 
 
 class _Parser(argparse.ArgumentParser):

@@ -9,7 +9,6 @@ import gpuclust
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.files import atomic_outputs
 from gpuclust._cli.inputs import (
-    Rows,
     backend_of,
     check_outputs,
     default_output,
@@ -19,9 +18,11 @@ from gpuclust._cli.inputs import (
     prepared,
     vectors,
 )
-from gpuclust._cli.model_files import save_model
-from gpuclust._cli.models import Classifier, library_metric
 from gpuclust._cli.terminal import aligned, show
+from gpuclust.segmentation._metrics import library_metric
+from gpuclust.segmentation._model_files import save_model
+from gpuclust.segmentation._models import Classifier
+from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._tables.columns import read_categories
 from gpuclust.segmentation._tables.numbers import is_number
 from gpuclust.segmentation._tables.reading import holds_vectors, read_array

@@ -7,11 +7,12 @@ from typing import Any
 
 from gpuclust._backend.files import atomic_outputs
 from gpuclust._cli.inputs import backend_of, check_outputs, open_table, prepared, vectors
-from gpuclust._cli.model_files import save_model
-from gpuclust._cli.profiles import Profile, profiles
-from gpuclust._cli.segmenting import Recipe, segment
-from gpuclust._cli.terminal import aligned, figure, show
+from gpuclust._cli.terminal import aligned, show
 from gpuclust.model_selection._sweep_k import METRICS_OF
+from gpuclust.segmentation._formatting import figure
+from gpuclust.segmentation._model_files import save_model
+from gpuclust.segmentation._profiles import Profile, profiles
+from gpuclust.segmentation._segmenting import Recipe, segment
 from gpuclust.segmentation._tables.reading import holds_vectors
 
 _SHOWN_SEGMENTS, _SEGMENTS_ACROSS, _SHOWN_COLUMNS = 40, 8, 25
@@ -22,7 +23,7 @@ def run(args: argparse.Namespace) -> None:
     check_outputs([args.file], [args.out, args.report, args.model])
     with atomic_outputs(args.out, args.report, args.model) as (out, report, model):
         if report:
-            from gpuclust._cli.report import write_report  # before the work, in case its libraries are missing
+            from gpuclust.segmentation._report import write_report  # before the work, in case its libraries are missing
 
         _stage("Reading")
         rows = vectors(args.file, args) if holds_vectors(args.file) else prepared(open_table(args.file, args), args)

@@ -5,8 +5,8 @@ from collections import Counter
 
 from gpuclust._backend.files import atomic_outputs
 from gpuclust._cli.inputs import backend_of, check_outputs, default_output, like_before
-from gpuclust._cli.model_files import load_model
 from gpuclust._cli.terminal import aligned, show
+from gpuclust.segmentation._model_files import load_model
 
 _SHOWN = 40
 

@@ -6,16 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-
-def printable(text: object, longest: int = 60) -> str:
-    shown = "".join(letter if letter.isprintable() else " " if letter.isspace() else "?" for letter in str(text))
-    return shown if len(shown) <= longest else shown[: longest - 3] + "..."
-
-
-def figure(value: float | None) -> str:
-    if value is None or math.isnan(value):
-        return "-"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+from gpuclust.segmentation._formatting import printable
 
 
 def aligned(rows: Iterable[Sequence[object]]) -> list[str]:

@@ -7,14 +7,10 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
-from gpuclust._cli.inputs import Rows
 from gpuclust._primitives.metrics import metric_named
+from gpuclust.segmentation._metrics import library_metric
+from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._tables.preparing import Preparation
-
-
-def library_metric(metric: str) -> str:
-    """On prepared columns, Gower's distance is Manhattan's over their number."""
-    return "manhattan" if metric == "gower" else metric
 
 
 @dataclass

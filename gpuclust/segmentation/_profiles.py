@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._cli.segmenting import by_segment
-from gpuclust._cli.terminal import figure
+from gpuclust.segmentation._formatting import figure
+from gpuclust.segmentation._segmenting import by_segment
 from gpuclust.segmentation._tables.columns import Column
 
 _TRAITS, _TYPICAL_ROWS = 4, 3

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._cli.arguments import METRICS
-from gpuclust._cli.models import Classifier, Segmenter
 from gpuclust._persistence.model_file import read_model, write_model
+from gpuclust.segmentation._metrics import METRICS
+from gpuclust.segmentation._models import Classifier, Segmenter
 from gpuclust.segmentation._tables.preparing import Category, Number, Preparation
 
 

@@ -7,10 +7,11 @@ import numpy as np
 
 import gpuclust
 from gpuclust._backend.arrays import Array
-from gpuclust._cli.inputs import Rows
-from gpuclust._cli.models import Segmenter, library_metric
 from gpuclust._primitives.metrics import metric_named
 from gpuclust.model_selection._sweep_k import default_linkage
+from gpuclust.segmentation._metrics import library_metric
+from gpuclust.segmentation._models import Segmenter
+from gpuclust.segmentation._rows import Rows
 
 _FIRST_KS, _SMALL_ROWS = range(2, 13), 5000
 _SILHOUETTE_ROWS, _EXACT_ROWS = 500, 30_000

@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 
 import gpuclust
 from gpuclust import plot
-from gpuclust._cli.inputs import Rows
-from gpuclust._cli.models import library_metric
-from gpuclust._cli.profiles import Profile
-from gpuclust._cli.segmenting import Recipe, Segmentation, stability
-from gpuclust._cli.terminal import figure, printable
+from gpuclust.segmentation._formatting import figure, printable
+from gpuclust.segmentation._metrics import library_metric
+from gpuclust.segmentation._profiles import Profile
+from gpuclust.segmentation._rows import Rows
+from gpuclust.segmentation._segmenting import Recipe, Segmentation, stability
 
 _PLOTTED_ROWS, _SILHOUETTE_ROWS = 50_000, 2500
 _SHOWN = {"segments": 30, "columns": 60, "levels": 12, "cells": 25}
@@ -35,7 +35,9 @@ def write_report(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"figure": figure, "text": printable, "percent": "{:.0%}".format, "count": "{:,}".format}
-    page = environment.from_string(resources.files("gpuclust._cli").joinpath("report.html").read_text(encoding="utf-8"))
+    page = environment.from_string(
+        resources.files("gpuclust.segmentation").joinpath("report.html").read_text(encoding="utf-8")
+    )
     cells = dict(zip(wanted, rows.table.rows(wanted), strict=True)) if rows.table else {}
     context = {
         "source": source,
