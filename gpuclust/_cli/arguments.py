@@ -1,4 +1,4 @@
-"""The commands' options."""
+"""This module declares and parses the commands' options."""
 
 import argparse
 import os
@@ -16,7 +16,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Columns(argparse.Action):
-    """Takes several names. If FILE has not come yet, a last word that names a file is FILE."""
+    """This action takes several column names. If FILE has not come yet, a last word that names a file is FILE."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
         if namespace.file is None and len(values) > 1 and os.path.isfile(values[-1]):
@@ -24,20 +24,21 @@ class _Columns(argparse.Action):
         setattr(namespace, self.dest, [*getattr(namespace, self.dest), *values])
 
 
-def parsed(argv: Sequence[str] | None) -> argparse.Namespace:
-    args = (root := _parser()).parse_args(argv)
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Parse a command line, or exit with status 2 and one line that says what is wrong."""
+    args = (root := _build_parser()).parse_args(argv)
     if vars(args).get("file", "") is None:
         root.error("the following arguments are required: FILE")
     return args
 
 
-def _parser() -> argparse.ArgumentParser:
+def _build_parser() -> argparse.ArgumentParser:
     root = _Parser(prog="gpuclust", description=gpuclust.__doc__)
     root.add_argument("--version", action="version", version=f"gpuclust {gpuclust.__version__}")
     commands = root.add_subparsers(dest="command", required=True)
 
     cluster = commands.add_parser("cluster", help="find and explain the segments in a table")
-    cluster.add_argument("-k", type=_counts, metavar="N|LOW:HIGH", help="default: search for the best")
+    cluster.add_argument("-k", type=_parse_k, metavar="N|LOW:HIGH", help="default: search for the best")
     cluster.add_argument(
         "--method",
         choices=["kmeans", "gmm", "kmedoids", "agnes", "diana"],
@@ -65,9 +66,10 @@ def _parser() -> argparse.ArgumentParser:
 
     for command in (cluster, classify):
         kinds = "CSV, TSV, .xlsx, .parquet, .npy or .npz"
-        command.add_argument("file", type=Path, metavar="FILE", help=kinds).required = False  # see `_Columns`
+        # FILE may follow a list of columns, in which case `_Columns` finds it.
+        command.add_argument("file", type=Path, metavar="FILE", help=kinds).required = False
         command.add_argument("--model", type=Path, metavar="FILE", help="save the model, with its preparation")
-        command.add_argument("--seed", type=_natural, default=0, help="default: 0")
+        command.add_argument("--seed", type=_parse_whole_number, default=0, help="default: 0")
         _add_preparation(command.add_argument_group("preparation"))
     for command in (cluster, classify, predict):
         command.add_argument(
@@ -102,30 +104,32 @@ def _add_reading(group: Any) -> None:
     group.add_argument(
         "--na", action="append", default=[], metavar="TEXT", help="this means missing too; may be repeated"
     )
-    group.add_argument("--header-rows", type=_natural, metavar="N", help="the header is the first N rows after --skip")
+    group.add_argument(
+        "--header-rows", type=_parse_whole_number, metavar="N", help="the header is the first N rows after --skip"
+    )
     group.add_argument("--blank", choices=["zero", "missing"], help="what an empty cell or a dash among numbers means")
-    group.add_argument("--sep", type=_separator, metavar="CHARACTER", help="the separator, or 'tab'")
+    group.add_argument("--sep", type=_parse_separator, metavar="CHARACTER", help="the separator, or 'tab'")
     group.add_argument("--encoding", metavar="NAME", help="such as cp1250")
-    group.add_argument("--skip", type=_natural, default=0, metavar="N", help="filled rows above the header")
+    group.add_argument("--skip", type=_parse_whole_number, default=0, metavar="N", help="filled rows above the header")
     group.add_argument("--no-quotes", action="store_true", help="quotation marks are ordinary text")
     group.add_argument("--decimal", choices=[".", ","], metavar=".|,", help="the decimal mark")
     group.add_argument("--sheet", "--array", dest="part", metavar="NAME", help="of a workbook, or a .npz file")
 
 
-def _counts(text: str) -> int | range:
+def _parse_k(text: str) -> int | range:
     low, colon, high = text.partition(":")
     if not (low.isdecimal() and (high.isdecimal() or not colon) and 1 <= int(low) <= int(high or low)):
         raise argparse.ArgumentTypeError(f"expected a number such as 5, or a range such as 2:30, got {text!r}")
     return range(int(low), int(high) + 1) if colon else int(low)
 
 
-def _natural(text: str) -> int:
+def _parse_whole_number(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}")
     return int(text)
 
 
-def _separator(text: str) -> str:
+def _parse_separator(text: str) -> str:
     if len(text) != 1 and text not in ("tab", "\\t"):
         raise argparse.ArgumentTypeError(f"expected one character, got {text!r}")
     return text if len(text) == 1 else "\t"

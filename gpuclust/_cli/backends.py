@@ -1,4 +1,4 @@
-"""`gpuclust backends`."""
+"""This module runs `gpuclust backends`."""
 
 import argparse
 from dataclasses import replace
@@ -13,6 +13,7 @@ from gpuclust._primitives import gpu_status
 
 
 def run(args: argparse.Namespace) -> None:
+    """Print which backends and kernels work on this machine."""
     print(f"numpy: works. Threads: {default_threads()}. Fused kernels: {target.describe()}.")
     if problem := cupy_problem():
         print(f"cupy: not available. {problem}")

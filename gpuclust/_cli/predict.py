@@ -1,30 +1,31 @@
-"""`gpuclust predict`."""
+"""This module runs `gpuclust predict`."""
 
 import argparse
 from collections import Counter
 
 from gpuclust._backend.files import atomic_outputs
-from gpuclust._cli.inputs import backend_of, check_outputs, default_output, like_before
-from gpuclust._cli.terminal import aligned, show
+from gpuclust._cli.inputs import backend_of, check_outputs, default_output, open_new_rows
+from gpuclust._cli.terminal import format_table, show
 from gpuclust.segmentation._model_files import load_model
 
 _SHOWN = 40
 
 
 def run(args: argparse.Namespace) -> None:
+    """Apply a saved model to a file, write the predictions, and print their counts."""
     destination = args.out or default_output(args.file)
     check_outputs([args.model, args.file], [destination])
     with atomic_outputs(destination) as (out,):
         model = load_model(args.model)
         model.estimator.backend = backend_of(args)
-        rows = like_before(args.file, args, model.preparation)
-        answers = model.answers(rows)
-        rows.write(out, answers)
-    name, column = next(iter(answers.items()))
-    counts = {str(answer): count for answer, count in sorted(Counter(column.tolist()).items())}
+        rows = open_new_rows(args.file, args, model.preparation)
+        outputs = model.predict(rows)
+        rows.write(out, outputs)
+    name, column = next(iter(outputs.items()))
+    counts = {str(label): count for label, count in sorted(Counter(column.tolist()).items())}
     summary = {"rows": len(column), "counts": counts, "written": [str(destination)]}
-    lines = aligned([[name, "rows"], *([answer, f"{count:,}"] for answer, count in list(counts.items())[:_SHOWN])])
-    if "unusual" in answers:
-        summary["unusual"] = int(answers["unusual"].sum())
+    lines = format_table([[name, "rows"], *([label, f"{count:,}"] for label, count in list(counts.items())[:_SHOWN])])
+    if "unusual" in outputs:
+        summary["unusual"] = int(outputs["unusual"].sum())
         lines.append(f"{summary['unusual']:,} of {len(column):,} rows are unusual.")
     show([*lines, f"Wrote {destination}"], summary, args.json)

@@ -1,4 +1,4 @@
-"""Text for a terminal, in which nothing from a file can act as a control code."""
+"""This module prints results, so that no text from a file can act as a control code in the terminal."""
 
 import json
 import math
@@ -9,23 +9,28 @@ from typing import Any
 from gpuclust.segmentation._formatting import printable
 
 
-def aligned(rows: Iterable[Sequence[object]]) -> list[str]:
-    """The first column to the left, and the rest to the right."""
+def format_table(rows: Iterable[Sequence[object]]) -> list[str]:
+    """Lay out rows as lines, with the first column aligned left and the others right."""
     cells = [[printable(cell, 28) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
 
 
 def show(lines: Iterable[str], summary: dict[str, Any], as_json: bool) -> None:
-    text = json.dumps(_finite(summary), indent=1) if as_json else "\n".join(printable(line, 1000) for line in lines)
+    """Print the `lines`, or the `summary` as JSON."""
+    text = (
+        json.dumps(_replace_non_finite(summary), indent=1)
+        if as_json
+        else "\n".join(printable(line, 1000) for line in lines)
+    )
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     print(text.encode(encoding, "replace").decode(encoding))
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+def _replace_non_finite(value: Any) -> Any:
+    """Replace NaN and infinity, which JSON lacks, with None."""
     if isinstance(value, dict):
-        return {name: _finite(member) for name, member in value.items()}
+        return {name: _replace_non_finite(member) for name, member in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_finite, value))
+        return list(map(_replace_non_finite, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,1 +1,1 @@
-"""From a raw table to explained segments: reading and preparing it, clustering it, and describing the result."""
+"""This package reads and prepares a table, clusters or classifies its rows, and describes the result."""

@@ -4,5 +4,5 @@ METRICS = ["euclidean", "manhattan", "chebyshev", "cosine", "gower"]
 
 
 def library_metric(metric: str) -> str:
-    """On prepared columns, Gower's distance is Manhattan's over their number."""
+    """Name the metric for an estimator. On prepared columns, Gower's distance is proportional to Manhattan's."""
     return "manhattan" if metric == "gower" else metric

@@ -1,4 +1,4 @@
-"""Save a command's model, and check every part of one that is loaded."""
+"""This module saves a model with its preparation, and checks every part of one that is loaded."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from gpuclust.segmentation._tables.preparing import Category, Number, Preparatio
 
 
 def save_model(path: Path, model: Segmenter | Classifier) -> None:
+    """Write a model and the preparation of its columns to one file."""
     table = vars(model) | {"preparation": model.preparation and asdict(model.preparation)}
     estimator = table.pop("estimator")
     vars(estimator).pop("labels_", None)  # The labels are of no use for new rows, and as long as the table.
@@ -20,6 +21,7 @@ def save_model(path: Path, model: Segmenter | Classifier) -> None:
 
 
 def load_model(path: Path) -> Segmenter | Classifier:
+    """Read a file that `save_model` wrote, and raise ValueError if any part of it is not valid."""
     estimator, table = read_model(path)
     if table is None:
         raise ValueError(f"{path} was saved from Python, so it does not say how to prepare a table. Use gpuclust.load.")

@@ -1,4 +1,4 @@
-"""The HTML report: one file, with its pictures inside it and no scripts."""
+"""This module writes the HTML report as one file, with its pictures inside it and no scripts."""
 
 import base64
 import io
@@ -14,35 +14,47 @@ from matplotlib.figure import Figure
 
 import gpuclust
 from gpuclust import plot
-from gpuclust.segmentation._formatting import figure, printable
+from gpuclust.segmentation._formatting import format_number, printable
 from gpuclust.segmentation._metrics import library_metric
 from gpuclust.segmentation._profiles import Profile
 from gpuclust.segmentation._rows import Rows
-from gpuclust.segmentation._segmenting import Recipe, Segmentation, stability
+from gpuclust.segmentation._segmenting import Segmentation, Settings, stability
 
 _PLOTTED_ROWS, _SILHOUETTE_ROWS = 50_000, 2500
 _SHOWN = {"segments": 30, "columns": 60, "levels": 12, "cells": 25}
 
 
 def write_report(
-    path: Path, source: str, rows: Rows, recipe: Recipe, found: Segmentation, segments: list[Profile], overall: Profile
+    path: Path,
+    source: str,
+    rows: Rows,
+    settings: Settings,
+    found: Segmentation,
+    segments: list[Profile],
+    overall: Profile,
 ) -> None:
+    """Write the report on the segments that were `found` in the file named `source`."""
     shown = segments[: _SHOWN["segments"]]
     wanted = [row for each in shown for row in each.typical_rows]
-    with warnings.catch_warnings(action="ignore"):  # of resamples with few distinct rows, and of glyphs that fonts lack
-        pictures, stabilities = _pictures(rows, recipe, found), stability(found, recipe)
+    # Resamples may have few distinct rows, and fonts may lack glyphs, but the user can act on neither warning.
+    with warnings.catch_warnings(action="ignore"):
+        pictures, stabilities = _pictures(rows, settings, found), stability(found, settings)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"figure": figure, "text": printable, "percent": "{:.0%}".format, "count": "{:,}".format}
-    page = environment.from_string(
-        resources.files("gpuclust.segmentation").joinpath("report.html").read_text(encoding="utf-8")
-    )
+    environment.filters |= {
+        "number": format_number,
+        "text": printable,
+        "percent": "{:.0%}".format,
+        "count": "{:,}".format,
+    }
+    template = resources.files("gpuclust.segmentation").joinpath("report.html")
+    page = environment.from_string(template.read_text(encoding="utf-8"))
     cells = dict(zip(wanted, rows.table.rows(wanted), strict=True)) if rows.table else {}
     context = {
         "source": source,
         "rows": rows,
-        "recipe": recipe,
+        "settings": settings,
         "sweep": found.sweep,
         "k": len(segments),
         "segments": shown,
@@ -51,12 +63,12 @@ def write_report(
     path.write_text(page.render(context, version=gpuclust.__version__), encoding="utf-8")
 
 
-def _pictures(rows: Rows, recipe: Recipe, found: Segmentation) -> dict[str, str]:
+def _pictures(rows: Rows, settings: Settings, found: Segmentation) -> dict[str, str]:
     X, segments, centers = found.X, found.fitted_segments, found.model.centers
     if len(X) > _PLOTTED_ROWS:
         sample = np.sort(np.random.default_rng(0).choice(len(X), _PLOTTED_ROWS, replace=False))
         X, segments = X[sample], segments[sample]
-    metric = library_metric(recipe.metric)
+    metric = library_metric(settings.metric)
 
     def draw_map(ax: Any) -> None:
         plot.clusters(X, segments, None if metric == "cosine" else centers, ax=ax)

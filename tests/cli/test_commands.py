@@ -1,4 +1,4 @@
-"""`cluster`, `predict`, `classify` and `backends`."""
+"""These tests run `cluster`, `predict`, `classify` and `backends`."""
 
 import os
 

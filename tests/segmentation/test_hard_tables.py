@@ -14,8 +14,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
-from gpuclust._cli.arguments import parsed
-from gpuclust._cli.inputs import open_table, prepared
+from gpuclust._cli.arguments import parse_arguments
+from gpuclust._cli.inputs import open_table, prepare
 from gpuclust._persistence.model_file import read_model, write_model
 from tests.support.commands import PENGUINS, column, read, write
 
@@ -25,12 +25,12 @@ SCORES = [f"{at * 37 % 101 / 7:.2f}" for at in range(1, 241)]
 
 
 def load(path, *flags):
-    args = parsed(["cluster", str(path), *flags])
-    return prepared(open_table(args.file, args), args)
+    args = parse_arguments(["cluster", str(path), *flags])
+    return prepare(open_table(args.file, args), args)
 
 
 def table_of(path, *flags):
-    args = parsed(["cluster", str(path), *flags])
+    args = parse_arguments(["cluster", str(path), *flags])
     return open_table(args.file, args)
 
 
@@ -465,7 +465,7 @@ def test_any_damage_to_a_models_table_is_named(command, name):
             if isinstance(holder[key], dict) or key == "steps":
                 yield from parts(holder[key])
 
-    estimator, table = read_model(TABLES.parent / "models" / "version-1" / f"{name}.gpuclust")
+    estimator, table = read_model(TABLES.parents[1] / "models" / "version-1" / f"{name}.gpuclust")
     for holder, key in list(parts(table)):
         whole = holder[key]
         damages = [[[1]], {"a": 1}, np.array([[7]]), float("nan")]

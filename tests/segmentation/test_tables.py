@@ -1,4 +1,4 @@
-"""Reading files as people save them, and deciding what their columns are."""
+"""These tests read files as people save them, and check the role that each column gets."""
 
 from pathlib import Path
 
@@ -202,7 +202,7 @@ def test_the_air_quality_csv_and_workbook_agree(command, tables):
     ]
     assert [len(read(out)) for out in ("csv", "xlsx")] == [9358] * 2
     assert all("-200 read as missing" in each["columns"]["T"] for each in found)
-    assert adjusted_rand_score(column("csv", "cluster"), column("xlsx", "cluster")) > 0.97  # the CSV is rounded
+    assert adjusted_rand_score(column("csv", "cluster"), column("xlsx", "cluster")) > 0.97  # The CSV is rounded.
 
 
 def test_house_votes(command, tables):
