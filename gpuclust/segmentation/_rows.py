@@ -31,7 +31,7 @@ class Rows:
 
     def unclipped(self) -> Array:
         """Return the matrix with no extreme value pulled in."""
-        return self.preparation.matrix(self.used, fenced=False) if self.preparation else self.matrix
+        return self.preparation.matrix(self.used, clip=False) if self.preparation else self.matrix
 
     def mostly_present(self) -> Array:
         """Tell for each row whether it has at least half of the values that are used."""

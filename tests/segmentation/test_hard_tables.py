@@ -117,6 +117,7 @@ def test_aligned_and_commented_headers(command, text, names):
     assert (rows.table.names, [each.values.tolist() for each in rows.used]) == (names, [[1.5, 3, 5], [2, 4, 7]])
 
 
+@pytest.mark.slow
 def test_wide_tables_and_long_cells(command, rng):
     pd.DataFrame(X := rng.random((64, 7000)).round(3)).add_prefix("g").to_csv("in.csv", index=False)
     assert_array_equal(load("in.csv", "--scale", "none").matrix, X)
@@ -156,6 +157,8 @@ def test_survey_headers(command, name, names, as_workbook):
     [
         ("who,a,b,c\n,kg,m,s\n", ["who", "a", "b", "c"]),
         ("Report,Sales\nRows,9\n\nwho,a,b,c\n", ["who", "a", "b", "c"]),
+        ("who,2019,2020,2021\n", ["who", "2019", "2020", "2021"]),
+        ("who,a,b,c\n:---,---:,:---:,---\n", ["who", "a", "b", "c"]),
         ("who,a,b,c\n,-,-,-\n", ["who", "a", "b", "c"]),
         ("who,a,b,c\nYour name,1. How quick?,2 - How polite?,Age (years)\n", ["who", "a", "b", "c"]),
         ("Report,Sales,,\nwho,a,b,c\n", ["who", "a", "b", "c"]),
@@ -181,8 +184,9 @@ def test_an_odd_first_row_of_data_is_kept(command, first):
     assert len(load("in.csv").matrix) == 31
 
 
-def test_a_first_row_of_words_that_may_be_data_is_asked_about(command):
-    write("who,x,y\nAl,unknown,unknown\n" + "".join(f"p{at},{at}.5,{at % 7}.1\n" for at in range(30)))
+@pytest.mark.parametrize(("who", "prefix"), [("Al", "p"), ("unknown", "")])
+def test_a_first_row_of_words_that_may_be_data_is_asked_about(command, who, prefix):
+    write(f"who,x,y\n{who},unknown,unknown\n" + "".join(f"{prefix}{at},{at}.5,{at % 7}.1\n" for at in range(30)))
     assert "--header-rows 2 or 1" in command.error("cluster", "in.csv")
     assert len(load("in.csv", "--na", "unknown").matrix) == 31
 
@@ -191,9 +195,11 @@ def test_a_first_row_of_words_that_may_be_data_is_asked_about(command):
     ("text", "n_rows"),
     [
         ("n,a,b\n" + "".join(f"p{at},{at},{2 * at}\n" for at in range(9)) + "合計,36,72\n", 9),
+        ("n,a,b\n" + "".join(f"p{at},{at},{2 * at}\n" for at in range(9)) + "Average,4,8\n", 9),
+        ("n,a,b\n" + "".join(f"p{at},{at},{2 * at}\n" for at in range(9)) + "p9,4,8\n", 10),
         ("a,b\n1,1\n1,2\n2,3\n4,6\n", 4),
     ],
-    ids=["totals", "chance"],
+    ids=["totals", "means", "middling", "chance"],
 )
 def test_a_row_of_totals_is_known_by_its_sums(command, text, n_rows):
     assert len(table_of(write(text)).cells[0]) == n_rows
@@ -231,6 +237,14 @@ def test_four_classes_stay_four(command, name, classes):
         (["red", "blue"] * 20 + ["Red", "RED ", "Blue"], ["blue", "red"]),
         (["1 time a week", "2 times a month"] * 9, ["1 time a week", "2 times a month"]),
         (["1 year", "2 years", "6 months"] * 9, ["1 year", "2 years", "6 months"]),
+        (["0", "1", "2", "3+"] * 9, ["3+", "0", "1", "2"]),
+        (["1", "2", "1;2"] * 9, ["1;2", "1", "2"]),
+        (["10 - Sales", "20 - Legal", "30 - Stores"] * 9, ["10 - Sales", "20 - Legal", "30 - Stores"]),
+        (["1 - Low", "2", "3 - High", "9 - Unsure"] * 9, ["1 - Low", "3 - High", "9 - Unsure", "2"]),
+        (["Leeds (12)", "York (7)"] * 9, ["Leeds (12)", "York (7)"]),
+        (["+", "++", "-", "--"] * 9, ["+", "++", "-", "--"]),
+        (["✓", "-"] * 9, ["-", "✓"]),
+        (["X", "x", "", "", ""] * 9, ["(blank)", "X", "x"]),
         (["12A", "3B", "7C"] * 9, ["12A", "3B", "7C"]),
         (["BB"] * 60 + ["Bb"] * 20 + ["bb"] * 2, ["BB", "Bb", "bb"]),
         (["café", unicodedata.normalize("NFD", "café"), "café", "tea"] * 9, ["café", "tea"]),
@@ -269,6 +283,10 @@ def test_brackets_are_a_minus():
         (["CHF 1'200.50", "CHF 3", "CHF -4"], [1200.5, 3, -4]),
         (["Rs.1,20,000", "Rs.500", "Rs.4"], [120000, 500, 4]),
         (["₩1,200,000", "₩500", "₩4"], [1200000, 500, 4]),
+        (["CHF 12.\u2013", "CHF 1'200.--", "CHF 3.50"], [12, 1200, 3.5]),
+        (["kr 12,-", "kr 1.200,-", "kr 3,-"], [12, 1200, 3]),
+        (["Strongly disagree (1)", "3", "2", "Agree (4)"], [1, 3, 2, 4]),
+        (["5", "..", "<NA>", "7", "3", "4"], [5, np.nan, np.nan, 7, 3, 4]),
         (["1 day", "2 days", "5 days"], [1, 2, 5]),
         (["1 (poor)", "2", "3 = fair", "5: Très bien"], [1, 2, 3, 5]),
         (["0:59:30", "1:02:10", "26:00:00"], [3570, 3730, 93600]),
@@ -387,9 +405,10 @@ def test_currencies_in_a_workbooks_formats_count(command):
         book.active.cell(row, 1, amount).number_format = "[$€-407]#,##0"
     book.save("in.xlsx")
     assert columns_of("in.xlsx")["fee"].values.tolist() == [15, 14, 3, 8]
-    book.active.cell(3, 1).number_format = '"¥"#,##0'
+    for row in (3, 4, 5):
+        book.active.cell(row, 1).number_format = '"¥"#,##0'
     book.save("in.xlsx")
-    assert "'fee'" in command.error("cluster", "in.xlsx")
+    assert "¥ (not €)" in command.error("cluster", "in.xlsx")
 
 
 @pytest.mark.parametrize(("first", "later"), [("${}", "¥{}"), ("{}%", "0.{}")])
@@ -440,6 +459,70 @@ def test_values_outweigh_names(kind, rng):
 def test_numbers_that_may_be_ids_are_asked_about(command, rng):
     assert "--numeric" in command.error("cluster", write_columns(socio=rng.integers(10**5, 10**6, 200)))
     assert [len(load("in.csv", flag, "socio").used) for flag in ("--ignore", "--numeric")] == [1, 2]
+
+
+def test_evenly_spread_amounts_are_not_ids(command, rng):
+    used = {
+        "Gehalt": rng.integers(100_000, 250_000, 200),
+        "sale price": rng.integers(10**5, 10**6, 200),
+        "revenue": rng.integers(10**8, 1.4 * 10**8, 200),
+        "prix": [f"{number} €" for number in rng.integers(10**5, 10**6, 200)],
+    }
+    ids = {"member": rng.integers(400_000, 500_000, 200), "cust": 100_001 + 7 * np.arange(200)}
+    assert [each.name for each in load(write_columns(**used, **ids)).used] == [*used, "score"]
+
+
+def test_the_index_that_pandas_writes_to_parquet_is_left_out(command, rng):
+    pd.DataFrame({"x": rng.random(60)}, index=rng.permutation(900)[:60]).to_parquet("in.parquet")
+    assert [each.name for each in load("in.parquet").used] == ["x"]
+
+
+def test_a_row_that_names_the_tick_boxes_is_part_of_the_header(command):
+    answers = "".join(f"p{at},{'Car' * (at % 2)},{'Bike' * (at % 3 == 0)},{at * at}\n" for at in range(30))
+    table = table_of(write("who,Owns,,Age\n,Car,Bike,Response\n" + answers))
+    assert (table.names, len(table.cells[0])) == (["who", "Owns Car", "Owns Bike", "Age Response"], 30)
+
+
+def test_a_first_row_of_years_above_years_is_asked_about(command):
+    write("".join(f"{1990 + at},{1994 + at}\n" for at in range(20)))
+    assert "--no-header" in command.error("cluster", "in.csv")
+
+
+def test_a_cell_that_starts_with_a_quotation_keeps_it(command):
+    table = table_of(write('a,b\n"x" y,1\n"x,""y"" z",2\n"x" ,3\n4,"4" nails\n'))
+    assert table.rows(range(4)) == [['"x" y', "1"], ['x,"y" z', "2"], ["x ", "3"], ["4", '"4" nails']]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+def test_symbols_in_unicode_are_not_read_as_another_encoding(command, encoding):
+    text = "x,score\n" + "".join(f"{'✓' * (at % 2)},{SCORES[at]}\n" for at in range(200))
+    assert columns_of(write(text.encode(encoding)))["x"].levels == ["(blank)", "✓"]
+
+
+def test_two_decimal_marks_are_named_as_the_cause(command):
+    assert "decimal mark" in command.error("cluster", write_columns(x=["1.5", "2.25", "3,75", "4.5"]))
+
+
+def test_a_doubtful_code_in_two_columns_is_still_asked_about(command):
+    cells = [10, 20, 35, 60, 80, -100] * 9
+    assert "--no-codes" in command.error("cluster", write_columns(x=cells, y=cells[::-1]))
+
+
+def test_mostly_blank_amounts_are_asked_about_beside_a_column_with_zeros(command, rng):
+    bought = {name: np.where(rng.random(90) < 0.3, rng.integers(1, 30, 90).astype(str), "") for name in "abc"}
+    assert "--blank zero" in command.error("cluster", write_columns(**bought, kids=[0, 1, 2] * 30))
+
+
+def test_numbers_near_the_largest_float_give_no_warning(command):
+    command("classify", write_columns(x=np.linspace(-1.7, 1.7, 40) * 1e308, y=["a", "b"] * 20), "--target", "y")
+    assert command.warnings == ""
+    command("cluster", "in.csv", "-k", "2")
+    assert command.warnings == ""
+
+
+def test_a_mixture_finds_long_parallel_groups(command):
+    assert command.json("cluster", TABLES / "parallel_groups.csv", "--method", "gmm", "--out", "out.csv")["k"] == 2
+    assert adjusted_rand_score(np.repeat([0, 1], 300), column("out.csv", "cluster")) > 0.99
 
 
 def test_a_table_of_distances_is_not_taken_for_coordinates(command):

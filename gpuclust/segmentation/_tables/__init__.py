@@ -1,1 +1,1 @@
-"""Reading, preparing and writing the files that the commands work on."""
+"""This package reads tables, decides what their columns hold, and prepares them as a matrix."""

@@ -9,23 +9,16 @@ import numpy as np
 import polars as pl
 
 from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._tables import numbers
 from gpuclust.segmentation._tables.columns import Column
-from gpuclust.segmentation._tables.numbers import (
-    DASHES,
-    describe,
-    is_currency,
-    is_dash,
-    is_gap,
-    is_number,
-    parse_durations,
-    parse_numbers,
-)
+from gpuclust.segmentation._tables.numbers import describe, is_currency, is_gap, is_number, parse_numbers
 from gpuclust.segmentation._tables.table import Table
 
 _MANY_GAPS = 0.2  # Up to this share of a column, gaps are missing values unless the file shows otherwise.
 _FAR = 8  # A code for missing values lies about an order of magnitude away, as 99 does from a scale of 0 to 10.
 MULTIPLIER = re.compile(r"(.* )?([%‰kmb万千億]|mn|bn|mio|mrd|tsd|thousand|[mb]illion|lakh|crore)s?\.?", re.IGNORECASE)
 _LABEL = re.compile(r"\d+([AC-JN-Z]{1,3}|[a-f]|st|nd|rd|th)$|[A-Z]+ \d")
+_RANGE_OR_LIST = re.compile(r"[<>≤≥]=? ?\d|\d+ ?(\+|[-;|] ?\d|(or )?more)")
 
 
 @dataclass
@@ -40,7 +33,8 @@ class NumberReader:
         """Tell whether a column is mostly numbers, and not labels such as "12A", "2 bed flat" or "SKU 123"."""
         sample = self.samples[at]
         units = {number.unit for number in map(describe, sample) if number}
-        if any(re.match(r"\d+ [^\W\d]+ [^\W\d]", cell) for cell in sample) and not any(map(str.isdigit, sample)):
+        phrases = (re.match(r"\d+ [^\W\d]+ [^\W\d]", c) or numbers.LABEL_THEN_NUMBER.fullmatch(c) for c in sample)
+        if (any(phrases) and not any(map(str.isdigit, sample))) or _are_choices(sample):
             return False
         if "" not in units and not any(map(is_currency, units)) and not re.search(r"\d[.,]\d", " ".join(sample)):
             is_mixed = len(set(map(unit_key, units))) > 1 and (len(set(sample)) <= 10 or max(map(len, units)) > 6)
@@ -52,16 +46,18 @@ class NumberReader:
         """Read one column as numbers. A model says what a dash means if its first table had any."""
         name, cells, sample, options = self.table.names[at], self.table.cells[at], self.samples[at], self.table.options
         if 2 * sum(":" in cell and not describe(cell) for cell in sample) > len(sample):
-            values, units, mark = parse_durations(cells.str.strip_chars()), {"seconds"}, "."
+            values, units, mark = numbers.parse_durations(cells.str.strip_chars()), {"seconds"}, "."
         else:
             values, units = parse_numbers(cells, mark := self._choose_mark(at))
         rows, named = np.flatnonzero(np.isnan(values)), [word.strip().lower() for word in options.missing]
         gaps = dict(zip(rows.tolist(), cells.gather(rows).to_list(), strict=True))
         words = {cell for cell in set(gaps.values()) if cell.strip().lower() not in named}
-        dashes = {cell for cell in words if is_dash(cell)}
+        dashes = {cell for cell in words if numbers.DASH_CELL.match(cell)}
         if strays := {cell for cell in words if not is_gap(cell.strip())}:
             row = next(row for row, cell in gaps.items() if cell in strays)
             found = f"Column {name!r} holds numbers, but row {row + 1:,} has {gaps[row].strip()[:40]!r}."
+            if (number := describe(gaps[row].strip())) and mark not in number.marks:
+                raise ValueError(f"{found} Other cells have {mark!r} as their decimal mark. Write them all with one.")
             raise ValueError(f"{found} Correct the cell, or pass --na if it means that the value is missing.")
         kinds = set(map(unit_key, units))
         if len(kinds - {""}) > 1 or (len(kinds) > 1 and MULTIPLIER.fullmatch(max(units))):
@@ -71,7 +67,7 @@ class NumberReader:
         if dashes and options.blank:
             dash_is_zero = options.blank == "zero"
         elif dashes and dash_is_zero is None:
-            is_accounting = any(cell.strip() not in DASHES or cell[0] + cell[-2:] == "   " for cell in dashes)
+            is_accounting = any(cell.strip() not in numbers.DASHES or cell[0] + cell[-2:] == "   " for cell in dashes)
             is_money = any(map(is_currency, units)) or any(re.search(r"^\(|\d\D\d{3}[.,]\d\d$", c) for c in sample)
             dash_is_zero = is_accounting or (is_money and 0 not in values)
             if not dash_is_zero and 0 not in values and len(dashed) > max(1, _MANY_GAPS * len(values)):
@@ -114,6 +110,14 @@ class NumberReader:
         return marks
 
 
+def _are_choices(sample: list[str]) -> bool:
+    """Tell whether a few repeated answers form no scale, as with "3+", or "9 - Unsure" after "5 - Always"."""
+    matches = (re.fullmatch(r"(\d{1,3})(\s*[-=:(]\s*[^\W\d].*)?", cell) for cell in set(sample))
+    top = sorted((int(match[1]), bool(match[2])) for match in matches if match)[-3:]
+    skips_numbers = len(top) == 3 and top[1][1] and top[2][1] and top[2][0] - top[1][0] > 2
+    return len(set(sample)) <= min(20, len(sample) / 2) and (skips_numbers or any(map(_RANGE_OR_LIST.match, sample)))
+
+
 def unit_key(unit: str) -> str:
     """Give one key to "Days" and "day", but not to "MW" and "mW"."""
     return unit[:1] * (unit[:1] in "mM") + re.sub(r"(?<=\w{3})s$|\.$", "", unit.casefold())
@@ -135,10 +139,10 @@ def _may_be_lists(sample: list[str], file_marks: set[str]) -> bool:
 
 
 def without_codes(columns: list[Column], confirmed: bool) -> list[Column]:
-    """Read a negative code as missing if it is all nines, far out or in several columns, and ask about other codes."""
+    """Read a negative code as missing if some column shows that it surely is one, and ask about other codes."""
     suspects = [_suspect_code(column.values) for column in columns]
     n_columns, cleaned = Counter(code for code, _ in suspects), []
-    shared = {code for code, count in n_columns.items() if code and code < 0 and count > 1}
+    shared = {code for code, count in n_columns.items() if code and count > 1 and (code, True) in suspects}
     for column, (code, is_sure) in zip(columns, suspects, strict=True):
         if shared and len(negatives := np.unique(column.values[column.values < 0])) == 1 and negatives[0] in shared:
             code = float(negatives[0])
@@ -156,26 +160,27 @@ def _suspect_code(values: Array) -> tuple[float | None, bool]:
         is_nines = bool(re.fullmatch(r"-9[9.]*|99+", f"{code:.15g}"))
         if not (is_nines or (code < 0 and code.is_integer())):
             continue
-        rest, is_repeated = values[np.abs(values - code) > 0], np.count_nonzero(values == code) > 1
+        rest, is_repeated = values[(values < code) | (values > code)], np.count_nonzero(values == code) > 1
         if len(distinct := np.unique(rest[:10_000])) < (2 if is_nines else 5):
             continue
-        if code > 0 and is_repeated and code > _FAR * np.abs(rest).max() and (distinct % 10 < 9).any():
+        if code > 0 and is_repeated and code / _FAR > np.abs(rest).max() and (distinct % 10 < 9).any():
             return code, False
-        gap, spread = rest.min() - code, np.ptp(rest)
-        is_apart = gap > spread or (rest.min() >= 0 and gap >= 9 and gap > 20 * np.median(np.diff(distinct)))
+        gap, spread = float(rest.min()) - code, float(rest.max()) - float(rest.min())
+        is_apart = gap > spread or (rest.min() >= 0 and gap >= 9 and gap / 20 > np.median(np.diff(distinct)))
         if code < 0 and is_apart and (is_repeated or is_nines):
             return code, is_nines or gap > _FAR * spread
     return None, False
 
 
 def check_blanks(columns: list[Column]) -> None:
-    """Ask about many blanks among positive amounts, if they divide the rows or if the file never writes a 0."""
+    """Ask about many blanks among positive amounts, if they divide the rows, fill the table, or may be its only 0."""
     positive = [column for column in columns if np.nanmin(column.values) > 0]
     sparse = [column for column in positive if column.n_blank > _MANY_GAPS * len(column.values)]
     if sparse:
         blanks = np.isnan([column.values for column in sparse[:100]])
         shares, is_all_positive = blanks.mean(axis=1), len(positive) == len(columns)
         are_alternatives = np.min(np.corrcoef(blanks)) < -max(0.25, 4 / blanks.shape[1] ** 0.5)  # This is 4 sigma.
-        if are_alternatives or (is_all_positive and shares.max() >= 0.4 and (len(sparse) > 1 or shares[0] < 2 / 3)):
+        lacks_zeros = is_all_positive and shares.max() >= 0.4 and (len(sparse) > 1 or shares[0] < 2 / 3)
+        if are_alternatives or lacks_zeros or 2 * np.count_nonzero(shares > 0.5) > len(columns) > 1:
             doubt = f"Column {sparse[0].name!r} is {shares[0]:.0%} blank and never 0, so a blank may be 0 or unknown."
             raise ValueError(f"{doubt} Pass --blank zero or --blank missing.")

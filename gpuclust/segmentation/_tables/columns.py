@@ -1,4 +1,4 @@
-"""A column that has been read, and the reading of a column as categories."""
+"""This module defines a column that has been read, and reads a column as categories."""
 
 import re
 import unicodedata
@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from gpuclust._backend.arrays import Array
-from gpuclust.segmentation._tables.numbers import MISSING
+from gpuclust.segmentation._tables.numbers import DASHES, MISSING
 
 BLANK = "(blank)"
 _TRUTHS = {"true": "yes", "y": "yes", "yes": "yes", "false": "no", "n": "no", "no": "no"}
@@ -31,6 +31,7 @@ class Column:
     n_blank: int = 0
 
     def is_present(self) -> Array:
+        """Tell for each row whether it has a value."""
         return ~np.isnan(self.values) if self.levels is None else self.values >= 0
 
 
@@ -48,34 +49,37 @@ def read_categories(name: str, cells: pl.Series, missing: Sequence[str], known: 
     named = {word.strip().lower() for word in missing}
     values = [cell for cell in counts if cell.lower() not in MISSING and cell.lower() not in named]
     kept = [cell for cell in counts if cell.lower() not in named]
-    spellings = [cell for cell in kept if cell.lower() not in MISSING or cell in known or _fits(cell, values)]
+    spellings = [cell for cell in kept if cell.lower() not in MISSING or cell in known or _is_value(cell, values)]
     keys = category_keys(spellings)
     commonest = dict(zip(keys[::-1], spellings[::-1], strict=True))
-    if not known and _case_is_a_slip({key: counts[cell] for key, cell in commonest.items()}):
+    if not known and _case_variants_are_typos({key: counts[cell] for key, cell in commonest.items()}):
         keys = [key.casefold() for key in keys]
         commonest = dict(zip(keys[::-1], spellings[::-1], strict=True))
-    if BLANK in known or (not known and len(commonest) == 1 and min(counts.get("", 0), counts[spellings[0]]) > 1):
-        spellings, keys, commonest = [*spellings, ""], [*keys, ""], commonest | {"": BLANK}  # It is a tick box.
+    is_tick_box = len({key.casefold() for key in keys}) == 1 and min(counts.get("", 0), counts[spellings[0]]) > 1
+    if BLANK in known or (is_tick_box and not known):
+        spellings, keys, commonest = [*spellings, ""], [*keys, ""], commonest | {"": BLANK}
     order = sorted(commonest, key=lambda key: (len(key) * key.isdigit(), key.casefold(), key))
     places = {key: place for place, key in enumerate(order)}
     mapping = dict.fromkeys(counts, -1) | {cell: places[key] for cell, key in zip(spellings, keys, strict=True)}
     return Column(name, text.replace_strict(mapping, return_dtype=pl.Int32).to_numpy(), [commonest[k] for k in order])
 
 
-def _fits(word: str, values: list[str]) -> bool:
-    """Tell whether a usual word for missing is a value here: "-" beside "+", or "NA" among codes such as "EU"."""
+def _is_value(word: str, values: list[str]) -> bool:
+    """Tell whether a usual word for missing is a value here: a dash beside "+" or "✓", or "NA" beside "EU"."""
     pattern = {"NA": r"[A-Z][A-Z&-]{1,4}", "Na": r"[A-Z][a-z]?", "na": r"[a-z]{2}|emea|apac|latam"}.get(word)
     codes = [value for value in values if pattern and re.fullmatch(pattern, value)]
-    return "+" in values if word == "-" else 2 * len(codes) > len(values) and "YES" not in values
+    has_opposite = "+" in values or (len(values) == 1 and len(values[0]) == 1)
+    return has_opposite if word in DASHES else 2 * len(codes) > len(values) and "YES" not in values
 
 
-def _case_is_a_slip(counts: dict[str, int]) -> bool:
+def _case_variants_are_typos(counts: dict[str, int]) -> bool:
     """Tell whether every spelling that differs only in case from a commoner one is lone, or a tenth as common."""
     usual = {key.casefold(): key for key in sorted(counts, key=counts.__getitem__)}
     return all(key == (own := usual[key.casefold()]) or n <= max(1, counts[own] / 10) for key, n in counts.items())
 
 
 def as_categories(column: Column) -> Column:
+    """Make each distinct number of a column a category."""
     distinct = np.unique(column.values[column.is_present()])
     places = np.where(column.is_present(), distinct.searchsorted(column.values), -1).astype(np.int32)
     return Column(column.name, places, [f"{level:.15g}" for level in distinct], numeric=True)

@@ -14,7 +14,7 @@ from gpuclust.segmentation._tables.table import Options, Table, check_size
 
 _MAX_HEADER_ROWS, _LOOKED_AT = 4, 200  # The header is judged from this many rows and columns.
 _FOOTNOTE = re.compile(r"[#*(]|[^\W\d][\w ]*:|\S+ \S+ \S")
-_TOTAL = re.compile(r"(grand )?totale?s?:?|summe?:?|gesamt:?|all", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?totale?s?:?|summe?:?|gesamt:?|all|average|mean", re.IGNORECASE)
 Row = list[str]
 
 
@@ -53,8 +53,8 @@ def build_table(path: Path, options: Options, rows: Iterator[Row], separator: st
                 f"cell(s) where the table has {needed}. If {separator!r} is not its separator, pass --sep."
             )
     columns = [columns[at] for at in names]
-    swallowed = (cell for column in columns for cell in column.filter(column.str.contains("\n", literal=True)))
-    if separator and separator not in ", " and any(cell.count(separator) >= max(2, usual - 1) for cell in swallowed):
+    multiline = (cell for column in columns for cell in column.filter(column.str.contains("\n", literal=True)))
+    if separator and separator not in ", " and any(cell.count(separator) >= max(2, usual - 1) for cell in multiline):
         raise ValueError(f"A quote in {path} takes in the rows below it. Pass --no-quotes if it is text.")
     if n > 3 and _ends_with_totals(columns):
         notes.append("the closing line of totals left out")
@@ -105,7 +105,9 @@ def _find_header(path: Path, top: list[tuple[int, Row]], options: Options) -> tu
     for row in rows[stop : min(first + _MAX_HEADER_ROWS, len(rows) - 1)]:
         gaps = [[at for at, cells in enumerate(below) if all(cells) and not each[at]] for each in (rows[first], row)]
         is_index_name = stop > first + 1 and not rows[first][0] and not any(row[1:])  # pandas gives it its own row.
-        is_heading = is_index_name or set(row) == {"", "-"} or _is_heading(row, values, options)
+        is_rule = set(row) == {"", "-"} or all(re.fullmatch(r"(:?[-=]{3,}:?)?", cell) for cell in row)
+        names_choices = stop == first + 1 and _names_choices(rows[first], row, values)
+        is_heading = is_index_name or is_rule or names_choices or _is_heading(row, values, options)
         is_under_span = stop == first + 1 and any(gaps[0]) and (gaps[1] or _are_years(row))
         if is_heading is None or (is_under_span and not is_heading):
             remedy = f"Pass --header-rows {stop - first + 1} or {stop - first}{f', with --skip {first}' * (first > 0)}."
@@ -117,9 +119,11 @@ def _find_header(path: Path, top: list[tuple[int, Row]], options: Options) -> tu
 
 
 def _is_data(row: Row, values: list[Row]) -> bool:
-    """Tell whether a row has a number, or mostly repeats the `values` of its columns."""
+    """Tell whether a row mostly repeats the `values` of its columns, or has numbers that are not years as headings."""
+    numbers = [(cell, own) for cell, own in zip(row, values, strict=True) if is_number(cell, bare=True)]
+    has_data = numbers and (not _are_years(row) or any(cell in own or _are_years(own) for cell, own in numbers))
     n_repeated = sum(own.count(cell) > 1 for cell, own in zip(row, values, strict=True))
-    return any(is_number(cell, bare=True) for cell in row) or 2 * n_repeated > sum(map(bool, row))
+    return bool(has_data) or 2 * n_repeated > sum(map(bool, row))
 
 
 def _is_heading(row: Row, values: list[Row], options: Options) -> bool | None:
@@ -131,8 +135,14 @@ def _is_heading(row: Row, values: list[Row], options: Options) -> bool | None:
     above_numbers = [cell for cell, own in cells if 2 * sum(map(is_number, own)) > len(own)]
     are_longer = [len(cell) > 8 + max(map(len, own)) for cell, own in cells if 0 < 4 * len(set(own)) <= len(own)]
     if len(set(above_numbers)) > 1 or len(above_numbers) == len(cells) or (len(are_longer) > 1 and any(are_longer)):
-        return bool(cells)
+        return None if cells and len(set(row)) == 1 and len(row[0]) > 3 else bool(cells)  # "unknown" may be data.
     return None if max(len(above_numbers), len(are_longer)) > 1 else False
+
+
+def _names_choices(above: Row, row: Row, values: list[Row]) -> bool:
+    """Tell whether a row without numbers names every tick box that has no heading `above` it, as surveys do."""
+    boxes = [at for at, own in enumerate(values) if at and not above[at] and len(set(own)) == 1]
+    return bool(boxes) and all(row[at] for at in boxes) and not any(is_number(cell, bare=True) for cell in row)
 
 
 def _count_titles(rows: list[Row]) -> int:
@@ -148,7 +158,8 @@ def _count_titles(rows: list[Row]) -> int:
 
 def _are_years(row: Row) -> bool:
     numbers = set(filter(is_number, row))
-    return len(numbers) > 1 and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers)
+    years = [int(cell) for cell in numbers if re.fullmatch(r"(19|20)\d\d", cell)]
+    return len(years) == len(numbers) > 1 and max(years) - min(years) <= 10 * (len(years) - 1)
 
 
 def _name_columns(header: list[Row], n_filled: list[int]) -> dict[int, str]:
@@ -175,10 +186,12 @@ def _name_columns(header: list[Row], n_filled: list[int]) -> dict[int, str]:
 
 
 def _ends_with_totals(columns: list[pl.Series]) -> bool:
-    """Tell whether the last row holds the sums of the rows above: in two columns, or in one beside a word for total."""
+    """Tell whether the last row holds the sums above it in two columns, or a sum or mean beside a word for one."""
     is_labelled, sums = any(_TOTAL.fullmatch(column[-1].strip()) for column in columns), set()
     for at, mark in product(range(min(len(columns), 30)), ".,"):
         *above, last = np.nan_to_num(parse_numbers(columns[at].tail(100), mark)[0])
         if last and (is_labelled or (last > max(above) and np.count_nonzero(above) > 3)):
-            sums |= {at} if abs(np.nansum(parse_numbers(columns[at], mark)[0][:-1] / last) - 1) < 1e-3 else set()
+            ratios = parse_numbers(columns[at], mark)[0][:-1] / last
+            is_mean = is_labelled and abs(np.nansum(ratios - 1)) < 1e-3 * np.count_nonzero(ratios > 0)
+            sums |= {at} if is_mean or abs(np.nansum(ratios) - 1) < 1e-3 else set()
     return len(sums) + is_labelled > 1

@@ -12,7 +12,7 @@ from gpuclust._backend.arrays import Array
 
 DASHES = {dash * count for dash in "-\u2010\u2011\u2012\u2013\u2014\u2015\u2212\uff0d" for count in (1, 2, 3)}
 _EXCEL_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
-MISSING = {"", "na", "n/a", "n.a.", "nan", "null", "?", ".", "\\n", *DASHES, *_EXCEL_ERRORS}
+MISSING = {"", "na", "n/a", "n.a.", "nan", "null", "<na>", "?", ".", "..", "\\n", *DASHES, *_EXCEL_ERRORS}
 _TO_ASCII = {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)} | {"\u2019": "'"}
 _TO_ASCII |= {dash[0]: "-" for dash in DASHES} | dict.fromkeys("\xa0\u2009\u202f", " ")
 _TRANSLATION = str.maketrans(_TO_ASCII)
@@ -25,8 +25,10 @@ _CURRENCY_CODE = re.compile(
 )
 _UNIT = re.compile(r"[%‰]|(?:[^\W\d_]|[°/]){1,9}[.²³]?")
 _LABEL = re.compile(r"\s*[-=:(](?![A-Z]{3}\)|\w\w?\))\s*[^\W\d][^\d]*|\s+[^\W\d]+ [^\W\d][^\d]*")
+LABEL_THEN_NUMBER = re.compile(r"[^\W\d][a-z]{2}\D* \([0-9]{1,2}\)")
+_NO_CENTS = re.compile(r"(?<=\d[.,])-+(?![\d-])")  # The dash in "CHF 12.-" or "12,-" is no minus sign.
 _DASH = f"(?:{'|'.join(sorted(DASHES))})"
-is_dash = re.compile(rf"\s*(?:\w{{0,3}}[^\w\s<>]|\w{{2,3}} )?\s*{_DASH}\s*(?:[^\w\s]| \w{{2,3}})?\s*$").match
+DASH_CELL = re.compile(rf"\s*(?:\w{{0,3}}[^\w\s<>]|\w{{2,3}} )?\s*{_DASH}\s*(?:[^\w\s]| \w{{2,3}})?\s*$")
 _DURATION = r"^(?:(\d+) days?,? )?(?:(\d+):)??(\d+):([0-5]\d(?:\.\d+)?)$"
 
 
@@ -41,12 +43,13 @@ class NumberParts(NamedTuple):
 
 
 def is_currency(text: str) -> bool:
+    """Tell whether text is a currency's symbol or code."""
     return (len(text) < 5 and "Sc" in map(unicodedata.category, text)) or bool(_CURRENCY_CODE.fullmatch(text))
 
 
 def is_gap(cell: str) -> bool:
     """Tell whether a cell stands for no number, as "NA" and "$ -" do."""
-    return cell.lower() in MISSING or cell.lower() == "none" or bool(is_dash(cell))
+    return cell.lower() in MISSING or cell.lower() == "none" or bool(DASH_CELL.match(cell))
 
 
 def is_number(cell: str, bare: bool = False) -> bool:
@@ -59,9 +62,12 @@ def is_number(cell: str, bare: bool = False) -> bool:
 @lru_cache(2**16)
 def describe(cell: str) -> NumberParts | None:
     """Split a cell such as "(US$1,200.50)" or "7 - Very much" into its parts, or return None if it is no number."""
-    if len(cell) > 80 or not (parts := _PARTS.fullmatch(cell.translate(_TRANSLATION))):
+    cell = _NO_CENTS.sub(lambda dashes: "0" * len(dashes[0]), cell.translate(_TRANSLATION))
+    if len(cell) > 80 or not (parts := _PARTS.fullmatch(cell)):
         return None
     before, digits, exponent, after = parts.groups("")
+    if LABEL_THEN_NUMBER.fullmatch(cell):
+        return NumberParts(len(before), len(digits), 1, "", ".,")
     after = "" if len(digits) < 4 and _LABEL.fullmatch(after) else after
     signs = re.sub(r"[^-+()]", "", before) + "0" + re.sub(r"[^-+()]", "", after)
     prefix, suffix = before.strip("-+() "), after.strip("-+() ")
@@ -87,7 +93,9 @@ def parse_numbers(text: pl.Series, mark: str) -> tuple[Array, set[str]]:
     places = patterns.cast(pl.Enum(distinct)).to_physical().to_numpy()
     start, length, sign = np.array([number[:3] if number else (0, 0, 0) for number in found])[places].T
     digits = text.to_frame("x").select(pl.col("x").str.slice(pl.Series(start), pl.Series(length))).to_series()
-    digits = digits.str.replace_many([" ", "'", ".,".replace(mark, ""), mark], ["", "", "", "."])
+    digits = digits.str.replace_many([" ", "'", ".,".replace(mark, ""), mark], ["", "", "", "."]).str.strip_chars_end(
+        "-"
+    )
     values = sign * digits.cast(pl.Float64, strict=False).to_numpy()
     values[np.isinf(values)] = np.nan
     return values, {number.unit for place in np.unique(places[np.abs(values) > 0]) if (number := found[place])}

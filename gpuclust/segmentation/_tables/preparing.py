@@ -11,14 +11,13 @@ from gpuclust.segmentation._tables.amounts import MULTIPLIER, NumberReader, unit
 from gpuclust.segmentation._tables.columns import Column, as_categories, category_keys, read_categories
 from gpuclust.segmentation._tables.table import Table
 
-_SAMPLE_ROWS = 50_000
-_FLOAT64_CELLS = 2**22
+_SAMPLE_ROWS, _FLOAT64_CELLS = 50_000, 2**22
 _TAIL = 0.025
 
 
 @dataclass(frozen=True)
 class Number:
-    """A value x becomes `(g(x) - centre) / unit`, where g is x or `log(x + shift)`, held to `fences`."""
+    """A value x becomes `(g(x) - centre) / unit`, where g is x or `log(x + shift)`, clipped to `fences`."""
 
     name: str
     code: float | None
@@ -32,11 +31,11 @@ class Number:
     symbol: str | None = None  # This currency or unit was written beside the numbers.
     dash_is_zero: bool | None = False
 
-    def block(self, column: Column, fenced: bool) -> Array:
+    def block(self, column: Column, clip: bool) -> Array:
         values = np.where(np.isnan(column.values), self.median, column.values)
         if self.shift is not None:
             values = np.log(np.maximum(values + self.shift, (self.usual[0] + self.shift) / 100))
-        values = np.clip(values, *self.fences) if fenced else values
+        values = np.clip(values, *self.fences) if clip else values
         return (values[:, None] / 2 - self.centre / 2) / (self.unit / 2)
 
 
@@ -57,18 +56,20 @@ class Category:
         found = (places.get(key, folded.get(key.casefold(), -1)) for key in keys[len(self.levels) :])
         return np.array([*found, -1])[column.values]
 
-    def block(self, column: Column, fenced: bool) -> Array:
+    def block(self, column: Column, clip: bool) -> Array:
         return np.float32(self.size) * (self.places(column)[:, None] == np.arange(-1, len(self.levels)))
 
 
 @dataclass(frozen=True)
 class Preparation:
+    """A preparation has a step for each column that is used, and the options that its first table was read with."""
+
     steps: list[Number | Category]
     missing: Sequence[str] = ()
     decimal: str | None = None  # New tables may be too short to show their decimal mark.
     blank: str | None = None
 
-    def matrix(self, columns: Sequence[Column], fenced: bool = True) -> Array:
+    def matrix(self, columns: Sequence[Column], clip: bool = True) -> Array:
         """Apply each step to its column. Large tables come out as float32 if their columns are scaled."""
         widths = [len(step.levels) + 1 if isinstance(step, Category) else 1 for step in self.steps]
         n_rows = len(columns[0].values)
@@ -77,7 +78,7 @@ class Preparation:
         out = np.empty((sum(widths), n_rows), dtype)
         for step, column, start in zip(self.steps, columns, np.cumsum([0, *widths]), strict=False):
             with np.errstate(over="ignore"):
-                block = np.clip(step.block(column, fenced), -1e30, 1e30) if scaled else step.block(column, fenced)
+                block = np.clip(step.block(column, clip), -1e30, 1e30) if scaled else step.block(column, clip)
             out[start : start + block.shape[1]] = block.T
         return np.ascontiguousarray(out.T)
 
@@ -121,6 +122,8 @@ def _compare(step: Number | Category, column: Column) -> str:
 
 @dataclass(frozen=True)
 class Policy:
+    """A policy says how numbers are scaled, and whether and how categories are used."""
+
     scale: str
     take_logs: bool
     mismatch_size: float
@@ -164,6 +167,7 @@ def _plan_number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Numbe
         words.append(f"{column.code:g} read as missing")
     if n_missing := len(column.values) - len(present):
         words.append(f"{n_missing:,} missing set to the median")
+    words += ["used as it is"] * (policy.scale == "none")
     shift, fences, centre, unit = None, (-np.inf, np.inf), 0.0, 1.0
     if policy.scale != "none":
         if policy.take_logs and usual[0] >= 0 and len(np.unique(values)) > 20 and (skew := _skew(values)) > 1:
@@ -172,18 +176,16 @@ def _plan_number(column: Column, policy: Policy, keep_rare: bool) -> tuple[Numbe
                 shift, values, present = offset, np.log(values + offset), np.log(present + offset)
                 words.append("log taken")
         fences = _fences(values) if low < high else (float(present.min()), float(present.max()))
-        if n_held := np.count_nonzero((present < fences[0]) | (present > fences[1])):
-            words.append(f"{n_held:,} extreme pulled in")
-        held = np.clip(values if low < high else present, *fences)
-        size = float(np.abs(held).max())  # Dividing by this keeps sums in range.
+        if n_clipped := np.count_nonzero((present < fences[0]) | (present > fences[1])):
+            words.append(f"{n_clipped:,} extreme pulled in")
+        clipped = np.clip(values if low < high else present, *fences)
+        size = float(np.abs(clipped).max())  # Dividing by this keeps sums in range.
         if policy.scale == "standard" and low < high:
-            centre, unit = size * float(np.mean(held / size)), size * float(np.std(held / size))
+            centre, unit = size * float(np.mean(clipped / size)), size * float(np.std(clipped / size))
             words.append("standardised")
         else:  # This also keeps a rare value from counting for many deviations.
-            centre, unit = float(held.min()), min(float(held.max()) - float(held.min()), np.finfo(float).max)
+            centre, unit = float(clipped.min()), min(float(clipped.max()) - float(clipped.min()), np.finfo(float).max)
             words.append("scaled to 0..1")
-    else:
-        words.append("used as it is")
     step = Number(column.name, column.code, median, shift, fences, centre, unit, usual)
     return replace(step, symbol=column.unit, dash_is_zero=column.dash_is_zero), ", ".join(words)
 
@@ -200,6 +202,6 @@ def _fences(values: Array) -> tuple[float, float]:
 
 def _skew(values: Array) -> float:
     """Compute the skewness with extreme values pulled in, so that a few of them cannot decide it."""
-    held = np.clip(values, *_fences(values))
-    held = held / np.abs(held).max()
-    return float(np.mean(((held - held.mean()) / held.std()) ** 3))
+    clipped = np.clip(values, *_fences(values))
+    clipped = clipped / np.abs(clipped).max()
+    return float(np.mean(((clipped - clipped.mean()) / clipped.std()) ** 3))

@@ -20,12 +20,13 @@ from gpuclust.segmentation._tables.numbers import is_number
 from gpuclust.segmentation._tables.table import MAX_BYTES, Options, Table, check_size
 
 # Tables hold too little prose to tell code pages apart, so only the commonest one is a candidate.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WIDE_GAP = "  "  # This separator stands for two or more spaces, so that a cell may hold single ones.
 _CURRENCY_FORMAT = re.compile(r'(?<=\[\$)[^-\]]+|(?<!\[)[$£¥\u20a0-\u20bf]|(?<=")[A-Z]{3}')
 
 
 def holds_vectors(path: Path) -> bool:
+    """Tell whether a file is an array of vectors rather than a table."""
     return path.suffix.lower() in (".npy", ".npz")
 
 
@@ -45,6 +46,7 @@ def read_array(path: Path, name: str | None = None, as_matrix: bool = True) -> A
 
 
 def read_table(path: Path, options: Options) -> Table:
+    """Read a text file, a workbook or a Parquet file as a table of text."""
     check_size(path, path.stat().st_size)
     if (suffix := path.suffix.lower()) in (".xls", ".ods", ".numbers", ".json", ".zip", ".gz", ".gpuclust"):
         raise ValueError(f"{suffix} files cannot be read. Save the table in {path} as CSV, .xlsx or Parquet.")
@@ -59,8 +61,10 @@ def read_table(path: Path, options: Options) -> Table:
 
 
 def _read_text(path: Path, options: Options) -> Table:
-    encodings, threshold = ([options.encoding], np.inf) if options.encoding else (_ENCODINGS, 0.5)
-    match = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=threshold).best()
+    # Valid UTF-8 is taken as such, because the detector scores symbols such as "✓" as noise.
+    match = charset_normalizer.from_path(path, cp_isolation=[options.encoding or "utf_8"], threshold=np.inf).best()
+    if not options.encoding and (match is None or b"\0" in match.raw):
+        match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=0.5).best()
     if match is None or "\0" in (text := str(match)):
         raise ValueError(f"{path} is not a text file in Unicode or cp1252, or has NUL bytes. Name its --encoding.")
     csv.field_size_limit(MAX_BYTES - 1)
@@ -87,6 +91,10 @@ def _parse(lines: Iterable[str], separator: str, quoted: bool, is_padded: bool) 
     delimiter = "\t" if separator == _WIDE_GAP else separator
     if separator[0] == " ":
         lines = (re.sub("  +", delimiter, line.strip(" \n")) + "\n" for line in lines)
+    elif quoted:  # A cell such as "x" y only starts with a quotation, which the csv module would strip.
+        mark = re.escape(separator)
+        partly = re.compile(rf'"(?<![^{mark}]")[^"{mark}]+" *[^"{mark}\s][^"{mark}\n]*(?![^{mark}\n])')
+        lines = (partly.sub(lambda cell: '"' + cell[0].replace('"', '""') + '"', line) for line in lines)
     return csv.reader(lines, delimiter=delimiter, quotechar='"' if quoted else None, skipinitialspace=is_padded)
 
 
@@ -138,15 +146,16 @@ def _read_workbook(path: Path, options: Options) -> Table:
 
 
 def _read_sheet(sheet: Any) -> Iterator[list[str]]:
-    """Yield a sheet's rows. An amount formatted in another currency than its column's first is written with both."""
+    """Yield a sheet's rows. The first amount formatted in a second currency of its column is written with both."""
     sheet.reset_dimensions()  # Files often misstate them.
-    currencies: dict[int, str] = {}
+    currencies: dict[int, list[str]] = {}
     for row in sheet.iter_rows():
         texts = [_as_text(cell.value) for cell in row]
         for at, cell in enumerate(row):
             found = texts[at] and cell.data_type == "n" and _CURRENCY_FORMAT.search(cell.number_format)
-            if found and found[0] != currencies.setdefault(at, found[0]):
-                texts[at] += f" {found[0]} (not {currencies[at]})"
+            if found and found[0] not in (seen := currencies.setdefault(at, [found[0]])):
+                texts[at] += f" {found[0]} (not {seen[0]})"
+                seen.append(found[0])
         yield texts
 
 

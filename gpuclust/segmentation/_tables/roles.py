@@ -18,9 +18,11 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 # A name only supports what the values already suggest.
-_ID_NAME = re.compile(r"(.* )?(id|uuid|guid|rownames|zip|zipcode|postcode|plz|(zip|postal|post) code)")
+_ID_NAME = re.compile(r"(.* )?(id|uuid|guid|rownames|index level|zip|zipcode|postcode|plz|(zip|postal|post) code)")
 _COUNTER_WORD = r"key|code|row|ref|sku|number|num[eé]ro|\w*(nr|nbr|(?<!an)num|nummer|(?<![aeiou])no)|\w{3,}[^aulc]id"
-_COUNTER_NAME = re.compile(rf"(.* )?({_COUNTER_WORD})|(id|no|nr|num[eé]ro) (?!of |de ).*|index|unnamed|")
+_HOLDERS = "account|client|customer|invoice|member|order|patient|user"
+_AMOUNT_NAME = re.compile(r"\b(amount|balance|budget|cost|income|population|price|revenue|salary|sales|total|value)")
+_COUNTER_NAME = re.compile(rf"(.* )?({_COUNTER_WORD})|(id|no|nr|num[eé]ro) (?!of |de ).*|index|unnamed||{_HOLDERS}")
 _DATE_NAME = re.compile(r"\b(date|dt|datum|fecha|dob)\b|\b(joined|created|updated|since|at|on)$")
 _KINDS = "category|channel|class|cluster|code|country|gender|group|label|region|segment|state|status|store|type"
 _CATEGORY_NAME = re.compile(rf"(?!per |by |in )(\w+ )?({_KINDS})")
@@ -89,7 +91,8 @@ def _read(reader: NumberReader, at: int, roles: Roles) -> Column:
     if column and (is_asked or not column.is_present().any()):
         return column
     if column and not _are_codes(present := column.values[column.is_present()], words):
-        return Column(name, left_out=reason) if (reason := _number_role(present, name, words)) else column
+        reason = "" if column.unit else _number_role(present, name, words)  # IDs have no currency or unit.
+        return Column(name, left_out=reason) if reason else column
     limit = _MAX_LEVELS_IF_ASKED if is_asked else min(_MAX_LEVELS, max(len(cells) // 2, 2))
     column = read_categories(name, cells, table.options.missing) if cells.n_unique() <= 4 * limit + 20 else None
     if column and len(column.levels or ()) <= limit:
@@ -137,9 +140,12 @@ def _number_role(values: Array, name: str, words: str) -> str:
     is_dense = high - low < (2 if is_long else 1.1) * n_distinct and (n_distinct > 0.98 * n or (is_long and is_even))
     is_distinct, is_narrow = n_distinct > 0.9 * n, high < 1.5 * low and low >= (1e8 if is_even else 1e9)
     is_serial = (is_even and (is_distinct or low >= 1000)) or (is_distinct and low > 1e4)
-    if is_dense or (is_serial and _COUNTER_NAME.fullmatch(words)) or (is_long and (is_narrow or low >= 1e13)):
+    is_long, steps = is_long and not _AMOUNT_NAME.search(words), np.diff(values)
+    is_counter = is_dense or (is_long and (is_narrow or low >= 1e13 or (steps == steps[0]).all()))
+    if is_counter or (is_serial and _COUNTER_NAME.fullmatch(words)):
         return "row numbers or an ID"
-    if is_long and is_even and n >= 100:
+    # Random IDs cover nearly all the numbers of their length, and issued ones are in order. Few amounts do either.
+    if is_long and is_even and n >= 100 and (high > 8 * low or low >= 1e7 or (steps > 0).all()):
         raise ValueError(f"Column {name!r} may hold IDs or amounts. Pass --numeric for it if they are amounts.")
     return ""
 

@@ -1,4 +1,4 @@
-"""The table of text cells that every kind of file is read into, and how it is written out again."""
+"""This module defines the table of text cells that every kind of file is read into, and writes it as CSV."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -43,6 +43,7 @@ class Table:
     options: Options
 
     def rows(self, numbers: Sequence[int]) -> list[list[str]]:
+        """Return the cells of the rows with these numbers."""
         return [[column[number] for column in self.cells] for number in numbers]
 
     def find(self, name: str) -> int | None:
@@ -55,6 +56,7 @@ class Table:
 
 
 def check_size(path: Path, n_bytes: int = 0, n_rows: int = 0, n_columns: int = 1) -> None:
+    """Refuse a table that is past the limit on bytes or on cells."""
     if n_bytes > MAX_BYTES or max(n_rows, _LEAST_ROWS) * n_columns > MAX_CELLS:
         limits = f"{MAX_BYTES // 2**30} GiB and {MAX_CELLS:,} cells, counting at least {_LEAST_ROWS:,} for a column"
         raise ValueError(f"{path} is past the limits for a table ({limits}). A .npy file can be of any size.")
