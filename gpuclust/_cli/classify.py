@@ -16,7 +16,7 @@ from gpuclust._cli.terminal import format_table, show
 from gpuclust.segmentation._classifying import Classification, Target, classify, target_of_table, target_of_vectors
 from gpuclust.segmentation._model_files import save_model
 from gpuclust.segmentation._rows import Rows, find_columns
-from gpuclust.segmentation._tables.reading import holds_vectors
+from gpuclust.segmentation._vectors import holds_vectors
 
 _SHOWN_CLASSES = 15
 

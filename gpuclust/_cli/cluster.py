@@ -12,7 +12,7 @@ from gpuclust.segmentation._formatting import format_number
 from gpuclust.segmentation._model_files import save_model
 from gpuclust.segmentation._profiles import Profile, profile_segments
 from gpuclust.segmentation._segmenting import choose_settings, find_segments
-from gpuclust.segmentation._tables.reading import holds_vectors
+from gpuclust.segmentation._vectors import holds_vectors
 
 _SHOWN_SEGMENTS, _SEGMENTS_ACROSS, _SHOWN_COLUMNS = 40, 8, 25
 _SHOWN_SCORES = ("inertia", "silhouette", "calinski_harabasz", "davies_bouldin", "bic", "gap")

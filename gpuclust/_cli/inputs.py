@@ -7,9 +7,10 @@ from pathlib import Path
 
 from gpuclust.segmentation._rows import Rows, apply_preparation, find_columns, prepare_table, read_vectors
 from gpuclust.segmentation._tables.preparing import Preparation
-from gpuclust.segmentation._tables.reading import holds_vectors, read_table
+from gpuclust.segmentation._tables.reading import read_table
 from gpuclust.segmentation._tables.roles import Roles
 from gpuclust.segmentation._tables.table import Options, Table
+from gpuclust.segmentation._vectors import holds_vectors
 
 _ROLE_OPTIONS = ("columns", "ignore", "categorical", "numeric")
 

@@ -14,8 +14,8 @@ from gpuclust.segmentation._models import Classifier
 from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._tables.columns import read_categories
 from gpuclust.segmentation._tables.numbers import is_number
-from gpuclust.segmentation._tables.reading import read_array
 from gpuclust.segmentation._tables.table import Table
+from gpuclust.segmentation._vectors import read_array
 
 _FOLDS, _TESTED_ROWS_PER_FOLD = 5, 4000
 _MAX_K, _MAX_CLASSES = 30, 200

@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._output import write_csv
 from gpuclust.segmentation._tables.amounts import NumberReader
 from gpuclust.segmentation._tables.columns import Column
 from gpuclust.segmentation._tables.preparing import Category, Policy, Preparation, plan
-from gpuclust.segmentation._tables.reading import read_array
 from gpuclust.segmentation._tables.roles import Roles, read_columns
-from gpuclust.segmentation._tables.table import Table, write_csv
+from gpuclust.segmentation._tables.table import Table
+from gpuclust.segmentation._vectors import read_array
 
 # One-hot columns of these sizes put two categories at a distance of 1.
 _MISMATCH_SIZES = {"manhattan": 0.5, "gower": 0.5, "chebyshev": 1.0, "euclidean": 0.5**0.5, "cosine": 0.5**0.5}

@@ -1,4 +1,4 @@
-"""Open a file of any supported format, as a table of text or as an array of vectors."""
+"""This module reads a text file, a workbook or a Parquet file as a table of text."""
 
 import csv
 import io
@@ -14,7 +14,6 @@ import charset_normalizer
 import numpy as np
 import polars as pl
 
-from gpuclust._backend.arrays import Array
 from gpuclust.segmentation._tables.layout import build_table
 from gpuclust.segmentation._tables.numbers import is_number
 from gpuclust.segmentation._tables.table import MAX_BYTES, Options, Table, check_size
@@ -23,26 +22,6 @@ from gpuclust.segmentation._tables.table import MAX_BYTES, Options, Table, check
 _ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WIDE_GAP = "  "  # This separator stands for two or more spaces, so that a cell may hold single ones.
 _CURRENCY_FORMAT = re.compile(r'(?<=\[\$)[^-\]]+|(?<!\[)[$£¥\u20a0-\u20bf]|(?<=")[A-Z]{3}')
-
-
-def holds_vectors(path: Path) -> bool:
-    """Tell whether a file is an array of vectors rather than a table."""
-    return path.suffix.lower() in (".npy", ".npz")
-
-
-def read_array(path: Path, name: str | None = None, as_matrix: bool = True) -> Array:
-    """Memory-map a .npy file, or load one array of a .npz file. As a matrix, a single vector is one column."""
-    path.stat()
-    try:
-        array = np.lib.format.open_memmap(path, mode="r") if path.suffix.lower() == ".npy" else np.load(path)
-        names = list(getattr(array, "files", ()))
-        name = name or ("X" if "X" in names else names[0] if len(names) == 1 else None)
-        array = array[name] if name in names else array
-    except Exception as error:  # Damage can surface as almost anything.
-        raise ValueError(f"{path} is not a whole {path.suffix} file of numbers: {error}") from None
-    if not isinstance(array, np.ndarray):
-        raise ValueError(f"{path} holds the arrays {names}. Name one with --array, --target or --predict-array.")
-    return array[:, None] if array.ndim == 1 and as_matrix else array
 
 
 def read_table(path: Path, options: Options) -> Table:

@@ -1,4 +1,4 @@
-"""This module defines the table of text cells that every kind of file is read into, and writes it as CSV."""
+"""This module defines the table of text cells that every kind of file is read into."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -7,12 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
-from gpuclust._backend.arrays import Array
-
 MAX_BYTES, MAX_CELLS = 2**31, 2**28
 _LEAST_ROWS = 2000  # A column takes about as long to set up as this many cells take to read.
-_FORMULA = r"(?s)^\s*[=+@-]."
-_SIGNED_NUMBER = r"^\s*[+-]\p{Sc}?([0-9.,' ]+([eE][+-]?[0-9]+)?)? ?[%\p{Sc}]?\s*$"
 
 
 @dataclass(frozen=True)
@@ -60,20 +56,3 @@ def check_size(path: Path, n_bytes: int = 0, n_rows: int = 0, n_columns: int = 1
     if n_bytes > MAX_BYTES or max(n_rows, _LEAST_ROWS) * n_columns > MAX_CELLS:
         limits = f"{MAX_BYTES // 2**30} GiB and {MAX_CELLS:,} cells, counting at least {_LEAST_ROWS:,} for a column"
         raise ValueError(f"{path} is past the limits for a table ({limits}). A .npy file can be of any size.")
-
-
-def write_csv(path: Path, table: Table | None, added: dict[str, Array]) -> None:
-    """Write the original cells and then the `added` columns. Text that a spreadsheet would run gets a leading quote."""
-    headings, columns = (list(table.headings), list(table.cells)) if table else ([], [])
-    for name, values in added.items():
-        while table and name in table.names:
-            name += "_new"
-        headings.append(name)
-        columns.append(pl.Series(values.tolist() if values.dtype.kind == "O" else values))
-    text = pl.col(pl.String)
-    is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
-    escaped = pl.when(is_formula).then("'" + text).when(text != "").then(text).name.keep()
-    with path.open("wb") as file:
-        for part in ([pl.Series([heading]) for heading in headings], columns):
-            frame = pl.DataFrame({str(at): column for at, column in enumerate(part)})
-            frame.with_columns(escaped).write_csv(file, include_header=False)
