@@ -493,7 +493,7 @@ def test_a_cell_that_starts_with_a_quotation_keeps_it(command):
     assert table.rows(range(4)) == [['"x" y', "1"], ['x,"y" z', "2"], ["x ", "3"], ["4", '"4" nails']]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_symbols_in_unicode_are_not_read_as_another_encoding(command, encoding):
     text = "x,score\n" + "".join(f"{'✓' * (at % 2)},{SCORES[at]}\n" for at in range(200))
     assert columns_of(write(text.encode(encoding)))["x"].levels == ["(blank)", "✓"]

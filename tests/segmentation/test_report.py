@@ -1,3 +1,5 @@
+"""These tests check the HTML report, as text and in a browser."""
+
 import re
 import shutil
 import subprocess

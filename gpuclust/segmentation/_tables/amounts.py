@@ -1,7 +1,6 @@
 """Read a column of numbers on one scale, and stop where the file does not settle what its cells mean."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -141,8 +140,8 @@ def _may_be_lists(sample: list[str], file_marks: set[str]) -> bool:
 def without_codes(columns: list[Column], confirmed: bool) -> list[Column]:
     """Read a negative code as missing if some column shows that it surely is one, and ask about other codes."""
     suspects = [_suspect_code(column.values) for column in columns]
-    n_columns, cleaned = Counter(code for code, _ in suspects), []
-    shared = {code for code, count in n_columns.items() if code and count > 1 and (code, True) in suspects}
+    codes, cleaned = [code for code, _ in suspects], []
+    shared = {code for code, is_sure in suspects if is_sure and codes.count(code) > 1}
     for column, (code, is_sure) in zip(columns, suspects, strict=True):
         if shared and len(negatives := np.unique(column.values[column.values < 0])) == 1 and negatives[0] in shared:
             code = float(negatives[0])

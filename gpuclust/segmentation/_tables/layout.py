@@ -84,7 +84,7 @@ def _find_header(path: Path, top: list[tuple[int, Row]], options: Options) -> tu
     lines, rows = [line for line, _ in top], [[cell.strip() for cell in (row + [""] * width)[:width]] for _, row in top]
     first = next((at for at, row in enumerate(rows) if not row[0].startswith("#")), 0)
     if options.skip or any(row[0].startswith("#") for row in rows[first:-3]):
-        first = 0  # Lines with "#" are no comments if rows of the table start with it too.
+        first = 0  # Lines with "#" are not comments if rows of the table start with it too.
     if options.header is False:
         return first, first
     first += 0 if options.skip else _count_titles(rows[first:])
@@ -106,7 +106,9 @@ def _find_header(path: Path, top: list[tuple[int, Row]], options: Options) -> tu
         gaps = [[at for at, cells in enumerate(below) if all(cells) and not each[at]] for each in (rows[first], row)]
         is_index_name = stop > first + 1 and not rows[first][0] and not any(row[1:])  # pandas gives it its own row.
         is_rule = set(row) == {"", "-"} or all(re.fullmatch(r"(:?[-=]{3,}:?)?", cell) for cell in row)
-        names_choices = stop == first + 1 and _names_choices(rows[first], row, values)
+        # A survey export names its tick boxes in the second row, and leaves the cells above most of them empty.
+        boxes = [row[at] for at, own in enumerate(values) if at and not rows[first][at] and len(set(own)) == 1]
+        names_choices = stop == first + 1 and boxes and all(boxes) and not any(is_number(c, bare=True) for c in row)
         is_heading = is_index_name or is_rule or names_choices or _is_heading(row, values, options)
         is_under_span = stop == first + 1 and any(gaps[0]) and (gaps[1] or _are_years(row))
         if is_heading is None or (is_under_span and not is_heading):
@@ -137,12 +139,6 @@ def _is_heading(row: Row, values: list[Row], options: Options) -> bool | None:
     if len(set(above_numbers)) > 1 or len(above_numbers) == len(cells) or (len(are_longer) > 1 and any(are_longer)):
         return None if cells and len(set(row)) == 1 and len(row[0]) > 3 else bool(cells)  # "unknown" may be data.
     return None if max(len(above_numbers), len(are_longer)) > 1 else False
-
-
-def _names_choices(above: Row, row: Row, values: list[Row]) -> bool:
-    """Tell whether a row without numbers names every tick box that has no heading `above` it, as surveys do."""
-    boxes = [at for at, own in enumerate(values) if at and not above[at] and len(set(own)) == 1]
-    return bool(boxes) and all(row[at] for at in boxes) and not any(is_number(cell, bare=True) for cell in row)
 
 
 def _count_titles(rows: list[Row]) -> int:

@@ -132,11 +132,9 @@ class Policy:
 
 def plan(columns: Sequence[Column], policy: Policy, chosen: Collection[str]) -> tuple[Preparation, dict[str, str]]:
     """Prepare the `chosen` columns, or all that are of use, and say in words what is done with each column."""
-    decisions = {column.name: f"left out ({column.left_out})" for column in columns}
+    decisions = {c.name: f"left out ({c.left_out})" if c.left_out else "describes the segments only" for c in columns}
+    usable = [column for column in columns if not column.left_out and (column.name in chosen or not chosen)]
     steps: dict[str, Number | Category] = {}
-    usable = [column for column in columns if column.values is not None]
-    decisions |= {column.name: "describes the segments only" for column in usable}
-    usable = [column for column in usable if column.name in chosen or not chosen]
     for column in usable:
         if column.levels is None and (found := _plan_number(column, policy, bool(chosen) or policy.with_categories)):
             steps[column.name], decisions[column.name] = found

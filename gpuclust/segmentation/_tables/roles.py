@@ -20,7 +20,7 @@ _DATE = re.compile(
 # A name only supports what the values already suggest.
 _ID_NAME = re.compile(r"(.* )?(id|uuid|guid|rownames|index level|zip|zipcode|postcode|plz|(zip|postal|post) code)")
 _COUNTER_WORD = r"key|code|row|ref|sku|number|num[eé]ro|\w*(nr|nbr|(?<!an)num|nummer|(?<![aeiou])no)|\w{3,}[^aulc]id"
-_HOLDERS = "account|client|customer|invoice|member|order|patient|user"
+_HOLDERS = "account|client|customer|member|patient|user"
 _AMOUNT_NAME = re.compile(r"\b(amount|balance|budget|cost|income|population|price|revenue|salary|sales|total|value)")
 _COUNTER_NAME = re.compile(rf"(.* )?({_COUNTER_WORD})|(id|no|nr|num[eé]ro) (?!of |de ).*|index|unnamed||{_HOLDERS}")
 _DATE_NAME = re.compile(r"\b(date|dt|datum|fecha|dob)\b|\b(joined|created|updated|since|at|on)$")
