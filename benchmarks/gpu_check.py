@@ -49,7 +49,8 @@ def run_stage(stage: str, args: argparse.Namespace, environment: dict[str, str],
         return {"stage": stage, "name": name, "verdict": verdict, "summary": summary, "output": output[-20_000:]}
 
     if stage in TEST_STAGES:
-        yield run(stage, "pytest", "-q", "--tb=short", "-k", TEST_STAGES[stage].format(backend=args.backend))
+        routes = TEST_STAGES[stage].format(backend=args.backend)
+        yield run(stage, "pytest", "-q", "--tb=short", "-m", "slow or not slow", "-k", routes)
         return
     listing = run(stage, "benchmarks.gpu_cases", "--list", stage)
     if listing["verdict"] != "ok":

@@ -17,7 +17,7 @@ from benchmarks import datasets, kmeans
 from benchmarks.harness import OURS, Case, Contest, Unavailable
 from gpuclust import KMeans, sweep_k, use_backend
 from gpuclust._backend.selection import resolve_backend
-from gpuclust._base.scaled_data import place
+from gpuclust._base.scaled_data import scale_data
 from gpuclust._base.validation import as_rows
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.totals import cluster_totals
@@ -33,7 +33,7 @@ def streamed_pass(n_rows: int, n_features: int, k: int, put: Callable[[Any], Any
     def one_pass(rows: np.ndarray, memory: int) -> Callable[[], np.ndarray]:
         with use_backend(memory=memory):
             backend = resolve_backend(None, rows)
-        block = place(backend, as_rows(rows, backend), None, None, False).block
+        block = scale_data(backend, as_rows(rows, backend), None, None, False).block
         data, centers = source_of(block), backend.asarray(X[:k].astype(np.float64))
 
         def run() -> np.ndarray:

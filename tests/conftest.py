@@ -78,9 +78,6 @@ def pytest_generate_tests(metafunc):
 def backend(request, monkeypatch):
     route = request.param
     if route == INTERPRETED:
-        options = request.node.callspec.params
-        if options.get("kind") in ("tied", "spherical") or options.get("reg_covar", "auto") != "auto":
-            pytest.skip("the interpreter is slow, and this option changes nothing that a kernel does")
         from tests.support.interpreter import install
 
         install(monkeypatch)

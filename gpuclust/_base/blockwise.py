@@ -13,7 +13,8 @@ from gpuclust._backend.arrays import Array, is_lazy
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.selection import has_memory_budget, resolve_backend, use_backend
 from gpuclust._base.validation import check_values
-from gpuclust._data.stores import SURELY_FITS, is_too_large, store_for
+from gpuclust._data.choose_store import store_for
+from gpuclust._data.stores import SURELY_FITS, is_too_large
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array, is_lazy, library_of, native, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.convert import in_working_form
-from gpuclust._data.stores import store_for
+from gpuclust._data.choose_store import store_for
 
 
 class Matrix(NamedTuple):

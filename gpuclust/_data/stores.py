@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, is_lazy, library_of, to_host
+from gpuclust._backend.arrays import Array, library_of, to_host
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.convert import upload_block, working_dtype
 from gpuclust._backend.memory import budget, require_memory
@@ -127,12 +127,3 @@ def is_too_large(X: Any, backend: Backend) -> bool:
     )
     extra = n_bytes * (1 if in_place else 2) + _BYTES_PER_ROW * X.shape[0]
     return bool(extra > budget(backend))
-
-
-def store_for(X: Any, backend: Backend, keep: bool) -> Store | None:
-    """Make a store for X, or return None if X is to be held whole. With `keep`, Dask's workers hold their chunks."""
-    if is_lazy(X):
-        from gpuclust._data.dask_store import DaskStore
-
-        return DaskStore(X, backend, keep)
-    return SlicedStore(X, backend) if is_too_large(X, backend) else None

@@ -1,5 +1,6 @@
 """The best decision stump for weighted classes: every cut of every column is tried, and judged by Gini impurity."""
 
+from functools import partial
 from typing import NamedTuple
 
 from gpuclust._backend.arrays import Array
@@ -33,7 +34,7 @@ class Stumps:
         def sort(features: slice) -> None:
             columns = backend.empty((features.stop - features.start, n), block.values.dtype)
             columns[...] = block.values[:, features].T
-            order = xp.argsort(columns, axis=1, stable=False)
+            order = backend.interruptible(64 * columns.size, partial(xp.argsort, axis=1, stable=False), columns)
             ascending = xp.take_along_axis(columns, order, axis=1)
             self._order[features, :] = xp.astype(order, self._order.dtype)
             self._cuttable[features, : n - 1] = ascending[:, 1:] > ascending[:, :-1]

@@ -43,6 +43,7 @@ def test_a_hung_process_is_stopped():
     assert gpu_check.run_child(["-uc", "print('begun'); import time; time.sleep(60)"], {}, 1)[0] == "TIMED OUT"
 
 
+@pytest.mark.slow
 def test_it_uses_carried_wheels_goes_on_after_a_failure_and_writes_json(tmp_path, capsys):
     with zipfile.ZipFile(tmp_path / "stub.whl", "w") as wheel:
         wheel.writestr("pytest.py", "import os; raise SystemExit('requires ' + os.environ['GPUCLUST_TEST_REQUIRE'])")

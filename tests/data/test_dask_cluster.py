@@ -15,6 +15,8 @@ from gpuclust._data.dask_store import DaskStore
 from gpuclust.cluster._kmeans.lloyd import Lloyd
 from tests.support import oracles
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client():

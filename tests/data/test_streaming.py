@@ -15,9 +15,11 @@ import gpuclust
 from gpuclust import KMeans, KMedoids, NearestNeighbors, metrics, sweep_k, use_backend
 from gpuclust._backend.arrays import is_lazy, to_host
 from gpuclust._data import stores
+from tests.conftest import ROUTES
 from tests.support import oracles
 from tests.support.processes import ROOT, run_code
 
+HOST_AND_GPU = [route for route in ROUTES if route.library != "array_api_strict"]
 X, Y = oracles.blobs(np.random.default_rng(0), 9 * np.eye(3) + 20, 40)
 X = X.round(1)
 PUBLIC = {name: getattr(gpuclust, name) for name in gpuclust.__all__}
@@ -135,9 +137,8 @@ def test_every_container_and_dtype(spread, dtype):
 @pytest.mark.parametrize(
     "options", [{}, {"metric": "cosine"}, {"algorithm": "lloyd"}, {"init": "random", "n_init": 2}], ids=str
 )
+@pytest.mark.parametrize("backend", HOST_AND_GPU, indirect=True, ids=lambda route: f"{route.library}-{route.kernels}")
 def test_any_block_size_gives_the_fit_in_memory(backend, rng, memory, options):
-    if backend.library == "array_api_strict":
-        pytest.skip("only host arrays are streamed")
     n = 60 if memory == 1 else 600 if memory == 2500 else 9000
     rows, weights = oracles.blobs(rng, 9 * np.eye(3), n // 3)[0], rng.integers(0, 3, n)
     expected = KMeans(3, random_state=0, **options).fit(rows, sample_weight=weights)

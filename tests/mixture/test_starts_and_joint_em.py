@@ -57,7 +57,7 @@ def test_the_parallel_groups_of_the_hard_table(backend):
     n_differing = np.count_nonzero(backend.get(two.predict(rows)) != halves)
     assert min(n_differing, len(X) - n_differing) <= 1  # One row lies nearer to the other group.
     assert two.bic(rows) < one.bic(rows) - 400
-    assert sweep_k(rows, method="gmm", random_state=0).best_k == 2
+    assert sweep_k(X, method="gmm", random_state=0).best_k == 2
 
 
 @pytest.mark.parametrize(("n_groups", "n_features", "size"), [(2, 5, 200), (3, 2, 200), (4, 2, 200), (2, 3, 20_000)])

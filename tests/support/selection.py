@@ -26,6 +26,9 @@ def _obstacle(item):
         return "need a GPU"
     if _is_interpreted(route) and not (find_spec("triton") and os.environ.get("TRITON_INTERPRET")):
         return "need Triton's interpreter"
+    options = item.callspec.params if _is_interpreted(route) else {}
+    if options.get("kind") in ("tied", "spherical") or options.get("reg_covar", "auto") != "auto":
+        return "would only repeat others in Triton's interpreter"
     if "public_data" in getattr(item, "fixturenames", ()) and not os.environ.get("GPUCLUST_DATA"):
         return "need public data (set GPUCLUST_DATA)"
     return None

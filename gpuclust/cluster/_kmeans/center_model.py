@@ -142,7 +142,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
     def _check_parameters(self) -> Any:
         check_integer("n_clusters", self.n_clusters)
         check_choice("metric", self.metric, _METRICS)
-        if not (callable(self.init) or hasattr(self.init, "__len__") or hasattr(self.init, "shape")):
+        if not (callable(self.init) or any(hasattr(self.init, name) for name in ("__len__", "shape", "__dlpack__"))):
             raise ValueError(
                 f"init must be the name of a method, an array of centres or a callable, got {self.init!r}."
             )

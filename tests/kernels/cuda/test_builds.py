@@ -8,6 +8,7 @@ import pytest
 from tests.support.processes import run, run_code
 
 pytest.importorskip("triton")
+pytestmark = pytest.mark.slow
 
 SHARED_KIB = {80: 163, 89: 99, 90: 227, 120: 99}
 HALVES = {"_screen", "_settle", "_group_minima", "_list_candidates"}
