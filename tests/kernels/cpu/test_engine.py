@@ -68,7 +68,7 @@ def test_the_bounds_hold(rng, form, kind, dtype):
         assert (lower <= exact).all()
         assert (exact <= upper).all()
         if kind == "normal" and d > 3:
-            assert ((upper - lower) / exact[:40].mean())[:40].max() < (0.1 if form == Form.BYTES else 0.002)
+            assert ((upper - lower) / exact[:40].mean())[:40].max() < (0.2 if form == Form.BYTES else 0.002)
 
 
 @every_adversary

@@ -1,6 +1,6 @@
 """This module packs points for the screens, as float32 in the block's frame or as int8 with a measured error."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent
 from gpuclust._kernels.cpu.launch import aligned, launch, round_up
+from gpuclust._kernels.cpu.simd.byte_products import HALF_LENGTH, OFFSET, PEAK, RUN_WORDS, SUMS_IN_HALVES
 from gpuclust._kernels.cpu.simd.intrinsics import next_ticket
 from gpuclust._kernels.cpu.simd.target import LANES
 from gpuclust._kernels.cpu.simd.vectors import (
@@ -26,15 +27,16 @@ from gpuclust._kernels.cpu.simd.vectors import (
     total,
 )
 
-# These statistics are kept with each point x. The last four describe its int8 form, x' = STEP * bytes.
+# These statistics are kept with each point x. The last three describe its int8 form, x' = STEP * bytes.
 NORM = 0  # This is |x|^2.
 STEP = 1
 ERROR = 2  # This is at least |x - x'|.
 LENGTH = 3  # This is at least |x| and at least |x'|.
-BYTE_SUM = 4
-N_STATS = 5
+N_STATS = 4
 
 _ELEMENTS_PER_TICKET = 2**16
+_RUN_FEATURES = 4 * RUN_WORDS
+_IN_HIGH_HALF = np.tile(np.float32([0, 0, 1, 1]), LANES // 4)
 _LEAST_STEP = np.float32(2.0**-60)
 # A float32 sum of up to 2**16 squares has a relative error under 2**-10, and loses under 2**-55 to underflow.
 _ERROR_MARGIN, _UNDERFLOW = np.float32(1 + 2.0**-9), np.float32(2.0**-55)
@@ -45,6 +47,13 @@ class Packed(NamedTuple):
     """Each of the (n, n_words) float32 words holds one coordinate, or the bits of four int8 coordinates."""
     stats: Array
     """These are float32, of shape (n, N_STATS)."""
+    first_sums: Array = np.empty((0, 0), np.int32)
+    """For int8 coordinates, the dot product of each run of words starts from one of these (n, n_runs) int32."""
+
+    def take(self, points: Array) -> "Packed":
+        """Copy out the listed points."""
+        first_sums = self.first_sums[points] if self.first_sums.size else self.first_sums
+        return Packed(self.words[points], self.stats[points], first_sums)
 
 
 @inlined
@@ -57,9 +66,41 @@ def frame_row(rows: Rows, row: int, scale: float, origin: Array, out: Array, at:
         store(out, at + feature, convert(point * scale - load(origin, feature, LANES), np.float32))
 
 
+@inlined
+def _step(framed: Array) -> Any:
+    """Choose the finest step for which the bytes meet the limits of `byte_products`."""
+    peaks, longest = splat(np.float32(0), LANES), np.float32(0)
+    for run in range(0, framed.size, _RUN_FEATURES):
+        squares = splat(np.float32(0), LANES)
+        for feature in range(run, minimum(run + _RUN_FEATURES, framed.size), LANES):
+            point = load(framed, feature, LANES)
+            peaks, squares = maximum(peaks, absolute(point)), fma(point, point, squares)
+        if SUMS_IN_HALVES:
+            low, high = _half_totals(squares)
+            longest = maximum(longest, maximum(low, high))
+    step = maximum(largest(peaks) / np.float32(PEAK), (np.sqrt(longest) + _UNDERFLOW) / np.float32(HALF_LENGTH))
+    return maximum(step, _LEAST_STEP)
+
+
+@inlined
+def _half_totals(values: Any) -> Any:
+    """Add up the columns that go in the low half of a word, and those that go in the high half."""
+    high = values * load(_IN_HIGH_HALF, 0, LANES)
+    return total(values - high), total(high)
+
+
+@inlined
+def _first_sum(byte_sums: Any) -> Any:
+    """Return the value from which a run's sum starts, which cancels the offset of the tile's bytes."""
+    if SUMS_IN_HALVES:
+        low, high = _half_totals(byte_sums)
+        return (-OFFSET * np.int64(low) & 0xFFFF) | (-OFFSET * np.int64(high) << 16)
+    return -OFFSET * np.int64(total(byte_sums))
+
+
 @kernel
 def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Array, framed: Array, out: Packed) -> None:
-    n_rows, n_words = out.words.shape
+    (n_rows, n_words), n_runs = out.words.shape, out.first_sums.shape[1]
     zeros = splat(np.float32(0), LANES)
     while True:
         start = next_ticket(tickets) * piece
@@ -67,35 +108,31 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
             break
         for row in range(start, minimum(start + piece, n_rows)):
             frame_row(rows, row, scale, origin, framed, as_index(0))
-            peaks = norms = errors = byte_sums = zeros
-            for feature in range(0, framed.size, LANES):
-                peaks = maximum(peaks, absolute(load(framed, feature, LANES)))
-            step = maximum(largest(peaks) / np.float32(127), _LEAST_STEP)
+            step, norms, errors = _step(framed), zeros, zeros
             per_step = np.float32(1) / step
-            for feature in range(0, framed.size, LANES):
-                point = load(framed, feature, LANES)
-                steps = rounded(point * per_step)
-                residuals = fma(steps, -step, point)
-                norms, errors, byte_sums = (
-                    fma(point, point, norms),
-                    fma(residuals, residuals, errors),
-                    byte_sums + steps,
-                )
-                store(out.words, row * n_words + (feature >> 2), convert(convert(steps, np.int32), np.int8))
+            for run in range(n_runs):
+                byte_sums = zeros
+                for feature in range(run * _RUN_FEATURES, minimum((run + 1) * _RUN_FEATURES, framed.size), LANES):
+                    point = load(framed, feature, LANES)
+                    steps = rounded(point * per_step)
+                    residuals, byte_sums = fma(steps, -step, point), byte_sums + steps
+                    norms, errors = fma(point, point, norms), fma(residuals, residuals, errors)
+                    store(out.words, row * n_words + (feature >> 2), convert(convert(steps, np.int32), np.int8))
+                store(out.first_sums, row * n_runs + run, _first_sum(byte_sums))
             norm, error = total(norms), np.sqrt(total(errors)) * _ERROR_MARGIN + _UNDERFLOW
             at = row * N_STATS
             store(out.stats, at + NORM, norm)
             store(out.stats, at + STEP, step)
             store(out.stats, at + ERROR, error)
             store(out.stats, at + LENGTH, np.sqrt(norm) * _ERROR_MARGIN + error + _UNDERFLOW)
-            store(out.stats, at + BYTE_SUM, total(byte_sums))
 
 
 def pack_bytes(rows: Rows, scale: float, origin: Array, threads: int) -> Packed:
     """Pack rows as int8. `origin` must be padded with zeros to whole vectors."""
     n_rows, n_features = rows.values.shape
     padded, piece = round_up(n_features, LANES), -(-_ELEMENTS_PER_TICKET // n_features)
-    out = Packed(aligned((n_rows, padded // 4), np.float32), np.empty((n_rows, N_STATS), np.float32))
+    first_sums = np.empty((n_rows, -(-padded // _RUN_FEATURES)), np.int32)
+    out = Packed(aligned((n_rows, padded // 4), np.float32), np.empty((n_rows, N_STATS), np.float32), first_sums)
 
     def run(tickets: Array, worker: int) -> None:
         _quantise(tickets, piece, rows, scale, origin, aligned(padded, np.float32), out)
@@ -105,8 +142,8 @@ def pack_bytes(rows: Rows, scale: float, origin: Array, threads: int) -> Packed:
 
 
 def pack_floats(points: Array, scale: float, origin: Array, products: bool) -> Packed:
-    """Pack a few float64 points as float32. For `products` the words are -2x, as the expanded square needs."""
-    framed = points * scale
+    """Pack a few points as float32. For `products` the words are -2x, as the expanded square needs."""
+    framed = np.multiply(points, scale, dtype=np.float64)
     framed -= origin[: points.shape[1]]
     out = Packed(framed.astype(np.float32), np.zeros((len(points), N_STATS), np.float32))
     if products:

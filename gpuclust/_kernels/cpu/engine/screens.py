@@ -128,17 +128,20 @@ class Engine:
         margins = map(np.float32, (3.25 * error, 1 - relative, 1 + relative))
         return Screen(int(form), self.rows, self._narrow, self.scale, self._origin, codes, *margins)
 
-    def pack(self, form: Form, points: Array, order: Array | None = None) -> Packed:
-        """Pack float64 `points` for the other side of a screen, in `order` and padded to a multiple of four."""
+    def pack(self, form: Form, points: Array | Rows, order: Array | None = None) -> Packed:
+        """Pack `points` for the other side of a screen, in `order` and padded to a multiple of four."""
+        rows = points if isinstance(points, Rows) else rows_from(points)
         if form == Form.BYTES:
-            packed = pack_bytes(rows_from(points), self.scale, self._origin, self.threads)
+            packed = self._codes if rows is self.rows else pack_bytes(rows, self.scale, self._origin, self.threads)
         else:
-            packed = pack_floats(points, self.scale, self._origin, products=form == Form.PRODUCTS)
+            values = rows.values * rows.factors[:, None] if rows.factors.size else rows.values
+            packed = pack_floats(values, self.scale, self._origin, products=form == Form.PRODUCTS)
+        points = rows.values
         if order is None and len(points) % 4 == 0:
             return packed
         slots = np.zeros(round_up(len(points), 4), np.intp)
         slots[: len(points)] = np.arange(len(points)) if order is None else order
-        packed = Packed(packed.words[slots], packed.stats[slots])
+        packed = packed.take(slots)
         packed.stats[len(points) :, NORM] = _NEVER
         return packed
 

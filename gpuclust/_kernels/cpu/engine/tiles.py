@@ -11,10 +11,11 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, subroutine
-from gpuclust._kernels.cpu.engine.packing import BYTE_SUM, ERROR, LENGTH, N_STATS, NORM, STEP, Packed, frame_row
+from gpuclust._kernels.cpu.engine.packing import ERROR, LENGTH, N_STATS, NORM, STEP, Packed, frame_row
 from gpuclust._kernels.cpu.engine.rows import prefetch_row
 from gpuclust._kernels.cpu.engine.screens import UNDERFLOW, Form, Screen, Tile
-from gpuclust._kernels.cpu.simd.intrinsics import dot_bytes, gather, prefetch, transpose
+from gpuclust._kernels.cpu.simd.byte_products import RUN_WORDS, add_offset, dot_bytes, widen
+from gpuclust._kernels.cpu.simd.intrinsics import gather, prefetch, transpose
 from gpuclust._kernels.cpu.simd.target import HAS_INT8_DOT, LANES, TILE
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
@@ -25,7 +26,6 @@ from gpuclust._kernels.cpu.simd.vectors import (
     load,
     maximum,
     minimum,
-    reinterpret,
     splat,
     sqrt,
     store,
@@ -35,15 +35,14 @@ _PRODUCTS, BYTES = int(Form.PRODUCTS), int(Form.BYTES)
 _AHEAD = 16  # Prefetching runs this many rows ahead.
 TWO_TILES = 2 * TILE
 _FEW_WORDS = 4  # Up to this many words, moving them one by one is quicker than a square transpose.
-_TO_UNSIGNED = np.int32(-0x7F7F7F80)  # This is 0x80808080. It flips each byte's top bit, which adds 128.
 
 
 def sweep_with(step: Callable[..., Any]) -> Callable[..., Any]:
     """Make the inner loop, which applies `step(tile's words, point's word, running value)` to four points at once."""
 
-    def sweep(tile: Array, points: Array, first: int, n_words: int, a: Any, b: Any, c: Any, d: Any) -> Any:
+    def sweep(tile: Array, points: Array, first: int, stop: int, a: Any, b: Any, c: Any, d: Any, start: int = 0) -> Any:
         stride, lanes = points.shape[1], lanes_of(a)
-        for word in range(n_words):
+        for word in range(start, stop):
             x, at = load(tile, word * lanes, lanes), first * stride + word
             a, b = step(x, item(points, at), a), step(x, item(points, at + stride), b)
             c, d = step(x, item(points, at + 2 * stride), c), step(x, item(points, at + 3 * stride), d)
@@ -84,11 +83,11 @@ def _load_bytes(codes: Packed, tile: Tile) -> None:
     store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_words)
     for lane in range(TILE):
         row = item(tile.rows, lane)
-        for stat in range(BYTE_SUM):
+        for stat in range(N_STATS):
             store(tile.stats, stat * TILE + lane, item(codes.stats, row * N_STATS + stat))
     _transpose_rows(codes.words, n_words, tile.starts, as_index(0), as_index(TILE), tile.words)
     for at in range(0, n_words * TILE, TILE):
-        store(tile.words, at, reinterpret(load(tile.words, at, TILE), np.int32) ^ _TO_UNSIGNED)
+        store(tile.words, at, add_offset(load(tile.words, at, TILE)))
 
 
 @inlined
@@ -143,8 +142,22 @@ def fetch_ahead(screen: Screen, tile: Tile, first_lane: int, count: int) -> None
 
 
 @inlined
+def byte_products(words: Array, points: Packed, first: int) -> Any:
+    """Compute the exact integer products of the tile with points `first` to `first + 3`."""
+    n_words, sums, n_runs = points.words.shape[1], points.first_sums, points.first_sums.shape[1]
+    a = b = c = d = splat(np.int32(0), TILE)
+    for run in range(n_runs):
+        at, start = first * n_runs + run, run * RUN_WORDS
+        p, q = splat(item(sums, at), TILE), splat(item(sums, at + n_runs), TILE)
+        r, s = splat(item(sums, at + 2 * n_runs), TILE), splat(item(sums, at + 3 * n_runs), TILE)
+        p, q, r, s = _sweep_bytes(words, points.words, first, minimum(start + RUN_WORDS, n_words), p, q, r, s, start)
+        a, b, c, d = a + widen(p), b + widen(q), c + widen(r), d + widen(s)
+    return a, b, c, d
+
+
+@inlined
 def _from_bytes(tile: Array, dots: Any, stats: Array, at: int) -> Any:
-    products = convert(dots - np.int32(item(stats, at + BYTE_SUM)) * 128, np.float32) * load(tile, STEP * TILE, TILE)
+    products = convert(dots, np.float32) * load(tile, STEP * TILE, TILE)
     score = fma(products, item(stats, at + STEP) * np.float32(-2), load(tile, NORM * TILE, TILE) + item(stats, at))
     score = fma(load(tile, ERROR * TILE, TILE), item(stats, at + LENGTH) * np.float32(-2), score)
     return fma(load(tile, LENGTH * TILE, TILE), item(stats, at + ERROR) * np.float32(-2), score)
@@ -157,8 +170,7 @@ def score_four(form: int, words: Array, tile_stats: Array, points: Packed, first
     at_a, at_b, at_c, at_d = first * N_STATS, (first + 1) * N_STATS, (first + 2) * N_STATS, (first + 3) * N_STATS
     if HAS_INT8_DOT:  # noqa: SIM102 (Numba drops a branch on a constant alone, and with it an illegal instruction)
         if form == BYTES:
-            zeros = splat(np.int32(0), TILE)
-            a, b, c, d = _sweep_bytes(words, points.words, first, n_words, zeros, zeros, zeros, zeros)
+            a, b, c, d = byte_products(words, points, first)
             return (
                 _from_bytes(tile_stats, a, stats, at_a),
                 _from_bytes(tile_stats, b, stats, at_b),

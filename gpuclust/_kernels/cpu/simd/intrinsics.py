@@ -1,8 +1,8 @@
-"""This module defines intrinsics for transposes, int8 dot products, prefetches, sharing out work, and the stack."""
+"""This module defines intrinsics for transposes, prefetches, sharing out work, and the stack."""
 
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import populate_array
@@ -68,27 +68,6 @@ def _transposed(call: Call, rows: list[Any]) -> list[Any]:
             rows[upper] = call.shuffle(a, b, [other + j - span if j & span else j for j in range(LANES)])
             rows[upper + span] = call.shuffle(a, b, [other + j if j & span else j + span for j in range(LANES)])
     return rows
-
-
-@instruction
-def dot_bytes(typing: Any, unsigned: Any, signed: Any, sums: Any) -> Any:
-    """Add to each int32 lane the dot product of that lane's four unsigned bytes and a word's four signed ones."""
-
-    def emit(call: Call) -> Any:
-        builder, words = call.builder, ir.VectorType(INT32, LANES)
-        operand = ir.VectorType(ir.IntType(8), 4 * LANES) if binding.llvm_version_info[0] >= 22 else words
-        word = builder.bitcast(call.repeat(call.args[1], LANES), operand)
-        parts = []
-        for lanes in (range(start, start + LANES) for start in range(0, sums.lanes, LANES)):
-            left, running = (call.shuffle(call.args[position], call.args[position], lanes) for position in (0, 2))
-            args = [running, builder.bitcast(left, operand), word]
-            parts.append(call.llvm(f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", words, args))
-        while len(parts) > 1:
-            joined = range(2 * parts[0].type.count)
-            parts = [call.shuffle(low, high, joined) for low, high in zip(parts[::2], parts[1::2], strict=True)]
-        return parts[0]
-
-    return sums(unsigned, signed, sums), lowering(emit)
 
 
 @instruction
