@@ -16,8 +16,8 @@ from gpuclust._backend.threads import interruptible, ordered_map, serial_blas
 
 Result = TypeVar("Result")
 
-# One tile of portable work has this many elements, which fill an L2 cache on a CPU and the whole device on a GPU. They
-# do not depend on the free memory, because they fix the order of sums.
+# One tile of portable work has this many elements, which fill an L2 cache on a CPU and the whole device on a GPU. The
+# sizes do not depend on the free memory, because they fix the order of sums.
 _CPU_TILE = 2**18
 _GPU_TILE = 2**25
 _GPU_TILE_BYTES = 64 * _GPU_TILE  # This includes the tile's temporary arrays.

@@ -63,9 +63,9 @@ def use_backend(
     Parameters
     ----------
     backend : {"numpy", "cupy", "auto"}, optional
-        This is the array library that computes. "auto" is the GPU if one works, and otherwise the CPU.
+        The array library to compute with. "auto" is the GPU if one works, and otherwise the CPU.
     kernels : {"auto", "portable", "fused"}, optional
-        This chooses plain array code ("portable") or compiled kernels ("fused"), which raises rather than fall back.
+        "portable" runs plain array code. "fused" runs compiled kernels, and raises if the backend has none.
         "auto" compiles only for inputs large enough to gain from it.
     threads : int, optional
         A call uses at most this many CPU threads. The default is the number of CPUs that this process may use,

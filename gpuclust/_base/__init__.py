@@ -1,1 +1,1 @@
-"""The estimator base class, and the validation of what users pass."""
+"""This package holds the estimator base class, and validates what users pass."""

@@ -1,4 +1,4 @@
-"""Running a method that answers for each row on streamed or Dask data, one block at a time."""
+"""This module runs methods such as `predict` on streamed or Dask data, one block at a time."""
 
 import functools
 import sys
@@ -21,7 +21,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class _Call:
-    """One call of a model's method, as a task that a store runs on each block."""
+    """This task calls one method of a model. A store runs it on each block."""
 
     model: Any
     name: str
@@ -48,7 +48,7 @@ def _as_list(result: Any) -> list[Array]:
 
 
 def blockwise(method: Method) -> Method:
-    """Let a method of X run block by block. It must return an array with a row for each row of X, or several such."""
+    """Let a method run on X block by block. It must return one or more arrays that have a row for each row of X."""
 
     @functools.wraps(method)
     def dispatch(self: Any, *args: Any, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What an estimator or function can run on. Its refusals, its tests and the table in the docs follow from this."""
+"""This module lets an estimator or function declare what it runs on. Its refusals, tests and docs follow from that."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -11,12 +11,12 @@ Declarer = TypeVar("Declarer")
 
 
 class Capabilities(NamedTuple):
-    """What can be done beyond running on NumPy and CuPy arrays, which everything does."""
+    """Everything runs on NumPy and CuPy arrays. These fields say what else an estimator or function can do."""
 
     streams: bool = False
-    """Whether it can be fitted to streamed data and to Dask arrays."""
+    """This says whether it can be fitted to streamed data and to Dask arrays."""
     note: str = ""
-    """A remark for the table in the docs."""
+    """This remark appears in the table in docs/scale.md."""
 
 
 def supports(*, streams: bool, note: str = "") -> Callable[[Declarer], Declarer]:
@@ -30,7 +30,7 @@ def supports(*, streams: bool, note: str = "") -> Callable[[Declarer], Declarer]
 
 
 def check_holdable(X: Any, backend: Backend, who: str) -> None:
-    """Refuse to gather in memory what the caller has kept out of it. The message names `who` needs all the rows."""
+    """Refuse a Dask array, or a file too large to hold in memory. The message says that `who` needs all the rows."""
     if is_lazy(X):
         raise ValueError(
             f"{who} needs all the rows at once, so it does not take a Dask array. Pass X.compute(), or a sample."

@@ -1,4 +1,4 @@
-"""Coding values that are only compared for equality as small whole numbers."""
+"""This module encodes categories as small integers, for the metrics that only test values for equality."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from gpuclust._base.fields import Field, Sizes, require
 
 
 class Categories:
-    """The distinct values of one column, whose positions are their codes. All missing values are one more category."""
+    """These are a column's distinct values, each coded by its position. All missing values form one more category."""
 
     def __init__(self, levels: Array | list[Any]) -> None:
         """Take the categories as a sorted array of numbers, or as a list of keys."""
@@ -51,7 +51,7 @@ class Categories:
 
 @dataclass(frozen=True)
 class Levels(Field):
-    """The saved `levels` of one column's categories."""
+    """This field holds the `levels` of one column's categories."""
 
     def check(self, value: Any, sizes: Sizes) -> None:
         if isinstance(value, np.ndarray):

@@ -1,4 +1,4 @@
-"""One plain key for each category, so that equal values match whatever their type, and survive a model file."""
+"""This module gives each category a plain key, so that equal values match whatever their type and can be saved."""
 
 from collections.abc import Hashable
 from datetime import UTC, date, datetime, time, timedelta

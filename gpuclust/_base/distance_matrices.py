@@ -1,4 +1,4 @@
-"""Checking a matrix of precomputed distances, and noticing one that was passed as coordinates."""
+"""This module checks a matrix of precomputed distances, and warns of one that was passed as coordinates."""
 
 import inspect
 import math
@@ -20,7 +20,7 @@ _SAMPLED_ROWS = 32
 
 
 def without_negative_rounding(backend: Backend, matrix: Matrix, name: str) -> Matrix:
-    """Refuse negative distances, unless they are only rounding. Then return a copy in which they are zero."""
+    """Refuse negative distances. If they are only rounding errors, return a copy in which they are zero instead."""
     xp, values, tolerance = backend.xp, matrix.values, _tolerance(backend, matrix)
     if (least := float(xp.min(values))) >= 0:
         return matrix

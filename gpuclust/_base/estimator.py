@@ -1,4 +1,4 @@
-"""The base class of every estimator: what it does at the start of a public call, and what it saves."""
+"""This module defines the base class of every estimator, which starts each public call and declares what is saved."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +22,7 @@ Fields = Mapping[str, Field]
 
 
 class Transformer(TransformerMixin):  # type: ignore[misc]
-    """A transformer whose `transform` keeps float32 as float32."""
+    """This mixin tells scikit-learn that `transform` keeps float32 as float32."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -31,17 +31,17 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
-    """The base of every estimator.
+    """Every estimator derives from this class.
 
     A subclass declares what it runs on with `@supports`, and what its model file holds in `_saved_fields`. A field that
-    is named like a fitted attribute, or that names its `attribute`, is saved and restored as it is. Any other field is
-    for the subclass's `_to_fields` and `_from_fields`.
+    is named like a fitted attribute, or that names its `attribute`, is saved and restored as it is. The subclass
+    handles any other field in `_to_fields` and `_from_fields`.
     """
 
     backend: str | None
     n_features_in_: int
     _column_labels: list[str] | None = None
-    """A frame's column labels of any type, as text. scikit-learn checks only those that are strings."""
+    """These are a frame's column labels of any type, as text. scikit-learn checks only those that are strings."""
     _allows_nan: ClassVar[bool] = False
     _capabilities: ClassVar[Capabilities] = Capabilities()
     _saved_fields: ClassVar[Fields] = {
@@ -114,9 +114,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     f"X has {found} features, but {type(self).__name__} is expecting {expected} features as input."
                 )
             if not named and not names_optional and hasattr(self, "feature_names_in_"):
-                validate_data(
-                    self, matrix.values, reset=False, skip_check_array=True
-                )  # This warns of the missing names.
+                # This warns of the missing names.
+                validate_data(self, matrix.values, reset=False, skip_check_array=True)
             yield backend, matrix
 
     def _check_fitted(self) -> None:

@@ -1,4 +1,4 @@
-"""The kinds of field that an estimator declares for its model file, and the checks that each kind makes.
+"""This module defines the kinds of field that an estimator declares for its model file, and their checks.
 
 An estimator's `_saved_fields` maps stable names to these. A shape is a tuple of fixed sizes and named dimensions. The
 first field that mentions a dimension sets its size, and every later field must agree.
@@ -19,15 +19,15 @@ Shape = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Field:
-    """One saved value."""
+    """A field describes one saved value, and checks it."""
 
     _: KW_ONLY
     attribute: str | None = None
-    """The attribute that holds the value, if that is not the field's own name."""
+    """This names the attribute that holds the value, if that differs from the field's own name."""
     optional: bool = False
-    """Whether a model may lack the field."""
+    """This says whether a model may lack the field."""
     nullable: bool = False
-    """Whether the value may be None."""
+    """This says whether the value may be None."""
 
     def prepare(self, value: Any) -> Any:
         """Convert an attribute to the type in which it is saved."""
@@ -40,7 +40,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Flag(Field):
-    """True or False."""
+    """This field holds True or False."""
 
     def check(self, value: Any, sizes: Sizes) -> None:
         require(type(value) is bool, "must be True or False")
@@ -48,7 +48,7 @@ class Flag(Field):
 
 @dataclass(frozen=True)
 class Text(Field):
-    """A string, which must be one of the `choices` if there are any."""
+    """This field holds a string, which must be one of the `choices` if there are any."""
 
     choices: tuple[str, ...] = ()
 
@@ -59,7 +59,7 @@ class Text(Field):
 
 @dataclass(frozen=True)
 class Count(Field):
-    """A whole number. It may be the size of a `dimension`, or be limited to `at_most` the size of one."""
+    """This field holds an integer. It equals the size of `dimension`, and is at most that of `at_most`, if given."""
 
     dimension: str | None = None
     least: int = 0
@@ -78,9 +78,9 @@ class _Real(Field):
     least: float = -math.inf
     positive: bool = False
     infinite: bool = False
-    """Whether infinity is allowed, as it is for a sum of squares that overflows."""
+    """This says whether infinity is allowed, as it is for a sum of squares that overflows."""
     missing: bool = False
-    """Whether NaN is allowed."""
+    """This says whether NaN is allowed."""
 
     def _check_values(self, values: Array) -> None:
         if not values.size:
@@ -94,7 +94,7 @@ class _Real(Field):
 
 @dataclass(frozen=True)
 class Number(_Real):
-    """One real number."""
+    """This field holds one real number."""
 
     def check(self, value: Any, sizes: Sizes) -> None:
         require(type(value) in (int, float), "must be a number")
@@ -103,10 +103,10 @@ class Number(_Real):
 
 @dataclass(frozen=True)
 class Floats(_Real):
-    """An array of float64, or with `single`, of either float32 or float64."""
+    """This field holds an array of float64. With `single`, float32 is allowed too."""
 
     shape: Shape | None
-    """None if it depends on a parameter, and so the estimator checks it."""
+    """The shape is None if it depends on a parameter, and then the estimator checks it."""
     single: bool = False
 
     def prepare(self, value: Any) -> Array:
@@ -120,7 +120,7 @@ class Floats(_Real):
 
 @dataclass(frozen=True)
 class Indices(Field):
-    """An array of positions, each from 0 to `below` the size of a dimension."""
+    """This field holds an array of indices, each at least 0 and less than the size of the dimension `below`."""
 
     shape: Shape
     below: str
@@ -137,7 +137,7 @@ class Indices(Field):
 
 @dataclass(frozen=True)
 class Labels(Field):
-    """A one-dimensional array of distinct class labels or of names, of any dtype. Objects must be strings."""
+    """This field holds a one-dimensional array of class labels or names, of any dtype. Objects must be strings."""
 
     dimension: str | None = None
     distinct: bool = True
@@ -152,7 +152,7 @@ class Labels(Field):
 
 @dataclass(frozen=True)
 class ListOf(Field):
-    """A list whose members are all one kind of field. Its length may be the size of a `dimension`."""
+    """This field holds a list whose members are all of one kind. Its length may be the size of a `dimension`."""
 
     member: Field
     dimension: str | None = None
@@ -169,7 +169,7 @@ class ListOf(Field):
 
 
 def all_optional(declared: Mapping[str, Field]) -> dict[str, Field]:
-    """Let a model lack these fields, as one does whose other attributes were set by hand instead of by `fit`."""
+    """Make these fields optional, for a model whose attributes were set by hand instead of by `fit`."""
     return {name: replace(field, optional=True) for name, field in declared.items()}
 
 

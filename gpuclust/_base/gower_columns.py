@@ -1,4 +1,4 @@
-"""Coding columns of numbers, categories and missing values in the form that Gower's distance (1971) is taken on."""
+"""This module encodes columns of numbers, categories and missing values for Gower's distance (1971)."""
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -15,14 +15,18 @@ from gpuclust._base.table_columns import TableColumn
 
 @dataclass(frozen=True)
 class GowerColumn:
-    """Numbers and ordered categories become shares of their range, other categories their codes, and gaps NaN."""
+    """This encodes one column for Gower's distance.
+
+    Numbers and ordered categories become fractions of their range. Other categories become their codes, and missing
+    values become NaN.
+    """
 
     categories: Categories | None
-    """None for a column of numbers or dates."""
+    """This is None for a column of numbers or dates."""
     ordered: bool = False
     low: float = 0.0
     half_range: float = 0.0
-    """Half the range, which cannot overflow."""
+    """Half of the range is stored, because the whole range could overflow."""
 
     @classmethod
     def learn(cls, parts: dict[str, TableColumn], counted: Array | None) -> tuple["GowerColumn", list[Array]]:
@@ -44,7 +48,7 @@ class GowerColumn:
 
     @classmethod
     def _kind_of(cls, parts: dict[str, TableColumn]) -> "GowerColumn":
-        """Follow what a data frame declares, or else the first part that has any values."""
+        """Decide the column's kind from a data frame's dtype, or else from the first part that has any values."""
         if orders := [part.order for part in parts.values() if part.order is not None]:
             longest = max(orders, key=len)
             return cls(Categories(list(map(category_key, longest))), ordered=True)

@@ -1,4 +1,4 @@
-"""Reading the input of a metric. There is one reader for each kind of input that metrics take."""
+"""This module reads the input of a metric. There is one reader for each kind of input that metrics take."""
 
 from typing import Any, Self
 
@@ -23,11 +23,11 @@ READER_FIELDS: dict[str, Field] = {
     "column_lows": Floats(("n_features",), optional=True),
     "column_half_ranges": Floats(("n_features",), least=0, optional=True),
 }
-"""The saved fields of a model that keeps its reader."""
+"""A model that keeps its reader saves these fields."""
 
 
 class MetricInput:
-    """Checks and converts the two sides of a comparison. ``MetricInput(metric)`` makes the metric's own subclass."""
+    """A reader checks and converts the rows to be compared. ``MetricInput(metric)`` makes the metric's own subclass."""
 
     def __new__(cls, metric: Metric | None = None, streams: bool = False) -> Self:
         kind: Any = cls if metric is None else _READERS[metric.input]
@@ -35,7 +35,7 @@ class MetricInput:
         return reader
 
     def __init__(self, metric: Metric, streams: bool = False) -> None:
-        """With `streams`, coordinates that are too many to hold are left where they are."""
+        """Make a reader. With `streams`, it streams coordinates that are too large to hold in memory."""
         self.metric, self._streams = metric, streams
 
     def first(self, X: Any, backend: Backend, name: str = "X", sample_weight: Any = None) -> Matrix:
@@ -47,7 +47,7 @@ class MetricInput:
         raise NotImplementedError
 
     def both(self, X: Any, Y: Any, backend: Backend) -> tuple[Matrix, Matrix]:
-        """Read two tables of equal standing."""
+        """Read two tables that will be compared with each other, neither of which is training data."""
         return self.first(X, backend), self.later(Y, backend, "Y")
 
     def against(self, backend: Backend, matrix: Matrix, rows: Array) -> Matrix:
@@ -80,7 +80,7 @@ class MetricInput:
 
 
 class CoordinateInput(MetricInput):
-    """Reads finite numbers."""
+    """This reader takes finite numbers."""
 
     def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
         if self._streams:
@@ -100,7 +100,7 @@ class CoordinateInput(MetricInput):
 
 
 class DistanceInput(MetricInput):
-    """Reads precomputed distances, with a column for each training row."""
+    """This reader takes precomputed distances, with a column for each training row."""
 
     def first(self, X: Any, backend: Backend, name: str = "X", sample_weight: Any = None) -> Matrix:
         matrix = self.later(X, backend, name)
@@ -123,7 +123,7 @@ class DistanceInput(MetricInput):
 
 
 class CategoryInput(MetricInput):
-    """Reads values of any type as categories. A value that was not in the training rows matches nothing."""
+    """This reader takes values of any type as categories. A value that no training row had matches nothing."""
 
     _columns: list[Categories]
 
@@ -160,12 +160,12 @@ class CategoryInput(MetricInput):
 
 
 class MixedInput(MetricInput):
-    """Reads numbers, dates, categories and missing values for Gower's distance."""
+    """This reader takes numbers, dates, categories and missing values for Gower's distance."""
 
     _columns: list[GowerColumn]
 
     def first(self, X: Any, backend: Backend, name: str = "X", sample_weight: Any = None) -> Matrix:
-        """Learn each column's range, toward which rows of weight 0 do not count."""
+        """Read the training rows, and learn each column's range from those that have a positive weight."""
         self._check_holdable(X, backend)
         columns = table_columns(X, name)
         weights = as_weights(sample_weight, len(columns[0].cells), backend).values

@@ -1,4 +1,4 @@
-"""Making sure that a model never shares memory with an array that its caller could change."""
+"""This module makes sure that a model never shares memory with an array that its caller could change."""
 
 from typing import Any
 

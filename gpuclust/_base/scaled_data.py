@@ -1,4 +1,4 @@
-"""Making a block of points from checked rows. Cosine rows get unit length, and extreme magnitudes are rescaled."""
+"""This module makes checked rows into a block. Cosine rows get unit length, and extreme magnitudes are rescaled."""
 
 import math
 from collections.abc import Callable
@@ -13,19 +13,19 @@ from gpuclust._data.block import Block
 from gpuclust._data.stores import Store
 from gpuclust._primitives.metrics import Metric
 
-# Between these, float64 sums of squares neither overflow nor lose digits to underflow.
+# Between these exponents, float64 sums of squares neither overflow nor lose digits to underflow.
 _LEAST_EXPONENT, _GREATEST_EXPONENT = -200, 400
 _DIRECTION_ROUNDING = 2.0**-94  # This is the square of 64 units in the last place of a unit vector.
 
 
 class ScaledData(NamedTuple):
-    """Rows, and the points to compare them with, in units whose squares neither overflow nor vanish."""
+    """This holds rows and the points to compare them with, in units whose squares neither overflow nor vanish."""
 
     block: Block
     others: Array | None
-    """The points that the block will be compared with, as float64 in the block's units."""
+    """These are the points that the block will be compared with, as float64 in the block's units."""
     scale: float
-    """The power of two by which the data was multiplied. It is 1 unless the values are near float64's limits."""
+    """The data was multiplied by this power of two. It is 1 unless the values are near float64's limits."""
 
 
 def scale_data(backend: Backend, X: Matrix, weights: Array | None, others: Matrix | None, cosine: bool) -> ScaledData:

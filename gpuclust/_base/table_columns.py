@@ -1,4 +1,4 @@
-"""Splitting a table of any kind into columns on the host, for the metrics that take more than numbers."""
+"""This module splits any table into columns on the host, for the metrics that take more than numbers."""
 
 from typing import Any, NamedTuple
 
@@ -9,12 +9,12 @@ from gpuclust._base.validation import check_shape, refuse_sparse_or_masked
 
 
 class TableColumn(NamedTuple):
-    """One column's values, and what a data frame declares about them."""
+    """This holds one column's values, and what a data frame declares about them."""
 
     cells: Array
     categorical: bool = False
     order: list[Any] | None = None
-    """The categories from lowest to highest, if they are ordered."""
+    """This lists the categories from lowest to highest, if they are ordered."""
 
 
 def table_columns(X: Any, name: str) -> list[TableColumn]:

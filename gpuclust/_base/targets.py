@@ -1,4 +1,4 @@
-"""Checking class labels and regression targets, on any device."""
+"""This module checks class labels and regression targets, on any device."""
 
 import warnings
 from typing import Any

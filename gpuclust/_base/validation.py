@@ -1,4 +1,4 @@
-"""Checking the arrays that users pass, on any device, and converting them to the form that is computed with."""
+"""This module checks users' arrays on any device, and converts them to the form that is computed with."""
 
 import math
 import reprlib
@@ -16,14 +16,14 @@ from gpuclust._data.choose_store import store_for
 
 
 class Matrix(NamedTuple):
-    """Rows that have been checked."""
+    """A matrix holds rows that have been checked."""
 
     values: Array
-    """The rows, as a C-ordered float32 or float64 array on the backend's device, or as a store of such rows."""
+    """The rows are a C-ordered float32 or float64 array on the backend's device, or a store of such rows."""
     magnitude: float
-    """The largest absolute value."""
+    """This is the largest absolute value."""
     has_nan: bool = False
-    """Whether NaN was allowed and found. All other values are finite."""
+    """This says whether NaN was allowed and found. All other values are finite."""
 
 
 def as_matrix(X: Any, backend: Backend, name: str = "X", any_order: bool = False, allow_nan: bool = False) -> Matrix:
@@ -46,7 +46,7 @@ def as_rows(X: Any, backend: Backend, name: str = "X", any_order: bool = False, 
 
 @dataclass(frozen=True)
 class _BlockCheck:
-    """What checking some blocks found. Merging with `+` keeps the first fault, whichever worker ends first."""
+    """This is the result of checking some blocks. `+` keeps the earliest fault, whichever worker finishes first."""
 
     magnitude: float
     has_nan: bool
@@ -92,12 +92,12 @@ def check_same_columns(X: Any, other: Any, name: str) -> None:
 
 
 class Weights(NamedTuple):
-    """Sample weights that have been checked."""
+    """These sample weights have been checked."""
 
     values: Array | None
-    """The float64 weight of each row, rescaled so that no weighted sum overflows, or None if none were given."""
+    """Each row's float64 weight is rescaled so that no weighted sum overflows. None means that none were given."""
     unit: float
-    """The power of two that gives back the user's weights."""
+    """Multiplying by this power of two gives back the user's weights."""
 
 
 def as_weights(sample_weight: Any, n_rows: int, backend: Backend, may_be_zero: bool = False) -> Weights:

@@ -1,4 +1,4 @@
-"""Choosing where data that is not held whole is read from."""
+"""This module chooses the store for data that is not held whole in memory."""
 
 from typing import Any
 

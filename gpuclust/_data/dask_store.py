@@ -93,6 +93,8 @@ def _is_text(array: Array) -> bool:
 
 
 class DaskStore(Store):
+    """This store runs each task on the chunks of a Dask array, wherever they lie."""
+
     def __init__(self, X: Any, backend: Backend, keep: bool) -> None:
         array = X.to_dask_array() if hasattr(X, "to_dask_array") else X if isinstance(X, da.Array) else X.data
         if array.ndim != 2 or not array.shape[1] >= 1:

@@ -43,7 +43,10 @@ class Store:
         raise NotImplementedError
 
     def each(self, task: Task, examples: list[Array]) -> list[Array]:
-        """Join the lists of per-row results that `task` gives, on the host or lazily. They resemble `examples`."""
+        """Run `task` on every block, and join its results for each row, on the host or lazily.
+
+        `task` returns a list of arrays, whose dtypes and trailing shapes are those of `examples`.
+        """
         raise NotImplementedError
 
     def with_weights(self, weights: Array | None) -> Self:

@@ -52,6 +52,8 @@ class _Pass:
 
 
 class StreamedSource(Source):
+    """This source reads its blocks from a store in every pass."""
+
     resident = False
 
     def __init__(self, pattern: Block) -> None:

@@ -1,4 +1,4 @@
-"""The metrics, defined once. Each ranks pairs by a reduced distance, and converts that to its own distance."""
+"""This module defines the metrics. Each ranks pairs by a reduced distance, and converts that to its own distance."""
 
 import bisect
 import math
@@ -14,20 +14,20 @@ from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
 
 @dataclass(frozen=True)
 class Metric:
-    """A metric whose distance is its reduced distance. Subclasses convert it, or take other input."""
+    """This metric's distance is its reduced distance. Subclasses convert that distance, or take other input."""
 
     name: str
     reduced: ReducedDistance
     input: ClassVar[Literal["coordinates", "categories", "mixed", "distances"]] = "coordinates"
-    """What the rows of X hold."""
+    """This says what the rows of X hold."""
     rooted: ClassVar[bool] = False
-    """Whether distances are in proportion to the square roots of the reduced distances."""
+    """This says whether distances are in proportion to the square roots of the reduced distances."""
     squared: ClassVar[bool] = False
-    """Whether distances are in proportion to the squares of a true metric."""
+    """This says whether distances are in proportion to the squares of a true metric."""
     geometric: ClassVar[bool] = True
-    """Whether the distances, or their roots if they are `squared`, obey the triangle inequality."""
+    """This says whether the distances, or their roots if they are `squared`, obey the triangle inequality."""
     on_directions: ClassVar[bool] = False
-    """Whether rows are scaled to unit length first."""
+    """This says whether rows are scaled to unit length first."""
 
     @property
     def p(self) -> float:
@@ -59,6 +59,8 @@ class Metric:
 
 
 class Euclidean(Metric):
+    """The distance is the square root of the sum of squared differences."""
+
     rooted = True
 
     def from_reduced(self, xp: Any, reduced: Array, scale: float, n_features: int) -> Array:
@@ -66,6 +68,8 @@ class Euclidean(Metric):
 
 
 class SquaredEuclidean(Metric):
+    """The distance is the sum of squared differences."""
+
     squared = True
 
     def from_reduced(self, xp: Any, reduced: Array, scale: float, n_features: int) -> Array:
@@ -82,20 +86,28 @@ class Cosine(Metric):
 
 
 class Mismatch(Metric):
+    """The distance is the number of columns that differ."""
+
     input = "categories"
 
 
 class Hamming(Mismatch):
+    """The distance is the fraction of the columns that differ."""
+
     def from_reduced(self, xp: Any, reduced: Array, scale: float, n_features: int) -> Array:
         return reduced / n_features
 
 
 class Gower(Metric):
+    """The distance is the mean of the range-scaled differences and mismatches in the columns that both rows have."""
+
     input = "mixed"
     geometric = False
 
 
 class Precomputed(Metric):
+    """The distances are given, as the rows of X."""
+
     input = "distances"
     geometric = False
 
