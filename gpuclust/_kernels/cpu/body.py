@@ -16,7 +16,7 @@ from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
 from gpuclust._kernels.cpu.engine.screens import Engine
 from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
 from gpuclust._kernels.cpu.kdtree.search import MAX_FEATURES, search_tree
-from gpuclust._kernels.cpu.reductions import affine, capped, mixture, moves, neighbors, stumps, sums
+from gpuclust._kernels.cpu.reductions import affine, capped, elkan_tracker, mixture, moves, neighbors, stumps, sums
 from gpuclust._kernels.cpu.reductions.cross import CrossDistances
 from gpuclust._kernels.cpu.reductions.scan import scan
 from gpuclust._kernels.cpu.reductions.tracker import Tracker
@@ -67,7 +67,10 @@ def reassigner(block: Block, n_centers: int) -> Reassign:
 
 
 def _labeller(block: Block, n_centers: int, repeated: bool) -> Callable[[Array], Array]:
-    return Tracker(block.derived(engine_of), n_centers, repeated).assign
+    engine = block.derived(engine_of)
+    if repeated and elkan_tracker.suits(engine, n_centers):
+        return elkan_tracker.ElkanTracker(engine, n_centers).assign
+    return Tracker(engine, n_centers, repeated).assign
 
 
 def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:

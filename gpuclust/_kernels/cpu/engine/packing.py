@@ -27,12 +27,13 @@ from gpuclust._kernels.cpu.simd.vectors import (
     total,
 )
 
-# These statistics are kept with each point x. The last three describe its int8 form, x' = STEP * bytes.
+# These statistics are kept with each point x. The last four describe its int8 form, x' = STEP * bytes.
 NORM = 0  # This is |x|^2.
 STEP = 1
 ERROR = 2  # This is at least |x - x'|.
 LENGTH = 3  # This is at least |x| and at least |x'|.
-N_STATS = 4
+BYTE_SUM = 4
+N_STATS = 5
 
 _ELEMENTS_PER_TICKET = 2**16
 _RUN_FEATURES = 4 * RUN_WORDS
@@ -108,7 +109,7 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
             break
         for row in range(start, minimum(start + piece, n_rows)):
             frame_row(rows, row, scale, origin, framed, as_index(0))
-            step, norms, errors = _step(framed), zeros, zeros
+            step, norms, errors, all_sums = _step(framed), zeros, zeros, zeros
             per_step = np.float32(1) / step
             for run in range(n_runs):
                 byte_sums = zeros
@@ -119,12 +120,14 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
                     norms, errors = fma(point, point, norms), fma(residuals, residuals, errors)
                     store(out.words, row * n_words + (feature >> 2), convert(convert(steps, np.int32), np.int8))
                 store(out.first_sums, row * n_runs + run, _first_sum(byte_sums))
+                all_sums = all_sums + byte_sums
             norm, error = total(norms), np.sqrt(total(errors)) * _ERROR_MARGIN + _UNDERFLOW
             at = row * N_STATS
             store(out.stats, at + NORM, norm)
             store(out.stats, at + STEP, step)
             store(out.stats, at + ERROR, error)
             store(out.stats, at + LENGTH, np.sqrt(norm) * _ERROR_MARGIN + error + _UNDERFLOW)
+            store(out.stats, at + BYTE_SUM, total(all_sums))
 
 
 def pack_bytes(rows: Rows, scale: float, origin: Array, threads: int) -> Packed:

@@ -21,7 +21,8 @@ Reductions may also overwrite the low 8 bits of a score, which costs 2**-15 of i
 
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -89,6 +90,8 @@ class Engine:
         self._narrow = narrow
         self._origin = aligned(round_up(self.n_features, LANES), np.float64)
         self._origin[: self.n_features] = origin
+        self.pair_trackers: WeakSet[Any] = WeakSet()
+        """These trackers keep a bound for every pair of one of these rows and a centre, and share one budget."""
         self._quickest = Form.BYTES if HAS_INT8_DOT else Form.PRODUCTS
 
     def choose(self, n_points: int, repeated: bool) -> Form:

@@ -11,10 +11,10 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, subroutine
-from gpuclust._kernels.cpu.engine.packing import ERROR, LENGTH, N_STATS, NORM, STEP, Packed, frame_row
+from gpuclust._kernels.cpu.engine.packing import BYTE_SUM, ERROR, LENGTH, N_STATS, NORM, STEP, Packed, frame_row
 from gpuclust._kernels.cpu.engine.rows import prefetch_row
 from gpuclust._kernels.cpu.engine.screens import UNDERFLOW, Form, Screen, Tile
-from gpuclust._kernels.cpu.simd.byte_products import RUN_WORDS, add_offset, dot_bytes, widen
+from gpuclust._kernels.cpu.simd.byte_products import OFFSET, RUN_WORDS, add_offset, dot_bytes, widen
 from gpuclust._kernels.cpu.simd.intrinsics import gather, prefetch, transpose
 from gpuclust._kernels.cpu.simd.target import HAS_INT8_DOT, LANES, TILE
 from gpuclust._kernels.cpu.simd.vectors import (
@@ -24,11 +24,13 @@ from gpuclust._kernels.cpu.simd.vectors import (
     item,
     lanes_of,
     load,
+    load_first,
     maximum,
     minimum,
     splat,
     sqrt,
     store,
+    total,
 )
 
 _PRODUCTS, BYTES = int(Form.PRODUCTS), int(Form.BYTES)
@@ -78,13 +80,17 @@ def _transpose_rows(source: Array, n_words: int, starts: Array, first_lane: int,
 
 
 @inlined
-def _load_bytes(codes: Packed, tile: Tile) -> None:
-    n_words = codes.words.shape[1]
-    store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_words)
+def load_byte_stats(codes: Packed, tile: Tile) -> None:
     for lane in range(TILE):
         row = item(tile.rows, lane)
-        for stat in range(N_STATS):
+        for stat in range(BYTE_SUM):
             store(tile.stats, stat * TILE + lane, item(codes.stats, row * N_STATS + stat))
+
+
+@inlined
+def load_byte_words(codes: Packed, tile: Tile) -> None:
+    n_words = codes.words.shape[1]
+    store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_words)
     _transpose_rows(codes.words, n_words, tile.starts, as_index(0), as_index(TILE), tile.words)
     for at in range(0, n_words * TILE, TILE):
         store(tile.words, at, add_offset(load(tile.words, at, TILE)))
@@ -119,7 +125,8 @@ def _load_floats(screen: Screen, tile: Tile) -> None:
 def load_tile(screen: Screen, tile: Tile) -> None:
     """Fill the tile's words and statistics from the rows that `tile.rows` names."""
     if HAS_INT8_DOT and screen.form == BYTES:
-        _load_bytes(screen.codes, tile)
+        load_byte_stats(screen.codes, tile)
+        load_byte_words(screen.codes, tile)
     else:
         _load_floats(screen, tile)
 
@@ -156,11 +163,30 @@ def byte_products(words: Array, points: Packed, first: int) -> Any:
 
 
 @inlined
-def _from_bytes(tile: Array, dots: Any, stats: Array, at: int) -> Any:
-    products = convert(dots, np.float32) * load(tile, STEP * TILE, TILE)
-    score = fma(products, item(stats, at + STEP) * np.float32(-2), load(tile, NORM * TILE, TILE) + item(stats, at))
-    score = fma(load(tile, ERROR * TILE, TILE), item(stats, at + LENGTH) * np.float32(-2), score)
-    return fma(load(tile, LENGTH * TILE, TILE), item(stats, at + ERROR) * np.float32(-2), score)
+def pair_product(codes: Packed, row: int, points: Packed, point: int) -> Any:
+    """Compute the exact integer product of one row with one point. This needs no tile, but twice the loads."""
+    n_words = codes.words.shape[1]
+    at, other_at, whole = row * n_words, point * n_words, n_words & -LANES
+    sums = zeros = splat(np.int32(0), LANES)
+    for word in range(0, whole, LANES):
+        x, c = load(codes.words, at + word, LANES), load(points.words, other_at + word, LANES)
+        sums = sums + widen(dot_bytes(add_offset(x), c, zeros))
+    if whole < n_words:
+        x = load_first(codes.words, at + whole, n_words - whole, LANES)
+        c = load_first(points.words, other_at + whole, n_words - whole, LANES)
+        sums = sums + widen(dot_bytes(add_offset(x), c, zeros))
+    return np.int32(total(sums) - OFFSET * np.int32(item(points.stats, point * N_STATS + BYTE_SUM)))
+
+
+@inlined
+def byte_scores(tile_stats: Array, lane: int, products: Any, points: Packed, point: int) -> Any:
+    """Turn the integer products of one point with the tile's rows from `lane` on into scores."""
+    stats, at, width = points.stats, point * N_STATS, lanes_of(products)
+    scaled = convert(products, np.float32) * load(tile_stats, STEP * TILE + lane, width)
+    norms = load(tile_stats, NORM * TILE + lane, width) + item(stats, at + NORM)
+    score = fma(scaled, item(stats, at + STEP) * np.float32(-2), norms)
+    score = fma(load(tile_stats, ERROR * TILE + lane, width), item(stats, at + LENGTH) * np.float32(-2), score)
+    return fma(load(tile_stats, LENGTH * TILE + lane, width), item(stats, at + ERROR) * np.float32(-2), score)
 
 
 @inlined
@@ -172,10 +198,10 @@ def score_four(form: int, words: Array, tile_stats: Array, points: Packed, first
         if form == BYTES:
             a, b, c, d = byte_products(words, points, first)
             return (
-                _from_bytes(tile_stats, a, stats, at_a),
-                _from_bytes(tile_stats, b, stats, at_b),
-                _from_bytes(tile_stats, c, stats, at_c),
-                _from_bytes(tile_stats, d, stats, at_d),
+                byte_scores(tile_stats, as_index(0), a, points, first),
+                byte_scores(tile_stats, as_index(0), b, points, first + 1),
+                byte_scores(tile_stats, as_index(0), c, points, first + 2),
+                byte_scores(tile_stats, as_index(0), d, points, first + 3),
             )
     p, q = splat(item(stats, at_a), TILE), splat(item(stats, at_b), TILE)
     r, s = splat(item(stats, at_c), TILE), splat(item(stats, at_d), TILE)
@@ -210,9 +236,15 @@ def highest_score(screen: Screen, distance: Any, slack: Any) -> Any:
 
 
 @inlined
+def gaps(tile_stats: Array, lane: int, scores: Any, points: Packed, point: int) -> Any:
+    """Bound how far the squared distances can lie above BYTES `scores` from `lane` on, apart from the slack."""
+    at, width = point * N_STATS, lanes_of(scores)
+    row_errors = load(tile_stats, ERROR * TILE + lane, width) * item(points.stats, at + LENGTH)
+    errors = fma(load(tile_stats, LENGTH * TILE + lane, width), item(points.stats, at + ERROR), row_errors)
+    return errors * np.float32(4.01)
+
+
+@inlined
 def gap(tile: Tile, lane: int, points: Packed, point: int) -> Any:
-    """Bound how far one pair's squared distance can lie above its BYTES score, apart from the slack."""
-    at = point * N_STATS
-    row_error = item(tile.stats, ERROR * TILE + lane) * item(points.stats, at + LENGTH)
-    point_error = item(tile.stats, LENGTH * TILE + lane) * item(points.stats, at + ERROR)
-    return (row_error + point_error) * np.float32(4.01)
+    """Do as `gaps` does, for one pair."""
+    return total(gaps(tile.stats, lane, splat(np.float32(0), 1), points, point))

@@ -12,7 +12,7 @@ from gpuclust._kernels.cpu.reductions.nearest import assign
 from gpuclust._kernels.cpu.reductions.panels import MAX_PANEL, PANEL_BOUNDS_SIZE
 from gpuclust._kernels.cpu.simd.target import TILE
 
-_PROBE_ROWS = 256
+PROBE_ROWS = 256
 _MAX_PIECE_ROWS = 4096
 # A group must cost enough to outweigh loading a row into a tile and merging its results ("shapes" benchmarks).
 _MIN_GROUP_CYCLES = 96
@@ -55,8 +55,8 @@ class Tracker:
         form = self._choose()
         prepared, end = self._prepare(form, centers), engine.n_rows
         # A screen that is too coarse for this data could cost many passes' time, so it is tried on a few rows first.
-        while fresh and form != Form.DIFFERENCES and end > 8 * _PROBE_ROWS:
-            begin = (end - _PROBE_ROWS) // 32 * 32
+        while fresh and form != Form.DIFFERENCES and end > 8 * PROBE_ROWS:
+            begin = (end - PROBE_ROWS) // 32 * 32
             given_up, end = self._run(form, prepared, bounds, begin, end), begin
             if not given_up:
                 break
@@ -69,8 +69,7 @@ class Tracker:
     def _prepare(self, form: Form, centers: Array) -> Centers:
         drifts = np.zeros(self._n_centers, np.float32)
         if self._centers is not None:
-            steps = centers - self._centers
-            drifts[:] = np.sqrt(np.vecdot(steps, steps)) * (self._engine.scale * (1 + 2.0**-21))
+            drifts[:] = drifts_between(self._centers, centers, self._engine.scale)
         return Centers(
             exact=readonly(centers),
             packed=self._engine.pack(form, centers, self._in_slot if len(self._lower) > 1 else None),
@@ -109,6 +108,12 @@ class Tracker:
             panel_bounds=aligned(PANEL_BOUNDS_SIZE, np.float32),
             counts=aligned(2, np.int64),
         )
+
+
+def drifts_between(before: Array, after: Array, scale: float) -> Array:
+    """Measure how far each centre moved in the frame, with a margin that outweighs rounding to float32."""
+    steps = after - before
+    return np.sqrt(np.vecdot(steps, steps)) * (scale * (1 + 2.0**-21))
 
 
 def _group_nearby(centers: Array, group_size: int) -> Array:

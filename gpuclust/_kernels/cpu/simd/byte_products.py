@@ -16,6 +16,7 @@ columns, the result is under 2**30.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 from llvmlite import binding, ir
@@ -67,11 +68,13 @@ def _add_products(call: Call, tile: Any, point: Any, sums: Any) -> Any:
 
 @instruction
 def dot_bytes(typing: Any, tile: Any, word: Any, sums: Any) -> Any:
-    """Add to each lane's running sum the products of that lane's four bytes with a point's four."""
+    """Add to each lane's running sum the products of that lane's four bytes with a point's four.
+
+    `word` is one word for all the lanes, or a vector of them.
+    """
 
     def emit(call: Call) -> Any:
-        point = call.repeat(call.args[1], LANES)
-        return _by_register(call, lambda x, sums: _add_products(call, x, point, sums), call.args[0], call.args[2])
+        return _by_register(call, partial(_add_products, call), call.args[0], call.vector(1, tile), call.args[2])
 
     return sums(tile, word, sums), lowering(emit)
 

@@ -138,6 +138,16 @@ def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 @instruction
+def subtract_saturating(typing: Any, left: Any, right: Any) -> Any:
+    """Subtract unsigned integers, and give zero where the difference would be negative."""
+
+    def emit(call: Call) -> Any:
+        return call.llvm(f"llvm.usub.sat.{suffix(call.args[0].type)}", call.args[0].type, call.args)
+
+    return left(left, right), lowering(emit)
+
+
+@instruction
 def select(typing: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
     def emit(call: Call) -> Any:
         return call.builder.select(call.args[0], call.args[1], call.vector(2, if_true))
@@ -237,7 +247,11 @@ def _fold(combine: Callable[[Any, Any, Any, Any], Any]) -> Callable[..., Any]:
     return instruction(fold)
 
 
-total = _fold(lambda builder, dtype, left, right: builder.fadd(left, right))
+def _sum(builder: Any, dtype: Any, left: Any, right: Any) -> Any:
+    return builder.fadd(left, right) if isinstance(dtype, types.Float) else builder.add(left, right)
+
+
+total = _fold(_sum)
 largest = _fold(lambda builder, dtype, left, right: _pick(builder, ">", dtype, left, right))
 smallest = _fold(lambda builder, dtype, left, right: _pick(builder, "<", dtype, left, right))
 
