@@ -16,7 +16,7 @@ from sklearn import ensemble
 from sklearn.metrics import pairwise_distances
 
 from benchmarks import datasets
-from benchmarks.harness import OURS, Case, Contest, Unavailable
+from benchmarks.harness import OURS, Case, Contest, Unavailable, on_both_builds
 from gpuclust import AdaBoostClassifier, AgglomerativeClustering, DivisiveClustering, KMedoids
 from gpuclust._backend.threads import default_threads
 
@@ -40,8 +40,8 @@ def medoids(n_rows: int, n_features: int, k: int, put: Callable[[Any], Any]) -> 
     )
 
 
-def linkage(kind: str, n_rows: int, n_features: int, put: Callable[[Any], Any]) -> Contest:
-    X = datasets.mixture(n_rows, n_features, 16).astype(np.float64)
+def linkage(kind: str, data: str, n_rows: int, n_features: int, put: Callable[[Any], Any]) -> Contest:
+    X = datasets.named(data, n_rows, n_features, 16).astype(np.float64)
     rows = put(X)
     contenders = {OURS: lambda: AgglomerativeClustering(linkage=kind).fit(rows).distances_}
     if find_spec("fastcluster"):
@@ -49,7 +49,7 @@ def linkage(kind: str, n_rows: int, n_features: int, put: Callable[[Any], Any]) 
         if kind in ("single", "ward", "centroid", "median"):
             contenders["fastcluster"] = lambda: fastcluster.linkage_vector(X, kind)[:, 2]
         if n_features > 8 or len(contenders) == 1:
-            contenders["its matrix"] = lambda: fastcluster.linkage(X, kind)[:, 2]
+            contenders["fastcluster matrix"] = lambda: fastcluster.linkage(X, kind)[:, 2]
     else:
         contenders["SciPy"] = lambda: hierarchy.linkage(X, kind)[:, 2]
     if kind == "single" and find_spec("quitefastmst"):
@@ -96,9 +96,8 @@ def boosting(n_rows: int, n_features: int, n_classes: int, put: Callable[[Any], 
 
 
 def _linkage_case(kind: str, n: int, d: int, target: float | None = None) -> Case:
-    return Case(
-        f"linkage/{kind}-{datasets.label(n)}x{d}", partial(linkage, kind, n, d), {"native": target} if target else {}
-    )
+    name = f"linkage/{kind}-{datasets.label(n)}x{d}"
+    return Case(name, partial(linkage, kind, "mixture", n, d), {"native": target} if target else {})
 
 
 CASES = [
@@ -109,7 +108,8 @@ CASES = [
     _linkage_case("single", 20_000, 2, 1),
     _linkage_case("single", 30_000, 6),
     _linkage_case("centroid", 8000, 10),
-    _linkage_case("ward", 10_000, 40, 2),
+    Case("linkage/ward-10kx40", partial(linkage, "ward", "mixture", 10_000, 40), on_both_builds(2)),
+    Case("linkage/ward-blobs-10kx40", partial(linkage, "ward", "blobs", 10_000, 40), on_both_builds(2)),
     _linkage_case("ward", 3000, 500),
     Case("diana/2kx8", partial(diana, 2000, 8), {"native": 100}),
     Case("boosting/50kx32-2-classes", partial(boosting, 50_000, 32, 2), {"native": 20}),

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from benchmarks.harness import Unavailable
 
+WIDE = {"minilm": (30_522, 384), "gpt2": (50_257, 768), "fashion": (70_000, 784), "sift": (5000, 128)}
+"""These are the shapes of the real wide sets."""
 _TOKEN_EMBEDDINGS = {
     "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "embeddings.word_embeddings.weight"),
     "gpt2": ("distilbert/distilgpt2", "transformer.wte.weight"),
@@ -30,14 +33,13 @@ def uniform(n_rows: int, n_features: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).random((n_rows, n_features), np.float32)
 
 
-def embeddings(n_rows: int, n_features: int, seed: int = 0) -> np.ndarray:
-    """Unit vectors round 2,000 topics of Zipf-distributed sizes, with a slowly decaying spectrum."""
-    rng, shape = np.random.default_rng(seed), (n_rows, n_features)
-    sizes, spectrum = 1 / np.arange(10, 2010), np.arange(1, n_features + 1, dtype=np.float32) ** -0.4
-    topics = rng.standard_normal((2000, n_features), np.float32)[rng.choice(2000, n_rows, p=sizes / sizes.sum())]
-    rotation = np.linalg.qr(rng.normal(size=(n_features, n_features)))[0].astype(np.float32)
-    points = ((0.7 * topics + rng.standard_normal(shape, np.float32)) * spectrum + 0.05) @ rotation
-    return points / np.linalg.norm(points, axis=1, keepdims=True)
+def blobs(n_rows: int, n_features: int, n_components: int, seed: int = 0) -> np.ndarray:
+    """Draw scikit-learn's unit blobs, which have full rank, with centres about 5 apart so that they overlap."""
+    from sklearn.datasets import make_blobs
+
+    side = 6 / n_features**0.5
+    points, _ = make_blobs(n_rows, n_features, centers=n_components, center_box=(-side, side), random_state=seed)
+    return points.astype(np.float32)
 
 
 def heavy_tailed(n_rows: int, n_features: int, seed: int = 0) -> np.ndarray:
@@ -108,13 +110,41 @@ def _public_folder() -> Path:
     return Path(os.environ["GPUCLUST_DATA"])
 
 
+_REAL = {
+    "minilm": lambda: tokens("minilm"),
+    "gpt2": lambda: tokens("gpt2"),
+    "fashion": lambda: np.concatenate([fashion_mnist("train")[0], fashion_mnist("t10k")[0]]),
+    "strips": lambda: _real("fashion").reshape(-1, 4 * 784),
+    "patches": lambda: fashion_patches(500_000).copy(),
+    "sift": lambda: vectors("sift5k"),
+    "letter": lambda: vectors("letter"),
+}
+
+
+@cache
+def _real(kind: str) -> np.ndarray:
+    return _REAL[kind]()
+
+
 def named(kind: str, n_rows: int, n_features: int, n_components: int) -> np.ndarray:
-    """`kind` is "mixture", "float64" (the same mixture), "uniform", "embeddings", "heavy" or "fashion"."""
-    if kind == "fashion":
-        return np.concatenate([fashion_mnist("train")[0], fashion_mnist("t10k")[0]])[:n_rows]
-    if kind in (makers := {"uniform": uniform, "embeddings": embeddings, "heavy": heavy_tailed}):
+    """Return the first rows of a real set, which is read once, or generate rows.
+
+    The generated kinds are "mixture", "float64" (the same mixture), "blobs", "uniform" and "heavy".
+    """
+    if kind in _REAL:
+        return _real(kind)[:n_rows]
+    if kind == "blobs":
+        return blobs(n_rows, n_features, n_components)
+    if kind in (makers := {"uniform": uniform, "heavy": heavy_tailed}):
         return makers[kind](n_rows, n_features)
-    return mixture(n_rows, n_features, n_components).astype(np.float64 if kind == "float64" else np.float32)
+    return mixture(n_rows, n_features, n_components).astype({"mixture": np.float32, "float64": np.float64}[kind])
+
+
+def shuffled(kind: str, n_rows: int, n_features: int, n_components: int) -> np.ndarray:
+    """Return what `named` does, but draw a real set's rows at random, since a vocabulary is in order of frequency."""
+    if kind not in _REAL:
+        return named(kind, n_rows, n_features, n_components)
+    return _real(kind)[np.random.default_rng(0).permutation(len(_real(kind)))[:n_rows]]
 
 
 def label(count: int) -> str:

@@ -10,7 +10,8 @@ from scipy.spatial.distance import cdist
 from sklearn import cluster as scikit
 
 from benchmarks import datasets, kmeans
-from benchmarks.harness import OURS, Case, Contest, Unavailable
+from benchmarks.harness import OURS, Case, Contest, Targets, Unavailable, on_both_builds, once_per_result
+from benchmarks.timing import Timing
 from gpuclust import KMeans, MiniBatchKMeans
 
 FRANTI = ["s1", "s2", "s3", "s4", "a1", "a2", "a3", "unbalance", "birch1", "birch2", "d31", "r15"]
@@ -40,31 +41,39 @@ def franti(put: Callable[[Any], Any]) -> Contest:
         return sum(finds_every_cluster(X, y, centers) for (X, y, _), centers in zip(runs, found, strict=True))
 
     contenders = {OURS: partial(fit, KMeans, put), "bkmeans": partial(fit, BKMeans, np.asarray)}
-    return Contest(contenders, n_right, lambda found: None if n_right(found[OURS]) == len(runs) else "missed a cluster")
+    return Contest(
+        contenders,
+        n_right,
+        lambda found: None if n_right(found[OURS]) == len(runs) else "missed a cluster",
+        remark=lambda timings: f"every cluster found in {timings[OURS].quality:.0f} of {len(runs)} runs",
+    )
 
 
 def large(kind: str, n_rows: int, n_features: int, k: int, put: Callable[[Any], Any]) -> Contest:
+    """On the largest real sets scikit-learn is left out if e-means is there, since it takes tens of times as long."""
     X = datasets.named(kind, n_rows, n_features, max(1, k // 4))
-    contenders = {
-        OURS: partial(kmeans.fit, KMeans(k, random_state=0), put(X)),
-        "scikit-learn": partial(kmeans.fit, scikit.KMeans(k, random_state=0), X),
-    }
+    contenders = {OURS: partial(kmeans.fit, KMeans(k, random_state=0), put(X))}
+    if not (kind in datasets.WIDE and X.size > 10**7 and find_spec("faiss")):
+        contenders["scikit-learn"] = partial(kmeans.fit, scikit.KMeans(k, random_state=0), X)
     if find_spec("faiss"):
         from faiss.contrib.e_means import NumpyEmeans
 
         contenders["e-means"] = lambda: (NumpyEmeans(n_features, k).train(X)[0], None)
+    inertia_of = once_per_result(partial(kmeans.inertia, X))
 
     def fault(results: dict[str, kmeans.Fit]) -> str | None:
-        excess = kmeans.inertia(X, results[OURS]) / min(kmeans.inertia(X, fit) for fit in results.values()) - 1
-        return (
-            f"inertia is {excess:.2%} above the best peer's" if excess > 3e-3 else kmeans.mislabelled(X, results[OURS])
-        )
+        too_high = inertia_of(results[OURS]) > 1.003 * min(map(inertia_of, results.values()))
+        return "inertia is over 0.3% above the best peer's" if too_high else kmeans.mislabelled(X, results[OURS])
 
     def counts(qualities: dict[str, float], peer: str) -> bool:
-        """e-means is the one to beat only where it reaches scikit-learn's inertia, to the same 0.3%."""
-        return qualities[peer] <= 1.003 * qualities["scikit-learn"]
+        """On generated data, e-means is the one to beat only where it is within 0.3% of scikit-learn's inertia."""
+        return kind in datasets.WIDE or qualities[peer] <= 1.003 * qualities["scikit-learn"]
 
-    return Contest(contenders, partial(kmeans.inertia, X), fault, counts=counts)
+    def remark(timings: dict[str, Timing]) -> str:
+        best = min((name for name in timings if name != OURS), key=lambda name: timings[name].quality)
+        return f"inertia {timings[OURS].quality / timings[best].quality - 1:+.2%} against {best}"
+
+    return Contest(contenders, inertia_of, fault, counts=counts, remark=remark)
 
 
 def small(n_rows: int, n_features: int, k: int, put: Callable[[Any], Any]) -> Contest:
@@ -73,7 +82,7 @@ def small(n_rows: int, n_features: int, k: int, put: Callable[[Any], Any]) -> Co
     contenders = {OURS: partial(kmeans.fit, KMeans(k, random_state=0), put(X))}
     for name, make in kmeans.estimator_classes().items():
         contenders[name] = partial(kmeans.fit, make(k, n_init=10, random_state=0), X)
-    return Contest(contenders, partial(kmeans.inertia, X), partial(kmeans.fault_of, X, 0.01))
+    return kmeans.contest_of(X, contenders, 0.01)
 
 
 def mini_batch(n_rows: int, n_features: int, k: int, put: Callable[[Any], Any]) -> Contest:
@@ -82,24 +91,19 @@ def mini_batch(n_rows: int, n_features: int, k: int, put: Callable[[Any], Any]) 
         OURS: partial(kmeans.fit, MiniBatchKMeans(k, random_state=0), put(X)),
         "scikit-learn": partial(kmeans.fit, scikit.MiniBatchKMeans(k, random_state=0), X),
     }
-    return Contest(contenders, partial(kmeans.inertia, X), partial(kmeans.fault_of, X, 0.003))
+    return kmeans.contest_of(X, contenders, 0.003)
 
 
-_LARGE = [
-    ("fashion", 70_000, 784, 256), ("embeddings", 100_000, 256, 256), ("heavy", 500_000, 20, 100),
-    ("mixture", 10**6, 32, 64), ("mixture", 300_000, 4, 500),
-]  # fmt: skip
+def _large_case(kind: str, n: int, d: int, k: int, targets: Targets) -> Case:
+    name = f"default/{kind}-{datasets.label(n)}x{d}-k{k}"
+    return Case(name, partial(large, kind, n, d, k), targets, {"scikit-learn": {"native": 3}})
+
+
+_GENERATED = [("heavy", 500_000, 20, 100), ("mixture", 10**6, 32, 64), ("mixture", 300_000, 4, 500)]
 CASES = [
+    *(_large_case(kind, n, d, 256, on_both_builds(2, 2.5)) for kind, (n, d) in datasets.WIDE.items()),
     Case("default/franti-12-sets-10-seeds", franti, {"native": 5}),
-    *(
-        Case(
-            f"default/{kind}-{datasets.label(n)}x{d}-k{k}",
-            partial(large, kind, n, d, k),
-            {"native": 2},
-            {"scikit-learn": 3},
-        )
-        for kind, n, d, k in _LARGE
-    ),
+    *(_large_case(*shape, {"native": 2}) for shape in _GENERATED),
     *(
         Case(f"small/mixture-{datasets.label(n)}x{d}-k{k}", partial(small, n, d, k))
         for n, d, k in [(150, 4, 3), (2000, 16, 8), (10_000, 16, 20)]

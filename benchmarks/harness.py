@@ -1,179 +1,182 @@
-"""Timing ours and each peer on one case, interleaved."""
+"""This module races our builds against the peers on one case, interleaved, and judges the outcome."""
 
-import ctypes
-import gc
+import math
 import statistics
-import sys
-import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
-from functools import partial
-from pathlib import Path
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from benchmarks.environment import Rates
+from benchmarks.timing import Timer, Timing
+
 OURS = "gpuclust"
-_SETTLE_SECONDS = 0.25  # lets the last contender's spinning threads go to sleep
-_ENOUGH_SECONDS = 4.0
+BASELINE = "baseline"
+"""An earlier checkout of gpuclust races under this name. It is never the fastest peer."""
+Record = dict[str, Any]
+Targets = dict[str, float]
+"""This is the least speed-up for each mode that has one. "vnni" replaces "native" in a build that has VNNI."""
 
 
 class Unavailable(Exception):
-    """A case's data is not on this machine."""
+    """A case's data or peer is not on this machine."""
 
 
 @dataclass
 class Contest:
-    """The contenders on one piece of data. Each is a whole public call."""
+    """These are the contenders on one piece of data. Each is a whole public call."""
 
     contenders: dict[str, Callable[[], Any]]
     quality: Callable[[Any], float] | None
-    """A figure for any contender's result, such as inertia."""
+    """This gives a figure for any contender's result, such as inertia."""
     fault: Callable[[dict[str, Any]], str | None] | None
-    """Given every contender's result, what is wrong with ours, if anything."""
-    floor: Callable[["Rates"], float] | None = None
-    """Seconds that the plain method needs at the machine's matrix-product rate or bandwidth."""
-    counts: Callable[[dict[str, float], str], bool] = lambda qualities, peer: True
-    """Whether a peer's result is good enough for it to be the one to beat."""
+    """Given every contender's result, this says what is wrong with ours, if anything."""
+    floor: Callable[[Rates], float] | None = None
+    """This gives the seconds that the plain method needs at the machine's matrix-product rate or bandwidth."""
+    counts: Callable[[dict[str, Any], str], bool] = lambda qualities, peer: True
+    """This says whether a peer's result is good enough for it to be the one to beat."""
     brief: bool = False
-    """Time it in a loop for about a tenth of a second, and ask for twice the speed if the peer takes over 50 ms."""
+    """A brief contest is timed in a loop, and asks for twice the speed if the peer takes over 50 ms."""
+    warm_up: Callable[[], Any] = lambda: None
+    """This runs before any timing, for a peer that compiles its code."""
+    remark: Callable[[dict[str, Timing]], str | None] = lambda timings: None
+    """This says what a reader needs beside the ratio."""
+    time_factors: dict[str, float] = field(default_factory=dict)
+    """A peer that does a sample of the work has its time multiplied by this."""
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
     build: Callable[[Callable[[Any], Any]], Contest]
-    """Takes a function that puts an array on the backend under test."""
-    targets: dict[str, float] = field(default_factory=dict)
-    """The least speed-up over the fastest peer, for each mode that has one."""
-    peer_targets: dict[str, float] = field(default_factory=dict)
-    """The least speed-up over particular peers, natively."""
-
-
-@dataclass(frozen=True)
-class Rates:
-    flops: float
-    bytes_per_second: float
+    """This takes a function that puts an array on the backend under test. It is pickled for the workers."""
+    targets: Targets = field(default_factory=dict)
+    """These are the targets against the fastest peer."""
+    peer_targets: dict[str, Targets] = field(default_factory=dict)
+    """These are the targets against particular peers."""
+    one_build: bool = False
+    """A case that compares gpuclust with itself is not run in the AVX2 worker."""
 
 
 @dataclass
-class Timing:
-    seconds: float
-    first_call_seconds: float
-    peak_extra_mb: float | None
-    quality: float | None
+class Outcome:
+    timing: Timing
+    result: Any = None
 
 
-def measure_rates() -> Rates:
-    import numpy as np
-
-    from gpuclust._backend.threads import default_threads, ordered_map
-
-    square, threads = np.ones((2048, 2048), np.float32), default_threads()
-    parts = np.array_split(np.ones(2**26, np.float32), threads)
-    product = min(_timed(lambda: square @ square, lambda: None)[0] for _ in range(3))
-    time.sleep(_SETTLE_SECONDS)
-    read = min(_timed(lambda: list(ordered_map(np.max, parts, threads)), lambda: None)[0] for _ in range(3))
-    return Rates(2 * 2048**3 / product, 2**28 / read)
+def on_both_builds(target: float, with_vnni: float | None = None) -> Targets:
+    return {"native": target, "laptop": target, "vnni": with_vnni or target}
 
 
-def run_case(
-    case: Case, contest: Contest, mode: str, repeats: int, rates: Rates, wait: Callable[[], None]
-) -> dict[str, Any]:
-    """One record of the results file. `wait` returns when the device is idle."""
+def once_per_result(quality: Callable[[Any], float]) -> Callable[[Any], float]:
+    """Remember each result's quality, so that checking an answer does not compute it again."""
+    known: dict[int, tuple[Any, float]] = {}
+
+    def remembered(result: Any) -> float:
+        if id(result) not in known:
+            known[id(result)] = result, quality(result)  # Holding the result keeps its id from being reused.
+        return known[id(result)][1]
+
+    return remembered
+
+
+def race(
+    case: Case, contest: Contest, builds: dict[str, Timer], peers: dict[str, Timer], repeats: int
+) -> dict[str, Outcome]:
+    """Time each of our builds and each peer in turn, for up to `repeats` rounds after the first calls."""
+    contest.warm_up()
     if contest.brief:
-        timings = {name: _looped(call, wait) for name, call in contest.contenders.items()}
-        slow = case.targets and min(timing.seconds for name, timing in timings.items() if name != OURS) > 0.05
-        return record_of(replace(case, targets={"native": 2}) if slow else case, contest, mode, timings, {}, rates)
-    results, firsts, peaks = {}, {}, {}
-    for name, call in contest.contenders.items():
-        (firsts[name], results[name]), peaks[name] = _with_peak_mb(partial(_timed, call, wait))
-    peaks[OURS] = _with_peak_mb(contest.contenders[OURS])[1]  # without the compiler's
-    # A peer's long first call needed no warming up, so it counts; and one very long or far behind is not run again.
-    slow = {name for name in firsts if name != OURS and firsts[name] > _ENOUGH_SECONDS / 2}
-    leader = min((seconds for name, seconds in firsts.items() if name != OURS), default=0.0)
-    samples: dict[str, list[float]] = {name: [firsts[name]] if name in slow else [] for name in results}
-    for _ in range(repeats):
-        for name, call in contest.contenders.items():
-            out_of_the_race = name in slow and (firsts[name] > 1.5 * leader or firsts[name] > 5 * _ENOUGH_SECONDS)
-            if not out_of_the_race and (len(samples[name]) < 3 or sum(samples[name]) < _ENOUGH_SECONDS):
-                time.sleep(_SETTLE_SECONDS)
-                samples[name].append(_timed(call, wait)[0])
-    timings = {
-        name: Timing(statistics.median(samples[name]), firsts[name], peaks[name], contest.quality(results[name]))
-        for name in results
-    }
-    return record_of(case, contest, mode, timings, results, rates)
+        outcomes = {mode: Outcome(timer.loop(math.inf)) for mode, timer in builds.items()}
+        far_behind = max(1, *(3 * outcome.timing.seconds for outcome in outcomes.values()))
+        return outcomes | {name: Outcome(timer.loop(far_behind)) for name, timer in peers.items()}
+    timers, outcomes = builds | peers, {}
+    for name, timer in timers.items():
+        seconds, peak, result = timer.first()
+        outcomes[name] = Outcome(Timing(seconds, seconds, peak, contest.quality and contest.quality(result)), result)
+    timings = {name: outcome.timing for name, outcome in outcomes.items()}
+    firsts = {name: timings[name].seconds for name in peers if name != BASELINE}
+    leader = min(
+        (firsts[name] for name in _rivals(contest, {name: timings[name] for name in firsts})), default=math.inf
+    )
+    dropped = {name for name in firsts if _far_behind(firsts[name], leader) and name not in case.peer_targets}
+    # A peer's long first call needed no warming up, so it counts. Ours may have compiled, so it never does.
+    samples = {name: [firsts[name]] if name in dropped or firsts.get(name, 0) > 2 else [] for name in timers}
+    for turn in range(repeats):
+        for name, timer in timers.items():
+            if name not in dropped and sum(samples[name]) < (10 if len(samples[name]) < 3 else 3):
+                seconds, peak = timer.again(turn == 0 and name in builds)  # This peak leaves out the compiler's.
+                samples[name].append(seconds)
+                timings[name].peak_extra_mb = timings[name].peak_extra_mb if peak is None else peak
+    for name, timing in timings.items():
+        timing.seconds = statistics.median(samples[name]) * contest.time_factors.get(name, 1)
+    return outcomes
+
+
+def _far_behind(seconds: float, leader: float) -> bool:
+    """Say whether a peer's first call is so slow that repeating it could not make it the fastest."""
+    return seconds > max(1, 3 * leader) or seconds > max(2, 1.5 * leader)
+
+
+def _rivals(contest: Contest, timings: dict[str, Timing]) -> list[str]:
+    qualities = {name: timing.quality for name, timing in timings.items()}
+    return [name for name in timings if name not in (OURS, BASELINE) and contest.counts(qualities, name)]
 
 
 def record_of(
-    case: Case, contest: Contest, mode: str, timings: dict[str, Timing], results: dict[str, Any], rates: Rates
-) -> dict[str, Any]:
-    qualities = {name: timing.quality for name, timing in timings.items()}
-    peers = [name for name in timings if name != OURS and contest.counts(qualities, name)]
-    fastest = min(peers, key=lambda name: timings[name].seconds, default=None)
-    ratio = None if fastest is None else timings[fastest].seconds / timings[OURS].seconds
-    fault, target = contest.fault and contest.fault(results), case.targets.get(mode)
-    missed = target is not None and ratio is not None and ratio < target
-    for peer, least in case.peer_targets.items() if mode == "native" else ():
-        missed |= timings[peer].seconds < least * timings[OURS].seconds
+    case: Case, contest: Contest, mode: str, outcomes: dict[str, Outcome], rates: Rates, vnni: bool
+) -> Record:
+    """Judge one build, which `outcomes` holds as OURS. `vnni` says whether the native build has VNNI."""
+
+    def least(targets: Targets) -> float | None:
+        return targets.get("vnni" if mode == "native" and vnni and "vnni" in targets else mode)
+
+    timings = {name: outcome.timing for name, outcome in outcomes.items()}
+    ratios = {name: timing.seconds / timings[OURS].seconds for name, timing in timings.items()}
+    fastest = min(_rivals(contest, timings), key=ratios.__getitem__, default=None)
+    fault = contest.fault and contest.fault({name: each.result for name, each in outcomes.items() if name != BASELINE})
+    target = least(case.targets)
+    if target and fastest and contest.brief and timings[fastest].seconds > 0.05:
+        target = 2
+    peer_targets = {peer: ratio for peer, targets in case.peer_targets.items() if (ratio := least(targets))}
+    demands = [(fastest, target or 0), *peer_targets.items()]
+    missed = any(ratios[peer] < ratio for peer, ratio in demands if peer in ratios)
     return {
         "case": case.name,
         "mode": mode,
-        "timings": {name: asdict(timing) for name, timing in timings.items()},
         "fastest_peer": fastest,
-        "ratio": ratio,
+        "ratio": ratios.get(fastest),
         "target": target,
-        "floor_seconds": contest.floor(rates) if contest.floor else None,
-        "fault": fault,
+        "peer_targets": peer_targets,
         "verdict": "WRONG" if fault else "MISSED" if missed else "ok",
+        "fault": fault,
+        "remark": contest.remark(timings),
+        "floor_seconds": contest.floor(rates) if contest.floor else None,
+        "timings": {name: asdict(timing) for name, timing in timings.items()},
     }
 
 
-def format_record(record: dict[str, Any]) -> str:
-    headline = f"{record['case']}: {record['verdict']}"
+def format_verdict(record: Record) -> str:
+    line, timings = f"{record['case']}, {record['mode']}: {record['verdict']}", record["timings"]
     if record["ratio"] is not None:
-        headline += f", {record['ratio']:.2f}x {record['fastest_peer']}"
+        line += f", {record['ratio']:.2f}x {record['fastest_peer']}"
     if record["target"] is not None:
-        headline += f" (target {record['target']:.3g}x)"
-    if record["floor_seconds"] is not None:
-        headline += f", floor of the plain method {record['floor_seconds']:.4f} s"
-    lines = [headline, *([f"  {record['fault']}"] if record["fault"] else [])]
-    for name, timing in record["timings"].items():
+        line += f" (target {record['target']:.3g}x)"
+    for peer, target in record["peer_targets"].items():
+        ratio = f"{timings[peer]['seconds'] / timings[OURS]['seconds']:.2f}x" if peer in timings else "untested against"
+        line += f", {ratio} {peer} (target {target:.3g}x)"
+    return "; ".join(filter(None, [line, record["fault"], record["remark"]]))
+
+
+def format_race(records: list[Record]) -> str:
+    """Describe one case's records, which are one for each build and share their peers."""
+    lines = [format_verdict(record) for record in records]
+    rows = {f"{OURS}, {record['mode']}": record["timings"][OURS] for record in records}
+    rows |= {name: timing for name, timing in records[0]["timings"].items() if name != OURS}
+    for name, timing in rows.items():
         memory = "" if timing["peak_extra_mb"] is None else f"{timing['peak_extra_mb']:7.0f} MB"
         quality = "" if timing["quality"] is None else f"  quality {timing['quality']:.8g}"
         lines.append(
-            f"  {name:<14}{timing['seconds']:10.5f} s  first {timing['first_call_seconds']:7.3f} s {memory}{quality}"
+            f"  {name:<19}{timing['seconds']:10.5f} s  first {timing['first_call_seconds']:7.3f} s {memory}{quality}"
         )
+    if records[0]["floor_seconds"] is not None:
+        lines.append(f"  {'plain floor':<19}{records[0]['floor_seconds']:10.5f} s")
     return "\n".join(lines)
-
-
-def _looped(call: Callable[[], Any], wait: Callable[[], None]) -> Timing:
-    time.sleep(_SETTLE_SECONDS / 4)
-    first, samples = _timed(call, wait)[0], []
-    while not samples or (len(samples) < 50 and sum(samples) < (0.3 if len(samples) < 3 else 0.06)):
-        samples.append(_timed(call, wait)[0])
-    return Timing(statistics.median(samples), first, None, None)
-
-
-def _timed(call: Callable[[], Any], wait: Callable[[], None]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = call()
-    wait()
-    return time.perf_counter() - start, result
-
-
-def _with_peak_mb(call: Callable[[], Any]) -> tuple[Any, float | None]:
-    """A call's result, and the rise in resident memory during it where Linux lets the high-water mark be reset."""
-    if sys.platform != "linux":
-        return call(), None
-
-    def high_water() -> float:
-        return float(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
-
-    gc.collect()
-    getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
-    try:
-        Path("/proc/self/clear_refs").write_text("5")
-    except OSError:
-        return call(), None
-    before = high_water()
-    return call(), high_water() - before

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture as ScikitMixture
 
 from benchmarks import datasets
-from benchmarks.harness import OURS, Case, Contest
+from benchmarks.harness import OURS, Case, Contest, Targets, on_both_builds
 from gpuclust import GaussianMixture
 
 ITERATIONS = 10
@@ -52,15 +52,16 @@ def em(kind: str, covariance: str, n_rows: int, d: int, k: int, put: Callable[[A
     )
 
 
-def _case(group: str, kind: str, covariance: str, n: int, d: int, k: int, target: float | None = None) -> Case:
+def _case(group: str, kind: str, covariance: str, n: int, d: int, k: int, targets: Targets | None = None) -> Case:
     name = f"{group}/{covariance}-{kind}-{datasets.label(n)}x{d}-k{k}"
-    return Case(name, partial(em, kind, covariance, n, d, k), {"native": target} if target else {})
+    return Case(name, partial(em, kind, covariance, n, d, k), targets or {})
 
 
 CASES = [
-    _case("em", "mixture", "full", 200_000, 8, 16, 20),
-    _case("em", "mixture", "full", 50_000, 64, 16, 8),
-    _case("em", "mixture", "diag", 100_000, 64, 64, 8),
+    _case("em", "mixture", "full", 200_000, 8, 16, {"native": 20}),
+    _case("em", "mixture", "full", 50_000, 64, 16, {"native": 8}),
+    _case("em", "mixture", "diag", 100_000, 64, 64, on_both_builds(8)),
+    _case("em", "blobs", "diag", 100_000, 40, 32, on_both_builds(8)),
     _case("em-shapes", "float64", "full", 50_000, 64, 16),
     _case("em-shapes", "float64", "diag", 100_000, 64, 64),
     _case("em-shapes", "uniform", "diag", 100_000, 33, 20),

@@ -1,7 +1,8 @@
 """Exact 10-NN with the index build included, single queries, the sweep over K, and distance matrices."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,7 +14,7 @@ from sklearn.metrics import pairwise_distances as scikit_distances
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
 from benchmarks import datasets
-from benchmarks.harness import OURS, Case, Contest
+from benchmarks.harness import OURS, Case, Contest, Targets, on_both_builds
 from gpuclust import NearestNeighbors, sweep_neighbors
 from gpuclust._backend.arrays import to_host
 from gpuclust._backend.threads import default_threads
@@ -39,9 +40,7 @@ def _estimator_index(make: Any, metric: str, **options: Any) -> Index:
     return build
 
 
-def _faiss_index(metric: str, X: np.ndarray) -> Callable[[np.ndarray], Any]:
-    import faiss
-
+def _faiss_index(faiss: Any, metric: str, X: np.ndarray) -> Callable[[np.ndarray], Any]:
     def prepared(points: np.ndarray) -> np.ndarray:
         if metric == "cosine":
             points = points.copy()
@@ -75,7 +74,7 @@ def _peers(metric: str, n_features: int, n_pairs: float) -> dict[str, Index]:
 
         peers["intelex"] = _estimator_index(IntelNeighbors, metric)
     if find_spec("faiss") and metric != "hamming" and not (trees and n_pairs > _BRUTE_PAIRS):
-        peers["faiss"] = partial(_faiss_index, metric)
+        peers["faiss"] = partial(_faiss_index, import_module("faiss"), metric)
     if trees:
         peers["SciPy"] = partial(_scipy_index, metric)
     if trees and metric == "euclidean" and find_spec("pykdtree"):
@@ -84,7 +83,7 @@ def _peers(metric: str, n_features: int, n_pairs: float) -> dict[str, Index]:
 
 
 def _data(kind: str, metric: str, n_rows: int, n_features: int, n_queries: int) -> tuple[np.ndarray, np.ndarray]:
-    points = datasets.named(kind, n_rows + n_queries, n_features, 64)
+    points = datasets.shuffled(kind, n_rows + n_queries, n_features, 64)
     points = points.round() if metric == "hamming" else points
     return points[:n_rows], points[n_rows:]
 
@@ -97,13 +96,13 @@ def search(kind: str, metric: str, n_rows: int, n_features: int, n_queries: int,
     """With one query, the index is built beforehand. Quality is the share of sampled queries answered exactly."""
     X, queries = _data(kind, metric, n_rows, n_features, n_queries)
     step = -(-n_queries // 50)
-    truth = np.array([np.argsort(row, kind="stable")[:K] for row in _oracle(queries[::step], X, metric)])
+    truth = cache(lambda: np.argsort(_oracle(queries[::step], X, metric), axis=1, kind="stable")[:, :K].copy())
 
     def contender(index: Index, rows: Any, points: Any) -> Callable[[], Any]:
         return partial(index(rows), points) if n_queries == 1 else lambda: index(rows)(points)
 
     def exact_share(found: Any) -> float:
-        return float((to_host(found)[::step] == truth).all(axis=1).mean())
+        return float((to_host(found)[::step] == truth()).all(axis=1).mean())
 
     contenders = {OURS: contender(_estimator_index(NearestNeighbors, metric), put(X), put(queries))}
     contenders |= {
@@ -154,9 +153,12 @@ def matrix(metric: str, n_rows: int, n_features: int, put: Callable[[Any], Any])
     )
 
 
-def _search_case(group: str, kind: str, metric: str, n: int, d: int, m: int, target: float | None = None) -> Case:
+def _search_case(group: str, kind: str, metric: str, n: int, d: int, m: int, targets: Targets | None = None) -> Case:
     name = f"{group}/{metric}-{kind}-{datasets.label(n)}x{d}-q{datasets.label(m)}"
-    return Case(name, partial(search, kind, metric, n, d, m), {"native": target} if target else {})
+    peer_targets = {"faiss": on_both_builds(1)} if m == 1 else {}
+    if m == 1 and d <= _TREE_FEATURES:
+        peer_targets["pykdtree"] = on_both_builds(1 / 2)
+    return Case(name, partial(search, kind, metric, n, d, m), targets or {}, peer_targets)
 
 
 _SHAPES = [(10**6, 3, 200_000), (200_000, 32, 5000), (100_000, 128, 5000), (50_000, 768, 2000)]
@@ -167,11 +169,17 @@ _ODD_SHAPES = [
 ]  # fmt: skip
 
 CASES = [
-    *(_search_case("knn", "mixture", "euclidean", *shape, 2) for shape in _SHAPES),
-    _search_case("knn", "fashion", "euclidean", 60_000, 784, 10_000, 2),
-    *(_search_case("knn", "mixture", metric, 100_000, 32, 2000, 2) for metric in _OTHER_METRICS),
+    *(
+        _search_case("knn", kind, "euclidean", n - 2000, d, 2000, on_both_builds(2, 3.5))
+        for kind, (n, d) in datasets.WIDE.items()
+    ),
+    _search_case("knn", "blobs", "euclidean", 100_000, 40, 2000, on_both_builds(2)),
+    *(_search_case("knn", "mixture", "euclidean", *shape, {"native": 2}) for shape in _SHAPES),
+    _search_case("knn", "fashion", "euclidean", 60_000, 784, 10_000, {"native": 2}),
+    *(_search_case("knn", "mixture", metric, 100_000, 32, 2000, {"native": 2}) for metric in _OTHER_METRICS),
     _search_case("knn-shapes", "mixture", "minkowski", 100_000, 32, 100),
     *(_search_case("knn-shapes", kind, "euclidean", n, d, m) for kind, n, d, m in _ODD_SHAPES),
+    _search_case("knn-single", "minilm", "euclidean", 30_000, 384, 1),
     *(_search_case("knn-single", "mixture", "euclidean", n, d, 1) for n, d, _ in _SHAPES),
     Case("knn-sweep/mixture-20kx32", partial(sweep, 20_000, 32), {"native": 30}),
     *(

@@ -84,10 +84,10 @@ def on_a_cluster(peer: str, put: Callable[[Any], Any]) -> Contest:
 
 
 CASES = [
-    Case("streamed/pass-4Mx32-k64", partial(streamed_pass, 4 * 10**6, 32, 64), {"native": 1 / 1.5}),
-    Case("streamed/pass-500kx256-k16", partial(streamed_pass, 500_000, 256, 16), {"native": 1 / 1.5}),
-    Case("dask/5Mx32-k64-in-memory", partial(on_a_cluster, "in memory"), {"native": 1 / 2}),
-    Case("dask/5Mx32-k64-dask-ml", partial(on_a_cluster, "dask-ml"), {"native": 5}),
+    Case("streamed/pass-4Mx32-k64", partial(streamed_pass, 4 * 10**6, 32, 64), {"native": 1 / 1.5}, one_build=True),
+    Case("streamed/pass-500kx256-k16", partial(streamed_pass, 500_000, 256, 16), {"native": 1 / 1.5}, one_build=True),
+    Case("dask/5Mx32-k64-in-memory", partial(on_a_cluster, "in memory"), {"native": 1 / 2}, one_build=True),
+    Case("dask/5Mx32-k64-dask-ml", partial(on_a_cluster, "dask-ml"), {"native": 5}, one_build=True),
 ]
 
 

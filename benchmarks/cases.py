@@ -1,0 +1,22 @@
+"""This module lists every case. It imports NumPy, so `environment.prepare` must come first."""
+
+from benchmarks import (
+    calls,
+    classical,
+    commands,
+    default_kmeans,
+    kmeans,
+    mixtures,
+    neighbor_graphs,
+    neighbors,
+    pca,
+    scale,
+    scalers,
+    sweeps,
+)
+
+_GROUPS = (
+    kmeans, default_kmeans, neighbors, neighbor_graphs, pca, sweeps, mixtures, classical, scalers, scale, commands,
+    calls,
+)  # fmt: skip
+CASES = [case for group in _GROUPS for case in group.CASES]
