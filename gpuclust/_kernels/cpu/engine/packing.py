@@ -68,12 +68,12 @@ def frame_row(rows: Rows, row: int, scale: float, origin: Array, out: Array, at:
 
 
 @inlined
-def _step(framed: Array) -> Any:
+def _step(framed: Array, first: int) -> Any:
     """Choose the finest step for which the bytes meet the limits of `byte_products`."""
-    peaks, longest = splat(np.float32(0), LANES), np.float32(0)
-    for run in range(0, framed.size, _RUN_FEATURES):
+    peaks, longest, last = splat(np.float32(0), LANES), np.float32(0), first + framed.shape[1]
+    for run in range(first, last, _RUN_FEATURES):
         squares = splat(np.float32(0), LANES)
-        for feature in range(run, minimum(run + _RUN_FEATURES, framed.size), LANES):
+        for feature in range(run, minimum(run + _RUN_FEATURES, last), LANES):
             point = load(framed, feature, LANES)
             peaks, squares = maximum(peaks, absolute(point)), fma(point, point, squares)
         if SUMS_IN_HALVES:
@@ -108,13 +108,14 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
         if start >= n_rows:
             break
         for row in range(start, minimum(start + piece, n_rows)):
-            frame_row(rows, row, scale, origin, framed, as_index(0))
-            step, norms, errors, all_sums = _step(framed), zeros, zeros, zeros
+            first = row * origin.size if len(framed) > 1 else 0
+            frame_row(rows, row, scale, origin, framed, first)
+            step, norms, errors, all_sums = _step(framed, first), zeros, zeros, zeros
             per_step = np.float32(1) / step
             for run in range(n_runs):
                 byte_sums = zeros
-                for feature in range(run * _RUN_FEATURES, minimum((run + 1) * _RUN_FEATURES, framed.size), LANES):
-                    point = load(framed, feature, LANES)
+                for feature in range(run * _RUN_FEATURES, minimum((run + 1) * _RUN_FEATURES, origin.size), LANES):
+                    point = load(framed, first + feature, LANES)
                     steps = rounded(point * per_step)
                     residuals, byte_sums = fma(steps, -step, point), byte_sums + steps
                     norms, errors = fma(point, point, norms), fma(residuals, residuals, errors)
@@ -130,17 +131,22 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
             store(out.stats, at + BYTE_SUM, total(all_sums))
 
 
-def pack_bytes(rows: Rows, scale: float, origin: Array, threads: int) -> Packed:
-    """Pack rows as int8. `origin` must be padded with zeros to whole vectors."""
+def pack_bytes(rows: Rows, scale: float, origin: Array, threads: int, framed: Array | None = None) -> Packed:
+    """Pack rows as int8. `origin` must be padded with zeros to whole vectors.
+
+    If `framed` is given, it has that padded width too, and receives the rows' float32 coordinates in the frame.
+    """
     n_rows, n_features = rows.values.shape
     padded, piece = round_up(n_features, LANES), -(-_ELEMENTS_PER_TICKET // n_features)
     first_sums = np.empty((n_rows, -(-padded // _RUN_FEATURES)), np.int32)
     out = Packed(aligned((n_rows, padded // 4), np.float32), np.empty((n_rows, N_STATS), np.float32), first_sums)
 
     def run(tickets: Array, worker: int) -> None:
-        _quantise(tickets, piece, rows, scale, origin, aligned(padded, np.float32), out)
+        _quantise(
+            tickets, piece, rows, scale, origin, aligned((1, padded), np.float32) if framed is None else framed, out
+        )
 
-    launch(run, -(-n_rows // piece), n_rows * n_features, threads)
+    launch(run, -(-n_rows // piece), 2 * n_rows * n_features, threads)
     return out
 
 

@@ -131,11 +131,16 @@ class Engine:
         margins = map(np.float32, (3.25 * error, 1 - relative, 1 + relative))
         return Screen(int(form), self.rows, self._narrow, self.scale, self._origin, codes, *margins)
 
-    def pack(self, form: Form, points: Array | Rows, order: Array | None = None) -> Packed:
-        """Pack `points` for the other side of a screen, in `order` and padded to a multiple of four."""
+    def pack(self, form: Form, points: Array | Rows, order: Array | None = None, framed: Array | None = None) -> Packed:
+        """Pack `points` for the other side of a screen, in `order` and padded to a multiple of four.
+
+        `framed` is passed on to `pack_bytes`.
+        """
         rows = points if isinstance(points, Rows) else rows_from(points)
         if form == Form.BYTES:
-            packed = self._codes if rows is self.rows else pack_bytes(rows, self.scale, self._origin, self.threads)
+            packed = (
+                self._codes if rows is self.rows else pack_bytes(rows, self.scale, self._origin, self.threads, framed)
+            )
         else:
             values = rows.values * rows.factors[:, None] if rows.factors.size else rows.values
             packed = pack_floats(values, self.scale, self._origin, products=form == Form.PRODUCTS)

@@ -14,7 +14,7 @@ from gpuclust._kernels.cpu.compiler import inlined, subroutine
 from gpuclust._kernels.cpu.engine.packing import BYTE_SUM, ERROR, LENGTH, N_STATS, NORM, STEP, Packed, frame_row
 from gpuclust._kernels.cpu.engine.rows import prefetch_row
 from gpuclust._kernels.cpu.engine.screens import UNDERFLOW, Form, Screen, Tile
-from gpuclust._kernels.cpu.simd.byte_products import OFFSET, RUN_WORDS, add_offset, dot_bytes, widen
+from gpuclust._kernels.cpu.simd.byte_products import RUN_WORDS, add_offset, dot_bytes, widen
 from gpuclust._kernels.cpu.simd.intrinsics import gather, prefetch, transpose
 from gpuclust._kernels.cpu.simd.target import HAS_INT8_DOT, LANES, TILE
 from gpuclust._kernels.cpu.simd.vectors import (
@@ -24,13 +24,11 @@ from gpuclust._kernels.cpu.simd.vectors import (
     item,
     lanes_of,
     load,
-    load_first,
     maximum,
     minimum,
     splat,
     sqrt,
     store,
-    total,
 )
 
 _PRODUCTS, BYTES = int(Form.PRODUCTS), int(Form.BYTES)
@@ -80,15 +78,11 @@ def _transpose_rows(source: Array, n_words: int, starts: Array, first_lane: int,
 
 
 @inlined
-def load_byte_stats(codes: Packed, tile: Tile) -> None:
+def _load_bytes(codes: Packed, tile: Tile) -> None:
     for lane in range(TILE):
         row = item(tile.rows, lane)
         for stat in range(BYTE_SUM):
             store(tile.stats, stat * TILE + lane, item(codes.stats, row * N_STATS + stat))
-
-
-@inlined
-def load_byte_words(codes: Packed, tile: Tile) -> None:
     n_words = codes.words.shape[1]
     store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_words)
     _transpose_rows(codes.words, n_words, tile.starts, as_index(0), as_index(TILE), tile.words)
@@ -125,8 +119,7 @@ def _load_floats(screen: Screen, tile: Tile) -> None:
 def load_tile(screen: Screen, tile: Tile) -> None:
     """Fill the tile's words and statistics from the rows that `tile.rows` names."""
     if HAS_INT8_DOT and screen.form == BYTES:
-        load_byte_stats(screen.codes, tile)
-        load_byte_words(screen.codes, tile)
+        _load_bytes(screen.codes, tile)
     else:
         _load_floats(screen, tile)
 
@@ -163,30 +156,25 @@ def byte_products(words: Array, points: Packed, first: int) -> Any:
 
 
 @inlined
-def pair_product(codes: Packed, row: int, points: Packed, point: int) -> Any:
-    """Compute the exact integer product of one row with one point. This needs no tile, but twice the loads."""
-    n_words = codes.words.shape[1]
-    at, other_at, whole = row * n_words, point * n_words, n_words & -LANES
-    sums = zeros = splat(np.int32(0), LANES)
-    for word in range(0, whole, LANES):
-        x, c = load(codes.words, at + word, LANES), load(points.words, other_at + word, LANES)
-        sums = sums + widen(dot_bytes(add_offset(x), c, zeros))
-    if whole < n_words:
-        x = load_first(codes.words, at + whole, n_words - whole, LANES)
-        c = load_first(points.words, other_at + whole, n_words - whole, LANES)
-        sums = sums + widen(dot_bytes(add_offset(x), c, zeros))
-    return np.int32(total(sums) - OFFSET * np.int32(item(points.stats, point * N_STATS + BYTE_SUM)))
+def stats_of_tile(stats: Array) -> Any:
+    """Load the statistics of a tile's rows, in the order that `byte_scores` takes."""
+    norms, steps = load(stats, NORM * TILE, TILE), load(stats, STEP * TILE, TILE)
+    return norms, steps, load(stats, ERROR * TILE, TILE), load(stats, LENGTH * TILE, TILE)
 
 
 @inlined
-def byte_scores(tile_stats: Array, lane: int, products: Any, points: Packed, point: int) -> Any:
-    """Turn the integer products of one point with the tile's rows from `lane` on into scores."""
-    stats, at, width = points.stats, point * N_STATS, lanes_of(products)
-    scaled = convert(products, np.float32) * load(tile_stats, STEP * TILE + lane, width)
-    norms = load(tile_stats, NORM * TILE + lane, width) + item(stats, at + NORM)
-    score = fma(scaled, item(stats, at + STEP) * np.float32(-2), norms)
-    score = fma(load(tile_stats, ERROR * TILE + lane, width), item(stats, at + LENGTH) * np.float32(-2), score)
-    return fma(load(tile_stats, LENGTH * TILE + lane, width), item(stats, at + ERROR) * np.float32(-2), score)
+def stats_of_point(stats: Array, point: int) -> Any:
+    at = point * N_STATS
+    return item(stats, at + NORM), item(stats, at + STEP), item(stats, at + ERROR), item(stats, at + LENGTH)
+
+
+@inlined
+def byte_scores(products: Any, row_stats: Any, point_stats: Any) -> Any:
+    """Turn exact integer products into scores. The points' statistics may be scalars or vectors."""
+    scaled, minus_two = convert(products, np.float32) * row_stats[STEP], np.float32(-2)
+    score = fma(scaled, point_stats[STEP] * minus_two, row_stats[NORM] + point_stats[NORM])
+    score = fma(row_stats[ERROR], point_stats[LENGTH] * minus_two, score)
+    return fma(row_stats[LENGTH], point_stats[ERROR] * minus_two, score)
 
 
 @inlined
@@ -197,11 +185,12 @@ def score_four(form: int, words: Array, tile_stats: Array, points: Packed, first
     if HAS_INT8_DOT:  # noqa: SIM102 (Numba drops a branch on a constant alone, and with it an illegal instruction)
         if form == BYTES:
             a, b, c, d = byte_products(words, points, first)
+            rows = stats_of_tile(tile_stats)
             return (
-                byte_scores(tile_stats, as_index(0), a, points, first),
-                byte_scores(tile_stats, as_index(0), b, points, first + 1),
-                byte_scores(tile_stats, as_index(0), c, points, first + 2),
-                byte_scores(tile_stats, as_index(0), d, points, first + 3),
+                byte_scores(a, rows, stats_of_point(stats, first)),
+                byte_scores(b, rows, stats_of_point(stats, first + 1)),
+                byte_scores(c, rows, stats_of_point(stats, first + 2)),
+                byte_scores(d, rows, stats_of_point(stats, first + 3)),
             )
     p, q = splat(item(stats, at_a), TILE), splat(item(stats, at_b), TILE)
     r, s = splat(item(stats, at_c), TILE), splat(item(stats, at_d), TILE)
@@ -213,7 +202,12 @@ def score_four(form: int, words: Array, tile_stats: Array, points: Packed, first
 
 @inlined
 def slacks(screen: Screen, tile: Tile) -> Any:
-    return fma(load(tile.stats, NORM * TILE, TILE), screen.slack_per_norm, UNDERFLOW)
+    return slacks_for(screen, load(tile.stats, NORM * TILE, TILE))
+
+
+@inlined
+def slacks_for(screen: Screen, norms: Any) -> Any:
+    return fma(norms, screen.slack_per_norm, UNDERFLOW)
 
 
 @inlined
@@ -236,15 +230,13 @@ def highest_score(screen: Screen, distance: Any, slack: Any) -> Any:
 
 
 @inlined
-def gaps(tile_stats: Array, lane: int, scores: Any, points: Packed, point: int) -> Any:
-    """Bound how far the squared distances can lie above BYTES `scores` from `lane` on, apart from the slack."""
-    at, width = point * N_STATS, lanes_of(scores)
-    row_errors = load(tile_stats, ERROR * TILE + lane, width) * item(points.stats, at + LENGTH)
-    errors = fma(load(tile_stats, LENGTH * TILE + lane, width), item(points.stats, at + ERROR), row_errors)
-    return errors * np.float32(4.01)
+def gaps(row_stats: Any, point_stats: Any) -> Any:
+    """Bound how far squared distances can lie above their BYTES scores, apart from the slack."""
+    return (row_stats[ERROR] * point_stats[LENGTH] + row_stats[LENGTH] * point_stats[ERROR]) * np.float32(4.01)
 
 
 @inlined
 def gap(tile: Tile, lane: int, points: Packed, point: int) -> Any:
     """Do as `gaps` does, for one pair."""
-    return total(gaps(tile.stats, lane, splat(np.float32(0), 1), points, point))
+    error, length = item(tile.stats, ERROR * TILE + lane), item(tile.stats, LENGTH * TILE + lane)
+    return gaps((error, error, error, length), stats_of_point(points.stats, point))

@@ -6,7 +6,7 @@ bound takes one byte, which counts whole units of distance in the block's frame.
 1. The bounds are loosened by how far the centres moved. A row for which no other centre is in doubt keeps its label.
 2. If many pairs are in doubt, the whole tile is screened afresh, which is quicker for each pair.
 3. The pairs still in doubt are listed, and screened one at a time.
-4. A row that is left with several possible centres is settled by exact distances.
+4. A row that is left with several possible centres is settled by float32 differences, or if need be exactly.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +15,9 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel, subroutine
+from gpuclust._kernels.cpu.engine.exact import call_squared_distance
 from gpuclust._kernels.cpu.engine.packing import Packed
+from gpuclust._kernels.cpu.engine.pairs import difference_bounds, pair_bounds, pair_products, stage_row
 from gpuclust._kernels.cpu.engine.rows import prefetch_row
 from gpuclust._kernels.cpu.engine.screens import Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import (
@@ -24,35 +26,38 @@ from gpuclust._kernels.cpu.engine.tiles import (
     byte_products,
     byte_scores,
     gaps,
-    load_byte_stats,
-    load_byte_words,
-    pair_product,
+    load_tile,
     slacks,
+    stats_of_point,
+    stats_of_tile,
 )
-from gpuclust._kernels.cpu.reductions.bounds import DOWN, INFINITY, TINY, UP, enqueue, settle
-from gpuclust._kernels.cpu.simd.intrinsics import cancelled, count_bits, lowest_bit, next_ticket
-from gpuclust._kernels.cpu.simd.target import TILE
+from gpuclust._kernels.cpu.reductions.bounds import DOWN, INFINITY, UP
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, count_bits, gather, lowest_bit, next_ticket
+from gpuclust._kernels.cpu.simd.target import LANES, TILE
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
     bits,
     convert,
-    fma,
     item,
-    lanes_of,
     load,
     maximum,
     minimum,
-    smallest,
+    reinterpret,
     splat,
     store,
     subtract_saturating,
+    total,
 )
 
+BATCH = 64
+"""This many listed pairs go through each step of screening together, so that their latencies overlap."""
 LINE = 64
 """This many bounds are tested at a time. They belong to one centre, or to four if a tile has 16 rows."""
 MOST_UNITS = 255
 """A bound saturates here. A row's own centre is given this bound too, so that it is not in doubt by itself."""
 TILES_PER_TICKET = 256 // TILE
+_NO_CENTER = 0x7F800000 << 32  # Its upper bound is infinity.
+_LAST_BIT = np.int64(-(2**63))
 _LANE_BITS = TILE.bit_length() - 1
 
 
@@ -61,6 +66,10 @@ class Centers(NamedTuple):
 
     exact: Array
     packed: Packed
+    framed: Array
+    """These are the centres as float32 in the frame, padded to whole vectors."""
+    origin: Array
+    """This is the frame's origin as float32."""
     drifts: Array
     decrements: Array
     """Each of a tile's bounds falls by this many units. This is empty in the first pass."""
@@ -85,14 +94,19 @@ class Scratch(NamedTuple):
     pairs: Array
     near: Array
     """These are the lower bounds of the listed pairs, before they are rounded to bytes."""
-    slack: Array
+    next_rival: Array
+    """These are positions in the list, which chain each row's rivals together from `first_rival`. A chain ends in -1."""
+    first_rival: Array
+    likeliest: Array
+    """Each row has the bits of its least upper bound in the high half, and that centre in the low half."""
     limits: Array
     """These are the rows' upper bounds in whole units, repeated to fill a line."""
-    least_far: Array
-    likeliest: Array
-    """This is the centre whose upper bound is the least, which is `least_far`."""
-    settled: Array
-    """This is the exact squared distance to the best centre so far."""
+    rows: Array
+    """This and the next four arrays describe one batch of the listed pairs."""
+    centers: Array
+    products: Array
+    far: Array
+    units: Array
     counts: Array
     """These are the numbers of pairs that were screened and that were settled."""
 
@@ -103,8 +117,8 @@ def _as_bytes(units: Any) -> Any:
 
 
 @inlined
-def _set_lower(centers: Centers, bounds: Bounds, at: int, center: int, near: Any) -> None:
-    store(bounds.lower, at, _as_bytes(fma(near, centers.per_unit * DOWN, -item(centers.credits, center))))
+def _in_units(centers: Centers, near: Any, credits: Any) -> Any:
+    return _as_bytes(near * (centers.per_unit * DOWN) - credits)
 
 
 @inlined
@@ -151,101 +165,150 @@ def _list_in_doubt(centers: Centers, bounds: Bounds, scratch: Scratch, start: in
     n_pairs, limits, length = bounds.lower.shape[1], _limits(centers, bounds, scratch, start), as_index(0)
     real = -1 if n_rows - start >= TILE else ((1 << n_rows - start) - 1) * (1 if TILE == LINE else 0x1000100010001)
     for at in range(0, n_pairs, LINE):
-        lower = load(bounds.lower, (start >> _LANE_BITS) * n_pairs + at, LINE)
-        length = enqueue(scratch.pairs, length, _in_doubt(lower, limits) & real, at)
+        chosen = _in_doubt(load(bounds.lower, (start >> _LANE_BITS) * n_pairs + at, LINE), limits) & real
+        end = length + count_bits(chosen)
+        # Writing four at a time, past the end if need be, saves most of the mispredicted branches.
+        while True:
+            for _ in range(4):
+                store(scratch.pairs, length, at + lowest_bit(chosen | _LAST_BIT))
+                length, chosen = length + 1, chosen & (chosen - 1)
+            if not chosen:
+                break
+        length = end
     while length and item(scratch.pairs, length - 1) >= centers.exact.shape[0] * TILE:
         length -= 1
     return length
 
 
 @inlined
-def _record(
-    screen: Screen, tile: Tile, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, pair: int, products: Any
+def _record_center(
+    screen: Screen, tile: Tile, centers: Centers, bounds: Bounds, start: int, center: int, products: Any
 ) -> Any:
-    """Bound the distances of the pairs from `pair` on, given their integer products, and return both bounds."""
-    center, lane, width = pair >> _LANE_BITS, pair & (TILE - 1), lanes_of(products)
-    scores, slack = byte_scores(tile.stats, lane, products, centers.packed, center), load(scratch.slack, lane, width)
-    near = at_least(screen, scores, slack)
-    _set_lower(centers, bounds, (start >> _LANE_BITS) * bounds.lower.shape[1] + pair, center, near)
-    return near, scores + slack + gaps(tile.stats, lane, scores, centers.packed, center)
+    """Set one centre's bounds for the whole tile, and return the highest scores that its distances can have."""
+    rows, point = stats_of_tile(tile.stats), stats_of_point(centers.packed.stats, center)
+    scores = byte_scores(products, rows, point)
+    near = _in_units(centers, at_least(screen, scores, slacks(screen, tile)), item(centers.credits, center))
+    store(bounds.lower, (start >> _LANE_BITS) * bounds.lower.shape[1] + center * TILE, near)
+    return scores + gaps(rows, point)
 
 
 @inlined
-def _screen_tile(screen: Screen, tile: Tile, centers: Centers, bounds: Bounds, scratch: Scratch, start: int) -> None:
-    load_byte_words(screen.codes, tile)
+def _screen_tile(screen: Screen, tile: Tile, centers: Centers, bounds: Bounds, start: int) -> None:
+    for lane in range(2 * TILE):
+        store(tile.rows, lane, minimum(start + lane, screen.rows.values.shape[0] - 1))
+    load_tile(screen, tile)
     least = splat(INFINITY, TILE)
     for first in range(0, centers.packed.words.shape[0], 4):
         a, b, c, d = byte_products(tile.words, centers.packed, first)
-        least = minimum(least, _record(screen, tile, centers, bounds, scratch, start, first * TILE, a)[1])
-        least = minimum(least, _record(screen, tile, centers, bounds, scratch, start, (first + 1) * TILE, b)[1])
-        least = minimum(least, _record(screen, tile, centers, bounds, scratch, start, (first + 2) * TILE, c)[1])
-        least = minimum(least, _record(screen, tile, centers, bounds, scratch, start, (first + 3) * TILE, d)[1])
-    store(bounds.upper, start, minimum(load(bounds.upper, start, TILE), at_most(screen, least, 0)))
+        least = minimum(least, _record_center(screen, tile, centers, bounds, start, first, a))
+        least = minimum(least, _record_center(screen, tile, centers, bounds, start, first + 1, b))
+        least = minimum(least, _record_center(screen, tile, centers, bounds, start, first + 2, c))
+        least = minimum(least, _record_center(screen, tile, centers, bounds, start, first + 3, d))
+    store(bounds.upper, start, minimum(load(bounds.upper, start, TILE), at_most(screen, least, slacks(screen, tile))))
 
 
 @subroutine
-def _screen_pairs(
-    screen: Screen, tile: Tile, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, length: int
-) -> None:
+def _screen_pairs(screen: Screen, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, length: int) -> None:
     """Screen the listed pairs, lower the rows' upper bounds, and note each row's likeliest centre."""
-    store(scratch.least_far, 0, splat(INFINITY, TILE))
-    for position in range(length):
-        pair = item(scratch.pairs, position)
-        center, lane = pair >> _LANE_BITS, pair & (TILE - 1)
-        product = splat(pair_product(screen.codes, start + lane, centers.packed, center), 1)
-        near, squared_far = _record(screen, tile, centers, bounds, scratch, start, pair, product)
-        store(scratch.near, position, near)
-        far, least = smallest(squared_far), item(scratch.least_far, lane)
-        store(scratch.likeliest, lane, center if far < least else item(scratch.likeliest, lane))
-        store(scratch.least_far, lane, minimum(far, least))
-    least_far = at_most(screen, load(scratch.least_far, 0, TILE), 0)
-    store(bounds.upper, start, minimum(load(bounds.upper, start, TILE), least_far))
+    pairs, rows, others, first = (
+        scratch.pairs,
+        scratch.rows,
+        scratch.centers,
+        (start >> _LANE_BITS) * bounds.lower.shape[1],
+    )
+    store(pairs, length, splat(np.int32(0), BATCH))
+    store(scratch.likeliest, 0, splat(_NO_CENTER, TILE))
+    for batch in range(0, length, BATCH):
+        for at in range(BATCH):
+            store(rows, at, start + (item(pairs, batch + at) & (TILE - 1)))
+            store(others, at, item(pairs, batch + at) >> _LANE_BITS)
+        count = minimum(length - batch, BATCH)
+        for at in range(0, count, 4):
+            pair_products(screen.codes.words, centers.packed.words, rows, others, at, scratch.products)
+        for at in range(0, count, LANES):
+            near, far = pair_bounds(screen, centers.packed, rows, others, at, scratch.products)
+            store(scratch.near, batch + at, near)
+            store(scratch.far, at, far)
+            store(scratch.units, at, _in_units(centers, near, gather(centers.credits, 0, others, at, LANES)))
+        for at in range(count):
+            pair = item(pairs, batch + at)
+            store(bounds.lower, first + pair, item(scratch.units, at))
+            lane, ranked = (
+                pair & (TILE - 1),
+                as_index(reinterpret(item(scratch.far, at), np.int32)) << 32 | item(others, at),
+            )
+            store(scratch.likeliest, lane, minimum(item(scratch.likeliest, lane), ranked))
+    for lane in range(TILE):
+        far = reinterpret(np.int32(item(scratch.likeliest, lane) >> 32), np.float32)
+        store(bounds.upper, start + lane, minimum(item(bounds.upper, start + lane), far))
     store(scratch.counts, 0, item(scratch.counts, 0) + length)
 
 
+@inlined
+def _measure(screen: Screen, tile: Tile, centers: Centers, bounds: Bounds, row: int, center: int) -> Any:
+    """Bound one pair's distance by float32 differences from the staged row, and keep the lower bound."""
+    near, far = difference_bounds(screen, row, tile.staging, centers.framed, center)
+    at = (row >> _LANE_BITS) * bounds.lower.shape[1] + center * TILE + (row & (TILE - 1))
+    store(bounds.lower, at, _in_units(centers, near, item(centers.credits, center)))
+    return total(near), total(far)
+
+
 @subroutine
-def _settle_pair(screen: Screen, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, pair: int) -> None:
-    """Measure one pair exactly, and make its centre the row's own if it is the best so far."""
-    center, lane = pair >> _LANE_BITS, pair & (TILE - 1)
-    squared, distance = settle(screen, start + lane, centers.exact, center)
-    _set_lower(centers, bounds, (start >> _LANE_BITS) * bounds.lower.shape[1] + pair, center, splat(distance * DOWN, 1))
-    best = item(scratch.settled, lane)
-    if squared < best or (squared == best and center < item(bounds.labels, start + lane)):
-        store(scratch.settled, lane, squared)
-        store(bounds.labels, start + lane, center)
-        store(bounds.upper, start + lane, minimum(item(bounds.upper, start + lane), distance * UP + TINY))
-    store(scratch.counts, 1, item(scratch.counts, 1) + 1)
+def _contest(
+    screen: Screen, tile: Tile, centers: Centers, bounds: Bounds, scratch: Scratch, row: int, rival: int
+) -> None:
+    """Compare a row's likeliest centre with the chain of rivals that starts at the position `rival` in the list."""
+    stage_row(screen, row, tile.staging, centers.origin)
+    label, settled, n_measured = as_index(item(bounds.labels, row)), -1.0, 1
+    floor, upper = _measure(screen, tile, centers, bounds, row, label)
+    while rival >= 0:
+        if item(scratch.near, rival) <= upper:
+            center, n_measured = item(scratch.pairs, rival) >> _LANE_BITS, n_measured + 1
+            near, far = _measure(screen, tile, centers, bounds, row, center)
+            if far < floor:
+                label, floor, upper, settled = center, near, far, -1.0
+            elif near <= upper:
+                settled = call_squared_distance(screen.rows, row, centers.exact, label) if settled < 0 else settled
+                squared, n_measured = call_squared_distance(screen.rows, row, centers.exact, center), n_measured + 2
+                if squared < settled or (squared == settled and center < label):
+                    label, floor, upper, settled = center, near, far, squared
+        rival = as_index(item(scratch.next_rival, rival))
+    store(bounds.labels, row, label)
+    store(bounds.upper, row, upper)
+    store(scratch.counts, 1, item(scratch.counts, 1) + n_measured)
 
 
 @inlined
 def _decide(
-    tickets: Array, screen: Screen, centers: Centers, bounds: Bounds, scratch: Scratch, start: int, length: int
+    tickets: Array,
+    screen: Screen,
+    tile: Tile,
+    centers: Centers,
+    bounds: Bounds,
+    scratch: Scratch,
+    start: int,
+    length: int,
 ) -> None:
     """Give each row its likeliest centre, unless a rival among the listed pairs proves nearer."""
-    n_rivals, contested = 0, 0
-    for position in range(length):
-        pair, near = item(scratch.pairs, position), item(scratch.near, position)
-        lane = pair & (TILE - 1)
-        is_rival = (near <= item(bounds.upper, start + lane)) & (pair >> _LANE_BITS != item(scratch.likeliest, lane))
-        store(scratch.pairs, n_rivals, pair)
-        store(scratch.near, n_rivals, near)
-        n_rivals, contested = n_rivals + is_rival, contested | as_index(is_rival) << lane
     for lane in range(TILE):
-        if item(scratch.least_far, lane) < INFINITY:
-            store(bounds.labels, start + lane, item(scratch.likeliest, lane))
+        store(scratch.first_rival, lane, -1)
+        if item(scratch.likeliest, lane) != _NO_CENTER:
+            store(bounds.labels, start + lane, item(scratch.likeliest, lane) & 0xFFFFFFFF)
+    contested = 0
+    for position in range(length):
+        pair = item(scratch.pairs, position)
+        lane = pair & (TILE - 1)
+        is_open = item(scratch.near, position) <= item(bounds.upper, start + lane)
+        if is_open & (pair >> _LANE_BITS != item(bounds.labels, start + lane)):
+            store(scratch.next_rival, position, item(scratch.first_rival, lane))
+            store(scratch.first_rival, lane, position)
+            contested |= 1 << lane
     if contested:
         prefetch_row(screen.rows.values, start + lowest_bit(contested))
-    while contested:
+    while contested and not cancelled(tickets):
         lane, contested = lowest_bit(contested), contested & (contested - 1)
         prefetch_row(screen.rows.values, start + (lowest_bit(contested) if contested else lane))
-        store(scratch.settled, lane, np.inf)
-        _settle_pair(screen, centers, bounds, scratch, start, item(scratch.likeliest, lane) * TILE + lane)
-    for position in range(n_rivals):
-        pair = item(scratch.pairs, position)
-        if item(scratch.near, position) <= item(bounds.upper, start + (pair & (TILE - 1))):
-            if cancelled(tickets):
-                return
-            _settle_pair(screen, centers, bounds, scratch, start, pair)
+        _contest(screen, tile, centers, bounds, scratch, start + lane, as_index(item(scratch.first_rival, lane)))
 
 
 @inlined
@@ -256,10 +319,6 @@ def _label_tile(
     lanes = 0 if fresh else _age(centers, bounds, scratch, start)
     if not (fresh or lanes):
         return
-    for lane in range(2 * TILE):
-        store(tile.rows, lane, minimum(start + lane, n_rows - 1))
-    load_byte_stats(screen.codes, tile)
-    store(scratch.slack, 0, slacks(screen, tile))
     # Screening a row's own centre first tightens its upper bound, and puts that pair in doubt with the others.
     length = as_index(0)
     while lanes:
@@ -267,13 +326,13 @@ def _label_tile(
         prefetch_row(screen.codes.words, start + lane)
         store(scratch.pairs, length, item(bounds.labels, start + lane) * TILE + lane)
         length += start + lane < n_rows
-    _screen_pairs(screen, tile, centers, bounds, scratch, start, length)
+    _screen_pairs(screen, centers, bounds, scratch, start, length)
     if fresh or _count_in_doubt(centers, bounds, scratch, start) > centers.most_listed:
-        _screen_tile(screen, tile, centers, bounds, scratch, start)
+        _screen_tile(screen, tile, centers, bounds, start)
         store(scratch.counts, 0, item(scratch.counts, 0) + n_pairs)
     length = _list_in_doubt(centers, bounds, scratch, start, n_rows)
-    _screen_pairs(screen, tile, centers, bounds, scratch, start, length)
-    _decide(tickets, screen, centers, bounds, scratch, start, length)
+    _screen_pairs(screen, centers, bounds, scratch, start, length)
+    _decide(tickets, screen, tile, centers, bounds, scratch, start, length)
     for lane in range(TILE):
         own = item(bounds.labels, start + lane) * TILE + lane
         store(bounds.lower, (start >> _LANE_BITS) * n_pairs + own, MOST_UNITS)

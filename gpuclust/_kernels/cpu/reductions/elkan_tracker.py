@@ -6,7 +6,16 @@ from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.engine.packing import LENGTH
 from gpuclust._kernels.cpu.engine.screens import Engine, Form, Tile
 from gpuclust._kernels.cpu.launch import aligned, launch, readonly, round_up
-from gpuclust._kernels.cpu.reductions.elkan import LINE, MOST_UNITS, TILES_PER_TICKET, Bounds, Centers, Scratch, assign
+from gpuclust._kernels.cpu.reductions.elkan import (
+    BATCH,
+    LINE,
+    MOST_UNITS,
+    TILES_PER_TICKET,
+    Bounds,
+    Centers,
+    Scratch,
+    assign,
+)
 from gpuclust._kernels.cpu.reductions.tracker import PROBE_ROWS, Tracker, drifts_between
 from gpuclust._kernels.cpu.simd.target import TILE
 
@@ -40,6 +49,8 @@ class ElkanTracker:
         self._per_unit = np.float32(
             MOST_UNITS / max(1.6 * lengths[len(lengths) // 2], 1.2 * lengths[-len(lengths) // 64])
         )
+        self._origin = self._screen.origin.astype(np.float32)
+        self._framed = aligned((n_centers, len(self._origin)), np.float32)
         self._credits = np.zeros(self._n_slots)
         self._centers: Array = None
         self._successor: Tracker | None = None
@@ -72,8 +83,18 @@ class ElkanTracker:
         credits = (self._credits + 2.0**-12).astype(
             np.float32
         )  # The margin outweighs the rounding of a bound in units.
-        packed = engine.pack(Form.BYTES, centers)
-        return Centers(readonly(centers), packed, drifts, decrements, credits, self._per_unit, most_listed)
+        packed = engine.pack(Form.BYTES, centers, framed=self._framed)
+        return Centers(
+            readonly(centers),
+            packed,
+            self._framed,
+            self._origin,
+            drifts,
+            decrements,
+            credits,
+            self._per_unit,
+            most_listed,
+        )
 
     def _run(self, centers: Centers, begin: int, end: int) -> bool:
         """Label some rows, and say whether the engine then gave up the int8 screen."""
@@ -89,16 +110,21 @@ class ElkanTracker:
 
         n_tickets, cycles = -(-(end - begin) // (TILES_PER_TICKET * TILE)), n_pairs * engine.cycles_per_pair(Form.BYTES)
         n_screened, n_settled = sum(launch(run, n_tickets, cycles, engine.threads))
-        return engine.review(Form.BYTES, max(n_screened, n_pairs // _SKIPPED_BY_GROUPS), n_settled)
+        return engine.review(Form.BYTES, max(n_screened, n_pairs // _SKIPPED_BY_GROUPS), n_settled // 2)
 
     def _new_scratch(self) -> Scratch:
+        most_pairs = self._n_slots * TILE + BATCH
         return Scratch(
-            pairs=aligned(self._n_slots * TILE + 1, np.int64),
-            near=aligned(self._n_slots * TILE + 1, np.float32),
-            slack=aligned(TILE, np.float32),
-            limits=aligned(LINE, np.uint8),
-            least_far=aligned(TILE, np.float32),
+            pairs=aligned(most_pairs, np.int32),
+            near=aligned(most_pairs, np.float32),
+            next_rival=aligned(most_pairs, np.int32),
+            first_rival=aligned(TILE, np.int32),
             likeliest=aligned(TILE, np.int64),
-            settled=aligned(TILE, np.float64),
+            limits=aligned(LINE, np.uint8),
+            rows=aligned(BATCH, np.int64),
+            centers=aligned(BATCH, np.int64),
+            products=aligned(BATCH, np.int32),
+            far=aligned(BATCH, np.float32),
+            units=aligned(BATCH, np.uint8),
             counts=aligned(2, np.int64),
         )
