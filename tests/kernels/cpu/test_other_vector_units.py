@@ -29,6 +29,7 @@ def test_the_engine_on_another_vector_unit(build):
     assert run_code(shape, **environment).strip() == expected
     tests = (
         "tests/kernels/cpu/test_engine.py",
+        "tests/kernels/cpu/test_elkan.py",
         "tests/kernels/cpu/test_byte_products.py",
         *REDUCTIONS,
         "tests/mixture/test_gaussian_mixture.py::test_float32_tiles_agree_with_float64",

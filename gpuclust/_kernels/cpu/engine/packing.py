@@ -13,7 +13,6 @@ from gpuclust._kernels.cpu.simd.intrinsics import next_ticket
 from gpuclust._kernels.cpu.simd.target import LANES
 from gpuclust._kernels.cpu.simd.vectors import (
     absolute,
-    as_index,
     convert,
     fma,
     largest,
@@ -24,20 +23,21 @@ from gpuclust._kernels.cpu.simd.vectors import (
     rounded,
     splat,
     store,
-    total,
+    unordered_total,
 )
 
-# These statistics are kept with each point x. The last four describe its int8 form, x' = STEP * bytes.
+# These statistics are kept with each point x. The last five describe its int8 form, x' = STEP * bytes.
 NORM = 0  # This is |x|^2.
 STEP = 1
 ERROR = 2  # This is at least |x - x'|.
 LENGTH = 3  # This is at least |x| and at least |x'|.
 BYTE_SUM = 4
-N_STATS = 5
+CODED_NORM = 5  # This is |x'|^2.
+N_STATS = 6
 
 _ELEMENTS_PER_TICKET = 2**16
 _RUN_FEATURES = 4 * RUN_WORDS
-_IN_HIGH_HALF = np.tile(np.float32([0, 0, 1, 1]), LANES // 4)
+_IN_HIGH_HALF = np.tile(np.array([0, 0, 1, 1], np.float32), LANES // 4)
 _LEAST_STEP = np.float32(2.0**-60)
 # A float32 sum of up to 2**16 squares has a relative error under 2**-10, and loses under 2**-55 to underflow.
 _ERROR_MARGIN, _UNDERFLOW = np.float32(1 + 2.0**-9), np.float32(2.0**-55)
@@ -87,7 +87,7 @@ def _step(framed: Array, first: int) -> Any:
 def _half_totals(values: Any) -> Any:
     """Add up the columns that go in the low half of a word, and those that go in the high half."""
     high = values * load(_IN_HIGH_HALF, 0, LANES)
-    return total(values - high), total(high)
+    return unordered_total(values - high), unordered_total(high)
 
 
 @inlined
@@ -96,7 +96,7 @@ def _first_sum(byte_sums: Any) -> Any:
     if SUMS_IN_HALVES:
         low, high = _half_totals(byte_sums)
         return (-OFFSET * np.int64(low) & 0xFFFF) | (-OFFSET * np.int64(high) << 16)
-    return -OFFSET * np.int64(total(byte_sums))
+    return -OFFSET * np.int64(unordered_total(byte_sums))
 
 
 @kernel
@@ -110,7 +110,7 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
         for row in range(start, minimum(start + piece, n_rows)):
             first = row * origin.size if len(framed) > 1 else 0
             frame_row(rows, row, scale, origin, framed, first)
-            step, norms, errors, all_sums = _step(framed, first), zeros, zeros, zeros
+            step, norms, errors, all_sums, coded = _step(framed, first), zeros, zeros, zeros, zeros
             per_step = np.float32(1) / step
             for run in range(n_runs):
                 byte_sums = zeros
@@ -119,16 +119,18 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
                     steps = rounded(point * per_step)
                     residuals, byte_sums = fma(steps, -step, point), byte_sums + steps
                     norms, errors = fma(point, point, norms), fma(residuals, residuals, errors)
+                    coded = fma(steps, steps, coded)
                     store(out.words, row * n_words + (feature >> 2), convert(convert(steps, np.int32), np.int8))
                 store(out.first_sums, row * n_runs + run, _first_sum(byte_sums))
                 all_sums = all_sums + byte_sums
-            norm, error = total(norms), np.sqrt(total(errors)) * _ERROR_MARGIN + _UNDERFLOW
+            norm, error = unordered_total(norms), np.sqrt(unordered_total(errors)) * _ERROR_MARGIN + _UNDERFLOW
             at = row * N_STATS
             store(out.stats, at + NORM, norm)
             store(out.stats, at + STEP, step)
             store(out.stats, at + ERROR, error)
             store(out.stats, at + LENGTH, np.sqrt(norm) * _ERROR_MARGIN + error + _UNDERFLOW)
-            store(out.stats, at + BYTE_SUM, total(all_sums))
+            store(out.stats, at + BYTE_SUM, unordered_total(all_sums))
+            store(out.stats, at + CODED_NORM, unordered_total(coded) * step * step)
 
 
 def pack_bytes(rows: Rows, scale: float, origin: Array, threads: int, framed: Array | None = None) -> Packed:

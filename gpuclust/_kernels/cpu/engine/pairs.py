@@ -6,7 +6,17 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined
-from gpuclust._kernels.cpu.engine.packing import BYTE_SUM, ERROR, LENGTH, N_STATS, NORM, STEP, Packed, frame_row
+from gpuclust._kernels.cpu.engine.packing import (
+    BYTE_SUM,
+    CODED_NORM,
+    ERROR,
+    LENGTH,
+    N_STATS,
+    NORM,
+    STEP,
+    Packed,
+    frame_row,
+)
 from gpuclust._kernels.cpu.engine.screens import Screen
 from gpuclust._kernels.cpu.engine.tiles import at_least, at_most, byte_scores, gaps, slacks_for
 from gpuclust._kernels.cpu.simd.byte_products import OFFSET, add_offset, dot_bytes, widen
@@ -19,6 +29,8 @@ from gpuclust._kernels.cpu.simd.vectors import (
     item,
     load,
     load_first,
+    maximum,
+    minimum,
     splat,
     store,
     totals_of_four,
@@ -74,16 +86,26 @@ def _gather_stats(stats: Array, points: Array, first: int) -> Any:
     store(starts, 0, load(points, first, LANES) * N_STATS)
     norms, steps = gather(stats, NORM, starts, 0, LANES), gather(stats, STEP, starts, 0, LANES)
     errors, lengths = gather(stats, ERROR, starts, 0, LANES), gather(stats, LENGTH, starts, 0, LANES)
-    return norms, steps, errors, lengths, gather(stats, BYTE_SUM, starts, 0, LANES)
+    byte_sums, coded_norms = gather(stats, BYTE_SUM, starts, 0, LANES), gather(stats, CODED_NORM, starts, 0, LANES)
+    return norms, steps, errors, lengths, byte_sums, coded_norms
 
 
 @inlined
 def pair_bounds(screen: Screen, points: Packed, rows: Array, others: Array, first: int, products: Array) -> Any:
-    """Turn LANES results of `pair_products` into lower and upper bounds on the distances."""
+    """Turn LANES results of `pair_products` into lower and upper bounds on the distances.
+
+    Beside the screen's own bounds, the triangle inequality puts |x - c| within |x - x'| + |c - c'| of |x' - c'|. That
+    is the tighter of the two for a pair that is close together and far from the origin. The square of |x' - c'| is
+    rounded as a score is, so the slack for the norm of x' covers it.
+    """
     row_stats, point_stats = _gather_stats(screen.codes.stats, rows, first), _gather_stats(points.stats, others, first)
     exact = load(products, first, LANES) - convert(point_stats[BYTE_SUM], np.int32) * OFFSET
     scores, slack = byte_scores(exact, row_stats, point_stats), slacks_for(screen, row_stats[NORM])
-    return at_least(screen, scores, slack), at_most(screen, scores, slack + gaps(row_stats, point_stats))
+    near, far = at_least(screen, scores, slack), at_most(screen, scores, slack + gaps(row_stats, point_stats))
+    scaled, slack = convert(exact, np.float32) * row_stats[STEP], slacks_for(screen, row_stats[CODED_NORM])
+    coded = fma(scaled, point_stats[STEP] * -2, row_stats[CODED_NORM] + point_stats[CODED_NORM])
+    errors = row_stats[ERROR] + point_stats[ERROR]
+    return maximum(near, at_least(screen, coded, slack) - errors), minimum(far, at_most(screen, coded, slack) + errors)
 
 
 @inlined

@@ -40,5 +40,14 @@ def prefetch_row(array: Array, row: int) -> None:
 
 
 @inlined
+def prefetch_lines(array: Array, at: int, n_lines: int) -> Any:
+    """Start fetching some cache lines from an element on, and return the element that follows them."""
+    per_line = 64 // array.itemsize
+    for line in range(n_lines):
+        prefetch(array, at + line * per_line)
+    return at + n_lines * per_line
+
+
+@inlined
 def one_if_absent(per_row: Array, row: int) -> Any:
     return item(per_row, row) if per_row.size else 1.0

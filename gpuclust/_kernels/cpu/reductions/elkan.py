@@ -18,7 +18,7 @@ from gpuclust._kernels.cpu.compiler import inlined, kernel, subroutine
 from gpuclust._kernels.cpu.engine.exact import call_squared_distance
 from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.pairs import difference_bounds, pair_bounds, pair_products, stage_row
-from gpuclust._kernels.cpu.engine.rows import prefetch_row
+from gpuclust._kernels.cpu.engine.rows import prefetch_lines
 from gpuclust._kernels.cpu.engine.screens import Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import (
     at_least,
@@ -32,7 +32,7 @@ from gpuclust._kernels.cpu.engine.tiles import (
     stats_of_tile,
 )
 from gpuclust._kernels.cpu.reductions.bounds import DOWN, INFINITY, UP
-from gpuclust._kernels.cpu.simd.intrinsics import cancelled, count_bits, gather, lowest_bit, next_ticket
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, count_bits, gather, lowest_bit, next_ticket, prefetch
 from gpuclust._kernels.cpu.simd.target import LANES, TILE
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
@@ -95,7 +95,7 @@ class Scratch(NamedTuple):
     near: Array
     """These are the lower bounds of the listed pairs, before they are rounded to bytes."""
     next_rival: Array
-    """These are positions in the list, which chain each row's rivals together from `first_rival`. A chain ends in -1."""
+    """These positions in the list chain each row's rivals together from `first_rival`. A chain ends in -1."""
     first_rival: Array
     likeliest: Array
     """Each row has the bits of its least upper bound in the high half, and that centre in the low half."""
@@ -146,6 +146,7 @@ def _age(centers: Centers, bounds: Bounds, scratch: Scratch, start: int) -> Any:
     for at in range(0, n_pairs, LINE):
         aged = subtract_saturating(load(bounds.lower, first + at, LINE), load(centers.decrements, at, LINE))
         store(bounds.lower, first + at, aged)
+        prefetch(bounds.lower, first + n_pairs + at)
         lanes |= _in_doubt(aged, limits)
     if TILE < LINE:
         lanes = (lanes | lanes >> 16 | lanes >> 32 | lanes >> 48) & 0xFFFF
@@ -218,12 +219,19 @@ def _screen_pairs(screen: Screen, centers: Centers, bounds: Bounds, scratch: Scr
     )
     store(pairs, length, splat(np.int32(0), BATCH))
     store(scratch.likeliest, 0, splat(_NO_CENTER, TILE))
+    # The next tile's codes are fetched a few lines at a time, so that memory is busy during the arithmetic.
+    n_words = screen.codes.words.shape[1]
+    ahead, n_lines = (
+        (start + TILE) * n_words,
+        minimum(TILE * n_words // (4 * length + 1) + 1, n_words // 32) if length > TILE else 0,
+    )
     for batch in range(0, length, BATCH):
         for at in range(BATCH):
             store(rows, at, start + (item(pairs, batch + at) & (TILE - 1)))
             store(others, at, item(pairs, batch + at) >> _LANE_BITS)
         count = minimum(length - batch, BATCH)
         for at in range(0, count, 4):
+            ahead = prefetch_lines(screen.codes.words, minimum(ahead, (start + 2 * TILE) * n_words), n_lines)
             pair_products(screen.codes.words, centers.packed.words, rows, others, at, scratch.products)
         for at in range(0, count, LANES):
             near, far = pair_bounds(screen, centers.packed, rows, others, at, scratch.products)
@@ -303,11 +311,12 @@ def _decide(
             store(scratch.next_rival, position, item(scratch.first_rival, lane))
             store(scratch.first_rival, lane, position)
             contested |= 1 << lane
-    if contested:
-        prefetch_row(screen.rows.values, start + lowest_bit(contested))
+    values = screen.rows.values
+    n_lines = minimum(values.shape[1] * values.itemsize // 64 + 1, 64)
     while contested and not cancelled(tickets):
         lane, contested = lowest_bit(contested), contested & (contested - 1)
-        prefetch_row(screen.rows.values, start + (lowest_bit(contested) if contested else lane))
+        if contested:
+            prefetch_lines(values, (start + lowest_bit(contested)) * values.shape[1], n_lines)
         _contest(screen, tile, centers, bounds, scratch, start + lane, as_index(item(scratch.first_rival, lane)))
 
 
@@ -323,7 +332,6 @@ def _label_tile(
     length = as_index(0)
     while lanes:
         lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-        prefetch_row(screen.codes.words, start + lane)
         store(scratch.pairs, length, item(bounds.labels, start + lane) * TILE + lane)
         length += start + lane < n_rows
     _screen_pairs(screen, centers, bounds, scratch, start, length)

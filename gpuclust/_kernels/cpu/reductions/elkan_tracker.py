@@ -109,7 +109,7 @@ class ElkanTracker:
             return scratch.counts
 
         n_tickets, cycles = -(-(end - begin) // (TILES_PER_TICKET * TILE)), n_pairs * engine.cycles_per_pair(Form.BYTES)
-        n_screened, n_settled = sum(launch(run, n_tickets, cycles, engine.threads))
+        n_screened, n_settled = np.sum(launch(run, n_tickets, cycles, engine.threads), axis=0)
         return engine.review(Form.BYTES, max(n_screened, n_pairs // _SKIPPED_BY_GROUPS), n_settled // 2)
 
     def _new_scratch(self) -> Scratch:
