@@ -14,7 +14,7 @@ def leading_eigenpairs(backend: Backend, matrix: Array, count: int, tolerance: f
     Each residual is within `tolerance` of its value. The result is None if a full decomposition would be quicker.
     """
     xp, size, width = backend.xp, matrix.shape[0], count + _SPARE
-    if size < max(_LEAST_SIZE, 8 * width):
+    if size < max(_LEAST_SIZE, 24 * width):
         return None
     block = backend.asarray(Draws(0).normal((size, width)))
     basis, images, checked = backend.empty((size, 0)), backend.empty((size, 0)), width

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.eigenpairs import descending_eigenpairs
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.source import Source
 from gpuclust._primitives.mixture import total_moments
@@ -56,12 +57,12 @@ def _spectrum(data: Source, matrix: Array, count: int | None, rank: int) -> tupl
     """Find the `rank` largest eigenvalues and their vectors, as columns; or only `count`, if that is far quicker."""
     xp = data.backend.xp
     leading = count and leading_eigenpairs(data.backend, matrix, count, 1e-7 if data.stored_in_float32 else 1e-11)
-    if not leading:
-        values, vectors = xp.linalg.eigh(matrix)
-        return to_host(xp.maximum(xp.flip(values), 0.0)).tolist()[:rank], xp.flip(vectors, axis=1)
-    squares = to_host(leading[0]).tolist()
+    values, vectors = leading or descending_eigenpairs(data.backend, matrix, count)
+    squares = to_host(xp.maximum(values, 0.0)).tolist()[:rank]
+    if len(squares) == rank:
+        return squares, vectors
     rest = max(float(xp.linalg.trace(matrix)) - sum(squares), 0.0)
-    return squares + [rest / (rank - len(squares))] * (rank - len(squares)), leading[1]
+    return squares + [rest / (rank - len(squares))] * (rank - len(squares)), vectors
 
 
 def _least_needed(squares: list[float], n_kept: int, how_many: Callable[[list[float]], int]) -> float:

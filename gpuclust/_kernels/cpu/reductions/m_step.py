@@ -8,7 +8,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.engine.rows import one_if_absent
 from gpuclust._kernels.cpu.launch import aligned, round_up
-from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit
+from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, prefetch
 from gpuclust._kernels.cpu.simd.target import LANES
 from gpuclust._kernels.cpu.simd.vectors import (
     bits,
@@ -26,6 +26,8 @@ from gpuclust._kernels.cpu.simd.vectors import (
 
 BATCH = 256
 """This many rows are summed in the working dtype before their sums join the float64 ones."""
+_FETCH_STEP = 2  # Prefetching moves on by this many values for each row that is multiplied.
+_WORDS = max(LANES, 8)  # A vector has this many 32-bit lanes, so that it holds at least half a band of float64.
 _BAND = 8  # This many rows of a matrix are summed together.
 
 
@@ -42,11 +44,12 @@ class Scratch(NamedTuple):
     rows: Array
     weights: Array
     centred: Array
+    """This and `weighted` are (padded features / lanes, BATCH, lanes), so that the products read them in order."""
     weighted: Array
 
 
 def padded_width(n_features: int, dtype: Any) -> int:
-    return round_up(n_features, max(_BAND, LANES * 4 // np.dtype(dtype).itemsize))
+    return round_up(n_features, max(_BAND, _WORDS * 4 // np.dtype(dtype).itemsize))
 
 
 def new_sums(n_components: int, width: int, full: bool) -> Sums:
@@ -54,8 +57,10 @@ def new_sums(n_components: int, width: int, full: bool) -> Sums:
     return Sums(np.zeros(n_components), aligned((n_components, width), np.float64), seconds)
 
 
-def new_scratch(width: int, dtype: Any) -> Scratch:
-    return Scratch(np.empty(BATCH, np.int64), np.empty(BATCH, dtype), *aligned((2, BATCH, width), dtype))
+def new_scratch(width: int, dtype: Any, unweighted: bool) -> Scratch:
+    """Allocate one thread's scratch. If every row has weight 1, one copy of the rows serves as both factors."""
+    copies = aligned((1 if unweighted else 2, width * BATCH), dtype)
+    return Scratch(np.empty(BATCH, np.int64), np.empty(BATCH, dtype), copies[0], copies[-1])
 
 
 @inlined
@@ -64,18 +69,31 @@ def _add(sums: Array, at: int, partial: Any) -> None:
 
 
 @inlined
-def _add_outer_products(scratch: Scratch, count: int, n_features: int, seconds: Array, base: int, zeros: Any) -> None:
-    centred, weighted, width, lanes = scratch.centred, scratch.weighted, scratch.centred.shape[1], lanes_of(zeros)
+def _staged(feature: int, lanes: int) -> Any:
+    """Find where the first row's value of a feature lies in `centred`. Each later row is `lanes` farther on."""
+    return (feature & -lanes) * BATCH + (feature & (lanes - 1))
+
+
+@inlined
+def _add_outer_products(
+    scratch: Scratch, count: int, values: Array, ahead: int, seconds: Array, base: int, zeros: Any
+) -> None:
+    """Add the products of the staged rows, and meanwhile fetch the `values` of the next batch, from `ahead` on."""
+    centred, weighted, width, lanes = scratch.centred, scratch.weighted, seconds.shape[2], lanes_of(zeros)
+    n_features, stop = values.shape[1], ahead + BATCH * values.shape[1]
     for column in range(0, n_features, lanes):
         for top in range(column & -_BAND, n_features, _BAND):
             a = b = c = d = e = f = g = h = zeros
+            low, high = _staged(top, lanes), _staged(top + 4, lanes) - 4
             for row in range(count):
-                y, at = load(centred, row * width + column, lanes), row * width + top
+                prefetch(values, ahead + row * _FETCH_STEP)
+                y, at = load(centred, column * BATCH + row * lanes, lanes), low + row * lanes
                 a, b = fma(y, item(weighted, at), a), fma(y, item(weighted, at + 1), b)
                 c, d = fma(y, item(weighted, at + 2), c), fma(y, item(weighted, at + 3), d)
+                at = high + row * lanes
                 e, f = fma(y, item(weighted, at + 4), e), fma(y, item(weighted, at + 5), f)
                 g, h = fma(y, item(weighted, at + 6), g), fma(y, item(weighted, at + 7), h)
-            at = base + top * width + column
+            at, ahead = base + top * width + column, minimum(ahead + count * _FETCH_STEP, stop)
             _add(seconds, at, a)
             _add(seconds, at + width, b)
             _add(seconds, at + 2 * width, c)
@@ -92,7 +110,7 @@ def accumulate(
 ) -> None:
     """Add the rows to each component's sums, weighted by those responsibilities that are at least `least`."""
     (n_rows, n_features), width, full = values.shape, anchors.shape[1], sums.seconds.shape[1] > 1
-    lanes = lanes_in(anchors, LANES)
+    lanes = lanes_in(anchors, _WORDS)
     zeros = convert(splat(0.0, lanes), anchors)
     for batch in range(0, n_rows, BATCH):
         for component in range(responsibilities.shape[0]):
@@ -117,10 +135,11 @@ def accumulate(
                     weighted = centred * item(scratch.weights, row)
                     firsts, seconds = firsts + weighted, fma(centred, weighted, seconds)
                     if full:
-                        store(scratch.centred, row * width + feature, centred)
-                        store(scratch.weighted, row * width + feature, weighted)
+                        store(scratch.centred, feature * BATCH + row * lanes, centred)
+                        store(scratch.weighted, feature * BATCH + row * lanes, weighted)
                 _add(sums.firsts, component * width + feature, firsts)
                 if not full:
                     _add(sums.seconds, component * width + feature, seconds)
             if full:
-                _add_outer_products(scratch, count, n_features, sums.seconds, component * width * width, zeros)
+                ahead = (batch + BATCH) * n_features
+                _add_outer_products(scratch, count, values, ahead, sums.seconds, component * width * width, zeros)

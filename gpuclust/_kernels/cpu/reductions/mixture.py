@@ -61,10 +61,14 @@ def moments(
 ) -> tuple[Array, Array, Array, float]:
     """Sum w, w y and w y y' for y = x - anchor, and w times the log density. Batches are summed in `anchors.dtype`."""
     (n_components, d), dtype = anchors.shape, anchors.dtype
-    width = m_step.padded_width(d, dtype)
+    width, unweighted = m_step.padded_width(d, dtype), weights is None and n_components == 1
     padded = aligned((n_components, width), dtype)
     padded[:, :d] = anchors
-    sums, scratch, log_likelihood = m_step.new_sums(n_components, width, full), m_step.new_scratch(width, dtype), 0.0
+    sums, scratch, log_likelihood = (
+        m_step.new_sums(n_components, width, full),
+        m_step.new_scratch(width, dtype, unweighted),
+        0.0,
+    )
     least = float(np.finfo(dtype).eps) / 256  # Anything smaller could not change the sum of a row's responsibilities.
     for span, responsibilities, log_densities in chunks:
         own = None if weights is None else weights[span]
