@@ -64,7 +64,8 @@ def labeller(make: Callable[[Block, int, bool], Label], block: Block, n_centers:
     return label
 
 
-def _regions_to_search(block: Block, distance: ReducedDistance) -> Regions | None:
+def regions_to_search(block: Block, distance: ReducedDistance) -> Regions | None:
+    """Return the regions that a search visits in turn, or None if it takes the block whole."""
     has_geometry = not distance.compares_codes and distance.family != "Given"
     return (
         block.derived(_for_neighbors)
@@ -91,7 +92,7 @@ def _visits(
 
 def top_k(search: TopK, block: Block, distance: ReducedDistance, points: Array, k: int) -> tuple[Array, Array]:
     """Search each point's own region first. What it finds there rules out most or all of the other regions."""
-    if (regions := _regions_to_search(block, distance)) is None:
+    if (regions := regions_to_search(block, distance)) is None:
         return search(block, distance, points, k, None)
     reduced, rows = np.full((len(points), k), np.inf), np.full((len(points), k), block.n_rows)
     homes = list(zip(regions.parts, regions.homes(points), strict=True))
@@ -121,7 +122,7 @@ def within(
     radius: float,
 ) -> tuple[Array, Array, Array]:
     """List the (point, reduced distance, row) triples within `radius`, sorted in that order."""
-    if (regions := _regions_to_search(block, distance)) is None:
+    if (regions := regions_to_search(block, distance)) is None:
         queries, reduced, rows = search(block, points)
         return queries, reduced, rows
     parts = [(np.arange(0), np.empty(0), np.arange(0))]
@@ -145,7 +146,7 @@ def count_within(
     count: Callable[[Block, Array], Array], block: Block, distance: ReducedDistance, points: Array, radius: float
 ) -> Array:
     """Count the rows within `radius` of each point."""
-    if (regions := _regions_to_search(block, distance)) is None:
+    if (regions := regions_to_search(block, distance)) is None:
         return count(block, points)
     counts = np.zeros(len(points), np.int64)
     for region in regions.parts:

@@ -65,6 +65,12 @@ def nearest_rows(block: Block, search: Search, points: Array, k: int) -> Nearest
     return Nearest(block.backend.xp, k, reduced, rows + block.start if block.start else rows)
 
 
+def nearest_own_rows(block: Block, search: Search, k: int) -> Nearest | None:
+    """Do as `nearest_rows` does for all the block's own points at once, or return None if batches are as good."""
+    found = search.body.self_top_k(block, search.metric.reduced, search.algorithm, min(k, block.n_rows))
+    return found and Nearest(block.backend.xp, k, found[0], found[1] + block.start if block.start else found[1])
+
+
 def count_rows_within(block: Block, search: Search, points: Array, radius: float) -> Array:
     """Count, for each point, the rows whose reduced distances are at most `radius`."""
     return search.body.count_within(block, search.metric.reduced, search.algorithm, points, radius)

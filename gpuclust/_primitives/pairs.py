@@ -18,7 +18,7 @@ from gpuclust._data.streamed import source_of
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.classical_scaling import classical_scaling
 from gpuclust._primitives.metrics import Metric
-from gpuclust._primitives.neighbors import Search, nearest_rows
+from gpuclust._primitives.neighbors import Search, nearest_own_rows, nearest_rows
 from gpuclust._primitives.router import select
 
 _LANDMARKS, _EMBEDDING_AXES = 1000, 32
@@ -134,6 +134,8 @@ class Pairs:
         """
         n_queries, (pool, points_of) = self.n_rows if queries is None else len(queries), self._pool(candidates)
         search = Search.plan(pool, self.metric, n_queries)
+        if queries is None and pool is self.block and (found := nearest_own_rows(pool, search, k)):
+            return to_host(found.reduced), to_host(found.rows) - pool.start
         reduced, positions = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
         for span in spans(n_queries, 8 * self.block.backend.tile_rows(self.block.n_features + 2 * k)):
             points = points_of(span if queries is None else self.block.backend.asarray(queries[span]))

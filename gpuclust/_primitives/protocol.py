@@ -59,6 +59,9 @@ class Body(Protocol):
     ) -> tuple[Array, Array]:
         """Find the reduced distances and the numbers of each point's k nearest rows, ordered by both."""
 
+    def self_top_k(self, block: Block, distance: ReducedDistance, algorithm: str, k: int) -> tuple[Array, Array] | None:
+        """Do as `top_k` does for all the block's own points, or return None if that has no quicker way."""
+
     def within(
         self,
         block: Block,

@@ -10,7 +10,7 @@ from gpuclust._backend.backend import spans
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
-from gpuclust._primitives.neighbors import Search, count_rows_within, nearest_rows, rows_within
+from gpuclust._primitives.neighbors import Search, count_rows_within, nearest_own_rows, nearest_rows, rows_within
 from gpuclust.neighbors._radius_memory import BatchTooLargeError, NeighborRoom
 
 _TILES_PER_BATCH = 8
@@ -72,9 +72,13 @@ class Neighborhoods:
 
 def k_nearest(query: Query, k: int) -> Iterator[Neighbors]:
     backend, xp = query.data.backend, query.data.backend.xp
+    every = query.leave_self_out and query.data.resident and nearest_own_rows(query.points, query.search, k + 1)
     for span in query.batches(k):
-        found = query.data.reduce(nearest_rows, query.search, query.batch(span), k + query.leave_self_out)
-        reduced, rows = found.reduced, found.rows
+        if every:
+            reduced, rows = every.reduced[span, :], every.rows[span, :]
+        else:
+            found = query.data.reduce(nearest_rows, query.search, query.batch(span), k + query.leave_self_out)
+            reduced, rows = found.reduced, found.rows
         if query.leave_self_out:
             # A row with more than k earlier copies is not in its own list, and then the last one goes.
             own = rows[:, :k] == backend.arange(span.stop - span.start)[:, None] + span.start

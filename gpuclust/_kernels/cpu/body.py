@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
+from gpuclust._backend.memory import budget
 from gpuclust._data.block import Block
 from gpuclust._kernels import by_region, portable
 from gpuclust._kernels.cpu.engine import exact, families
@@ -18,7 +19,7 @@ from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
 from gpuclust._kernels.cpu.kdtree.search import MAX_FEATURES, search_tree
 from gpuclust._kernels.cpu.reductions import affine, capped, mixture, moves, neighbors, stumps, sums
 from gpuclust._kernels.cpu.reductions.cross import CrossDistances
-from gpuclust._kernels.cpu.reductions.scan import scan
+from gpuclust._kernels.cpu.reductions.scanner import Scanner
 from gpuclust._kernels.cpu.reductions.tracker import Tracker
 from gpuclust._kernels.frame import frame_of
 from gpuclust._kernels.gaussians import Components, Moments
@@ -33,7 +34,8 @@ from gpuclust._kernels.request import Request
 # For each number of features, the tree is as quick as the scan from this many rows. That was measured on overlapping
 # Gaussian clusters, for k from 1 to 100.
 _TREE_FROM_ROWS = {6: 0, 7: 5_000, 8: 20_000, 9: 40_000, 10: 80_000, 11: 200_000}
-
+_SYMMETRY_FROM_ROWS = 1024  # With fewer rows, starting its rounds costs more than meeting each pair once saves.
+_SELF_SEARCH_BYTES = 2**28  # The shortlists of all the rows may take this much memory, or as much as the rows do.
 
 FUSED = ADAPTS_ITS_SCREEN = True
 
@@ -149,6 +151,15 @@ def top_k(block: Block, distance: ReducedDistance, algorithm: str, points: Array
     return by_region.top_k(_top_k_by_scan, block, distance, points, k)
 
 
+def self_top_k(block: Block, distance: ReducedDistance, algorithm: str, k: int) -> tuple[Array, Array] | None:
+    if block.n_rows < _SYMMETRY_FROM_ROWS or distance.family == "Gower" or tree_pays(block, distance, algorithm):
+        return None
+    if by_region.regions_to_search(block, distance) is not None:
+        return None
+    most_bytes = min(max(_SELF_SEARCH_BYTES, block.values.nbytes), budget(block.backend) // 4)
+    return _scanner(block, distance).search_own_rows(family_of(distance), k, most_bytes)
+
+
 def _top_k_by_scan(
     block: Block, distance: ReducedDistance, points: Array, k: int, limits: Array | None
 ) -> tuple[Array, Array]:
@@ -199,14 +210,22 @@ def _tree_search(block: Block, distance: ReducedDistance) -> neighbors.Search:
 
 
 def _scan(block: Block, distance: ReducedDistance) -> neighbors.Search:
-    return partial(scan, block.derived(_code_engine_of if distance.compares_codes else engine_of), family_of(distance))
+    return partial(_scanner(block, distance).search, family_of(distance))
+
+
+def _scanner(block: Block, distance: ReducedDistance) -> Scanner:
+    return block.derived(_code_scanner_of if distance.compares_codes else scanner_of)
+
+
+def scanner_of(block: Block) -> Scanner:
+    return Scanner(block.derived(engine_of))
 
 
 def _tree_of(block: Block) -> Tree:
     return build_tree(rows_of(block), block.backend.threads)
 
 
-def _code_engine_of(block: Block) -> Engine:
-    """Make an engine that screens codes as they are stored, since they are only compared for equality."""
+def _code_scanner_of(block: Block) -> Scanner:
+    """Make a scanner that screens codes as they are stored, since they are only compared for equality."""
     narrow = block.values.dtype == np.float32
-    return Engine(rows_of(block), 1.0, np.zeros(block.n_features), narrow, block.backend.threads)
+    return Scanner(Engine(rows_of(block), 1.0, np.zeros(block.n_features), narrow, block.backend.threads))

@@ -6,7 +6,7 @@ from gpuclust._kernels.portable.distances import capped_distances, label_sums, o
 from gpuclust._kernels.portable.mixture import memberships, moments, posteriors, total_moments
 from gpuclust._kernels.portable.moves import reassigner, tally_moves
 from gpuclust._kernels.portable.nearest import nearest_centers
-from gpuclust._kernels.portable.neighbors import count_within, top_k, within
+from gpuclust._kernels.portable.neighbors import count_within, self_top_k, top_k, within
 from gpuclust._kernels.portable.stumps import best_cuts
 from gpuclust._kernels.request import Request
 
@@ -26,6 +26,7 @@ __all__ = [
     "posteriors",
     "reassigner",
     "reduced_distances_to",
+    "self_top_k",
     "tally_moves",
     "top_k",
     "total_moments",

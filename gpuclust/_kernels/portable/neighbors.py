@@ -52,6 +52,10 @@ def top_k(
     return by_region.top_k(partial(_top_k, against), block, distance, points, k)
 
 
+def self_top_k(block: Block, distance: ReducedDistance, algorithm: str, k: int) -> None:
+    """Decline, since array operations gain nothing from meeting each pair once."""
+
+
 def _top_k(
     against: ReducedDistancesTo, block: Block, distance: ReducedDistance, points: Array, k: int, known: Array | None
 ) -> tuple[Array, Array]:

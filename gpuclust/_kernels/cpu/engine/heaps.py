@@ -10,6 +10,7 @@ from gpuclust._kernels.cpu.simd.intrinsics import cancelled
 from gpuclust._kernels.cpu.simd.vectors import item, store
 
 _NO_ROW = 2**62
+_NO_LIMITS = np.empty(0)
 _SHORT = 48  # A heap of up to this size is kept in descending order, since shifting is then quicker than sifting.
 
 
@@ -26,15 +27,15 @@ class Heaps(NamedTuple):
     """If this is not empty, each heap wants only the rows that are no farther than its limit."""
 
 
-def new_heaps(sizes: Array, radius: float = -1.0, limits: Array | None = None) -> Heaps:
-    """Allocate heaps of these sizes, which are at least 1. Each must be cleared before it is used."""
-    starts = np.concatenate([[0], np.cumsum(sizes)])
-    reduced_distances, rows, counts = (
-        np.empty(starts[-1]),
-        np.empty(starts[-1], np.int64),
-        np.zeros(len(sizes), np.int64),
-    )
-    return Heaps(starts, reduced_distances, rows, radius, counts, np.empty(0) if limits is None else limits)
+def new_heaps(n_heaps: int, sizes: Array | int, radius: float = -1.0, limits: Array | None = None) -> Heaps:
+    """Allocate heaps of one size or of these sizes, which are at least 1. Each must be cleared before it is used."""
+    if isinstance(sizes, np.ndarray):
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+    else:
+        starts = np.arange(0, (n_heaps + 1) * sizes, sizes, np.int64)
+    n_entries, counts = int(starts[-1]), np.zeros(n_heaps, np.int64)
+    reduced_distances, rows = np.empty(n_entries), np.empty(n_entries, np.int64)
+    return Heaps(starts, reduced_distances, rows, radius, counts, _NO_LIMITS if limits is None else limits)
 
 
 @inlined

@@ -1,162 +1,227 @@
-"""This kernel finds neighbours by screening every row against each query's limit, and settling those that pass.
+"""This kernel finds neighbours by screening rows against each query's limit, and shortlisting those that pass.
 
 The searched rows lie across the lanes and the queries are broadcast, so one query fills the vectors as well as a
-million do.
+million do. When the rows are their own queries, one score serves both rows of a pair.
 """
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.engine import families
-from gpuclust._kernels.cpu.engine.exact import exact_reduced_distance
-from gpuclust._kernels.cpu.engine.heaps import Heaps, cannot_enter, clear, offer, put_in_order, worst_wanted
+from gpuclust._kernels.cpu.engine.heaps import put_in_order
 from gpuclust._kernels.cpu.engine.packing import Packed
-from gpuclust._kernels.cpu.engine.rows import one_if_absent, prefetch_row
-from gpuclust._kernels.cpu.engine.screens import Engine, Form, Screen, Tile
-from gpuclust._kernels.cpu.engine.tiles import fetch_ahead, fetch_pace, load_tile
-from gpuclust._kernels.cpu.launch import launch, readonly, round_up
+from gpuclust._kernels.cpu.engine.screens import Screen, Tile
+from gpuclust._kernels.cpu.engine.tiles import BYTES, fetch_ahead, fetch_pace, gap, load_tile
+from gpuclust._kernels.cpu.reductions.cells import BOX_LANES, CELL_ROWS, Bounds, in_reach
+from gpuclust._kernels.cpu.reductions.shortlists import Queries, Shortlists, add, number_at, open_list, settle
 from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.target import TILE
-from gpuclust._kernels.cpu.simd.vectors import bits, item, load, minimum, store
+from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, largest, load, maximum, minimum, store
 
-# Rows are read in runs. Long runs are read faster, which matters for a few queries. Short runs keep sorted rows from
-# entering a heap one after another, which matters for many (benchmarks/cliffs.py).
-_SHORT_RUN, _LONG_RUN, _MANY_QUERIES = 64, 512, 64
-_MAX_GROUP = 512  # At most this many queries share the loading of a tile.
-_GROUP_BYTES = 2**18
-_TILE_SCORES = 5 * TILE
+MAX_GROUP = 512  # At most this many queries share the loading of a tile.
+ONE_WAY = -1
+TILES, SCREENED, LISTED, MEASURED, WASTED = range(5)
+"""A scan counts the tiles loaded, and the pairs screened, shortlisted, measured, and measured but not wanted."""
+N_COUNTS = 5
+_MAX_FOURS, _TILE_SCORES, _SLACKS = MAX_GROUP // 4, 5 * TILE, 4 * TILE
+_NEAR = 3  # A query first visits the cells that are at most this far from its own in their order.
+
+
+class Plan(NamedTuple):
+    """A ticket is one group of queries and one shard of the rows, and each shard has its own heaps."""
+
+    n_queries: int
+    group_size: int
+    n_shards: int
+    run_rows: int
+    leap: int
+    """Rows are read in runs, and turn t takes run `t * leap % n_runs`."""
+    round: int
+    """This is ONE_WAY, or else the rows are their own queries and group g meets group `g ^ round`.
+
+    No group is in two pairs of one round, so threads can share the shortlists. Round 0 opens them. A round of at least
+    the number of groups, which is a power of two, settles them.
+    """
+
+
+class Scratch(NamedTuple):
+    """This is the memory that one thread needs besides the shortlists."""
+
+    tile: Tile
+    point: Array
+
+
+class _Ticket(NamedTuple):
+    first: int
+    last: int
+    heap_0: int
+    slot_0: int
+    """The query at a place uses the slot `place - slot_0`."""
+    both_ways: bool
 
 
 @inlined
-def _settle_lanes(
+def _settle_and_count(
     metric: Any,
     screen: Screen,
-    queries: Array,
-    query: int,
-    heaps: Heaps,
-    heap: int,
-    start: int,
-    tile_scores: Array,
-    limits: Array,
-) -> int:
-    """Measure the rows whose scores pass, offer them to the heap, and count those that it did not want."""
-    (n_rows, n_features), wasted, at = screen.rows.values.shape, 0, (query & 3) * TILE
-    lanes = bits(load(tile_scores, at, TILE) - item(limits, query) <= load(tile_scores, 4 * TILE, TILE))
-    while lanes:
-        lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-        row, still_open = (
-            start + lane,
-            item(tile_scores, at + lane) - item(limits, query) <= item(tile_scores, 4 * TILE + lane),
-        )
-        if still_open and row < n_rows and not cannot_enter(heaps, heap, row):
-            prefetch_row(screen.rows.values, row)
-            factor = one_if_absent(screen.rows.factors, row)
-            reduced = exact_reduced_distance(
-                metric, screen.rows.values, row * n_features, factor, queries, query * n_features, n_features
-            )
-            if offer(heaps, heap, reduced, row):
-                store(limits, query, _finite(families.limit(metric, screen, worst_wanted(heaps, heap))))
-            else:
-                wasted += 1
-    return wasted
+    queries: Queries,
+    lists: Shortlists,
+    job: _Ticket,
+    place: int,
+    own: Array,
+    counts: Array,
+) -> None:
+    n_measured, n_wasted = settle(metric, screen, queries, job.heap_0, lists, place, place - job.slot_0, own)
+    store(counts, MEASURED, item(counts, MEASURED) + n_measured)
+    store(counts, WASTED, item(counts, WASTED) + n_wasted)
 
 
 @inlined
-def _finite(limit: Any) -> Any:
-    return minimum(limit, 2.0**126)
+def _shortlist_four(
+    metric: Any,
+    screen: Screen,
+    packed: Packed,
+    queries: Queries,
+    lists: Shortlists,
+    job: _Ticket,
+    scratch: Scratch,
+    four: int,
+    start: int,
+    scores: Array,
+    counts: Array,
+) -> None:
+    """Shortlist the pairs of four queries and the tile from position `start` whose scores pass either one's limit."""
+    limits, slacks, growth = lists.limits, load(scores, _SLACKS, TILE), screen.grow * screen.grow
+    real_lanes = ~(-2 << minimum(screen.rows.values.shape[0] - start, TILE) - 1)
+    for query in range(four, minimum(four + 4, job.last)):
+        at = (query - four) * TILE
+        for reverse in range(1 + job.both_ways):
+            lowers = load(scores, at, TILE) - slacks
+            lanes = bits(lowers <= load(limits, start, TILE)) if reverse else bits(lowers <= item(limits, query))
+            lanes &= real_lanes
+            while lanes:
+                lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+                score, slack = item(scores, at + lane), item(scores, _SLACKS + lane)
+                place = start + lane if reverse else query
+                if score - slack > item(limits, place):
+                    continue
+                row = number_at(queries.order, query) if reverse else item(scratch.tile.rows, lane)
+                margin = slack + gap(scratch.tile, lane, packed, query) if screen.form == BYTES else slack
+                store(counts, LISTED, item(counts, LISTED) + 1)
+                if add(lists, place, place - job.slot_0, row, score - slack, (score + margin) * growth * growth):
+                    _settle_and_count(metric, screen, queries, lists, job, place, scratch.point, counts)
+
+
+@inlined
+def _choose_fours(bounds: Bounds, limits: Array, job: _Ticket, cell: int, near: bool, fours: Array) -> Any:
+    """List the fours of queries that must visit a cell, among those to which it is `near` or those to which not."""
+    count = as_index(0)
+    reverse_limit = largest(load(limits, cell * CELL_ROWS, CELL_ROWS)) if job.both_ways else np.float32(-np.inf)
+    for place in range(job.first, job.last, BOX_LANES):
+        lanes = in_reach(bounds, cell, place, maximum(load(limits, place, BOX_LANES), reverse_limit))
+        for four in range(place, minimum(place + BOX_LANES, job.last) if lanes else place, 4):
+            is_near = bounds.homes.size > 0 and abs(item(bounds.homes, four >> 2) - cell) <= _NEAR
+            store(fours, count, four)
+            count += (lanes >> four - place & 15 != 0) & (is_near == near)
+    return count
+
+
+@inlined
+def _name_rows(order: Array, n_rows: int, start: int, following: int, tile: Tile) -> None:
+    for lane in range(TILE):
+        store(tile.rows, lane, number_at(order, minimum(start + lane, n_rows - 1)))
+        store(tile.rows, TILE + lane, number_at(order, minimum(following + lane, n_rows - 1)))
+
+
+@inlined
+def _passes(limits: Array, four: int, start: int, both_ways: bool, scores: Any, slacks: Any) -> Any:
+    """Say whether any score may pass. A difference of floats never rounds past a float, and the slack has room."""
+    a, b, c, d = scores
+    excess = minimum(
+        minimum(a - item(limits, four), b - item(limits, four + 1)),
+        minimum(c - item(limits, four + 2), d - item(limits, four + 3)),
+    )
+    if both_ways:
+        excess = minimum(excess, minimum(minimum(a, b), minimum(c, d)) - load(limits, start, TILE))
+    return bits(excess <= slacks) != 0
+
+
+@inlined
+def _turns(plan: Plan, ticket: int, n_runs: int) -> tuple[int, int]:
+    """Return the range of turns that a ticket takes."""
+    if plan.round == ONE_WAY:
+        shard = ticket % plan.n_shards
+        return shard * n_runs // plan.n_shards, (shard + 1) * n_runs // plan.n_shards
+    other, per_group = ticket ^ plan.round, plan.group_size // plan.run_rows
+    return other * per_group, minimum((other + 1) * per_group, n_runs) if other >= ticket else 0
 
 
 @kernel
-def _scan(
+def scan(
     tickets: Array,
     metric: Any,
     screen: Screen,
     packed: Packed,
-    queries: Array,
-    heaps: Heaps,
-    plan: tuple[int, int, int, int],
-    tile: Tile,
-    limits: Array,
-) -> int:
-    """Scan the rows. A ticket is one group of queries and one shard of the rows, and each shard has its own heaps."""
-    (group_size, n_shards, run_rows, leap), n_queries, n_rows = plan, queries.shape[0], screen.rows.values.shape[0]
-    n_runs, tile_scores, wasted = -(-n_rows // run_rows), stack_array(_TILE_SCORES, np.float32), 0
+    queries: Queries,
+    bounds: Bounds,
+    plan: Plan,
+    lists: Shortlists,
+    scratch: Scratch,
+    counts: Array,
+) -> None:
+    """Scan the rows for the queries of each ticket, and add the work done to `counts`."""
+    n_rows, tile, limits, one_way = screen.rows.values.shape[0], scratch.tile, lists.limits, plan.round == ONE_WAY
+    n_runs, n_groups = -(-n_rows // plan.run_rows), -(-plan.n_queries // plan.group_size)
+    scores, fours = stack_array(_TILE_SCORES, np.float32), stack_array(_MAX_FOURS, np.int64)
+    closing = one_way or (plan.round >= n_groups and plan.round & (plan.round - 1) == 0)
     while True:
         ticket = next_ticket(tickets)
-        if ticket >= -(-n_queries // group_size) * n_shards:
-            return wasted
-        shard, first = ticket % n_shards, ticket // n_shards * group_size
-        last, heap_0 = minimum(first + group_size, n_queries), shard * n_queries
-        for query in range(first, last):
-            clear(heaps, heap_0 + query)
-            store(limits, query, _finite(families.limit(metric, screen, worst_wanted(heaps, heap_0 + query))))
-        per_step = fetch_pace(screen, last - first)
-        for turn in range(shard, n_runs, n_shards):
-            begin, next_begin = turn * leap % n_runs * run_rows, (turn + n_shards) * leap % n_runs * run_rows
-            for start in range(begin, minimum(begin + run_rows, n_rows), TILE):
-                if cancelled(tickets):
-                    return wasted
-                following = start + TILE if start + TILE < begin + run_rows else next_begin
-                for lane in range(TILE):
-                    store(tile.rows, lane, minimum(start + lane, n_rows - 1))
-                    store(tile.rows, TILE + lane, minimum(following + lane, n_rows - 1))
+        if ticket >= n_groups * plan.n_shards:
+            return
+        first = ticket // plan.n_shards * plan.group_size
+        last, heap_0 = minimum(first + plan.group_size, plan.n_queries), ticket % plan.n_shards * plan.n_queries
+        job, n_fours = _Ticket(first, last, heap_0, first if one_way else 0, plan.round > 0), (last - first + 3) >> 2
+        for place in range(first, last if plan.round <= 0 else first):
+            heap = heap_0 + number_at(queries.order, place)
+            open_list(metric, screen, queries.heaps, heap, lists, place, place - job.slot_0)
+        for index in range(n_fours):
+            store(fours, index, first + 4 * index)
+        (first_turn, last_turn), near_stop, n_near = _turns(plan, ticket, n_runs), as_index(0), as_index(0)
+        if bounds.homes.size:
+            near_stop = minimum(item(bounds.homes, (last - 1) >> 2) + _NEAR + 1, n_runs)
+            n_near = near_stop - maximum(item(bounds.homes, first >> 2) - _NEAR, 0)
+        for turn in range(first_turn - n_near, last_turn):
+            run = near_stop + turn if turn < 0 else turn * plan.leap % n_runs
+            begin, next_run = run * plan.run_rows, run + 1 if turn < 0 else (turn + 1) * plan.leap % n_runs
+            if bounds.boxes.size:
+                n_fours = _choose_fours(bounds, limits, job, run, turn < 0, fours)
+            if cancelled(tickets):
+                return
+            for start in range(begin, minimum(begin + plan.run_rows, n_rows) if n_fours else begin, TILE):
+                following = start + TILE if start + TILE < begin + plan.run_rows else next_run * plan.run_rows
+                _name_rows(bounds.order, n_rows, start, following, tile)
                 load_tile(screen, tile)
-                store(tile_scores, 4 * TILE, families.slack(metric, screen, tile))
-                for four in range(first, last, 4):
-                    fetch_ahead(screen, tile, (four - first) // 4 * per_step, per_step)
-                    a, b, c, d = families.scores(
-                        metric, screen, tile, packed, four, limits, load(tile_scores, 4 * TILE, TILE)
-                    )
-                    excess = minimum(
-                        minimum(a - item(limits, four), b - item(limits, four + 1)),
-                        minimum(c - item(limits, four + 2), d - item(limits, four + 3)),
-                    )
-                    if bits(excess <= load(tile_scores, 4 * TILE, TILE)):
-                        store(tile_scores, 0, a)
-                        store(tile_scores, TILE, b)
-                        store(tile_scores, 2 * TILE, c)
-                        store(tile_scores, 3 * TILE, d)
-                        for query in range(four, minimum(four + 4, last)):
-                            heap = heap_0 + query
-                            wasted += _settle_lanes(
-                                metric, screen, queries, query, heaps, heap, start, tile_scores, limits
-                            )
-        for query in range(first, last):
-            put_in_order(tickets, heaps, heap_0 + query)
-
-
-def scan(engine: Engine, metric: Any, queries: Array, heaps: Heaps) -> None:
-    """Fill `heaps`. There is one for each query, or a whole multiple of that to share the rows among threads."""
-    n_queries, n_shards = len(queries), len(heaps.counts) // len(queries)
-    form = engine.choose_for_search() if isinstance(metric, families.Squares) else Form.DIFFERENCES
-    screen, packed = engine.screen(form), engine.pack(form, queries)
-    most = max(32, min(_MAX_GROUP, _GROUP_BYTES // packed.words[0].nbytes))
-    n_groups = round_up(-(-n_queries // most), -(-engine.threads // n_shards))
-    group_size = round_up(-(-n_queries // n_groups), 4)
-    run_rows = _SHORT_RUN if group_size >= _MANY_QUERIES else _LONG_RUN
-    plan = group_size, n_shards, run_rows, _golden_leap(-(-engine.n_rows // run_rows))
-
-    def run(tickets: Array, worker: int) -> int:
-        limits = np.full(len(packed.words), -(2.0**126), np.float32)
-        return _scan(tickets, metric, screen, packed, readonly(queries), heaps, plan, engine.new_tile(), limits)
-
-    cycles = (
-        engine.n_rows
-        * (n_queries + 8)
-        * engine.cycles_per_pair(form)
-        * (8 if isinstance(metric, families.Powers) else 1)
-    )
-    wasted = sum(launch(run, -(-n_queries // group_size) * n_shards, cycles, engine.threads))
-    engine.review(form, engine.n_rows * len(packed.words), wasted)
-
-
-def _golden_leap(n_runs: int) -> int:
-    """Choose a step that visits every run once, spread evenly. In order, sorted rows would displace each other."""
-    leap = int(0.618 * n_runs) + 1
-    while math.gcd(leap, n_runs) > 1:
-        leap += 1
-    return leap
+                store(scores, _SLACKS, families.slack(metric, screen, tile))
+                store(counts, TILES, item(counts, TILES) + 1)
+                store(counts, SCREENED, item(counts, SCREENED) + 4 * TILE * n_fours)
+                per_step = fetch_pace(screen, 4 * n_fours)
+                for index in range(n_fours):
+                    fetch_ahead(screen, tile, index * per_step, per_step)
+                    four = item(fours, index)
+                    found = families.scores(metric, screen, tile, packed, four, limits, load(scores, _SLACKS, TILE))
+                    if _passes(limits, four, start, job.both_ways, found, load(scores, _SLACKS, TILE)):
+                        store(scores, 0, found[0])
+                        store(scores, TILE, found[1])
+                        store(scores, 2 * TILE, found[2])
+                        store(scores, 3 * TILE, found[3])
+                        _shortlist_four(
+                            metric, screen, packed, queries, lists, job, scratch, four, start, scores, counts
+                        )
+        for place in range(first, last if closing else first):
+            if cancelled(tickets):
+                return
+            _settle_and_count(metric, screen, queries, lists, job, place, scratch.point, counts)
+            put_in_order(tickets, queries.heaps, heap_0 + number_at(queries.order, place))

@@ -1,0 +1,169 @@
+"""This module is the Python side of the scan. It keeps what one block's searches share, and plans each of them."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._kernels.cpu.engine.families import Powers, Squares
+from gpuclust._kernels.cpu.engine.heaps import Heaps, new_heaps
+from gpuclust._kernels.cpu.engine.packing import Packed
+from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
+from gpuclust._kernels.cpu.engine.screens import Engine, Form, Screen
+from gpuclust._kernels.cpu.launch import launch, readonly, round_up
+from gpuclust._kernels.cpu.reductions import cells
+from gpuclust._kernels.cpu.reductions.cells import BOX_LANES, CELL_ROWS, NO_BOUNDS, Bounds, Cells
+from gpuclust._kernels.cpu.reductions.scan import MAX_GROUP, N_COUNTS, ONE_WAY, SCREENED, WASTED, Plan, Scratch, scan
+from gpuclust._kernels.cpu.reductions.shortlists import MAX_UPPERS, Queries, Shortlists, bytes_per_slot, new_shortlists
+
+# Rows are read in runs. Long runs are read faster, which matters for a few queries. Short runs keep sorted rows from
+# entering a shortlist one after another, which matters for many (benchmarks/cliffs.py).
+_LONG_RUN, _MANY_QUERIES = 512, 64
+_GROUP_BYTES = 2**18
+_N_PROBES = 16  # This many queries find out whether the screen is too coarse, before a self-search relies on it.
+# Cells are used for this many rows and for calls of this many cycles. They are built once the searches so far would
+# have cost some multiple of that, and only if the neighbours are a small part of the rows.
+_CELLS_FROM_ROWS, _CELLS_FROM_CYCLES, _PAYBACK, _ROWS_PER_NEIGHBOR = 8192, 2**22, 6, 128
+_NO_POINTS, _AS_GIVEN = readonly(np.empty((0, 0))), NO_BOUNDS.order
+
+
+class Scanner:
+    """A scanner searches one block's rows. Several threads may use it at once."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.counts = np.zeros(N_COUNTS, np.int64)
+        """These are the totals of the `scan` module's counts, for tests and benchmarks."""
+        self._screens: dict[Form, Screen] = {}
+        self._spare: list[Scratch] = []
+        self._n_asked = 0
+
+    def search(self, metric: Any, points: Array, heaps: Heaps) -> None:
+        """Fill `heaps`. There is one for each query, or a whole multiple of that to share the rows among threads."""
+        engine, n_queries, n_heaps, form = self.engine, len(points), len(heaps.counts), self._form(metric)
+        n_shards, k, rows = n_heaps // n_queries, len(heaps.rows) // n_heaps, rows_from(points)
+        bounds, order = NO_BOUNDS, _AS_GIVEN
+        if n_shards == 1 and self._cells_pay(metric, form, n_queries, k):
+            bounds, order = self._bounds(form, rows)
+        packed = engine.pack(form, rows, order if order.size else None)
+        n_groups = round_up(-(-n_queries // _largest_group(packed)), -(-engine.threads // n_shards))
+        group_size = round_up(-(-n_queries // n_groups), BOX_LANES if order.size else 4)
+        run_rows = CELL_ROWS if group_size >= _MANY_QUERIES or order.size else _LONG_RUN
+        plan = Plan(n_queries, group_size, n_shards, run_rows, _golden_leap(-(-engine.n_rows // run_rows)), ONE_WAY)
+        n_uppers = k if heaps.radius < 0 and k <= MAX_UPPERS and not isinstance(metric, Powers) else 0
+        counts = self._launch(metric, form, packed, Queries(rows.values, order, heaps), bounds, plan, n_uppers)
+        engine.review(form, int(counts[SCREENED]), int(counts[WASTED]))
+
+    def search_own_rows(self, metric: Any, k: int, most_bytes: int) -> tuple[Array, Array] | None:
+        """Find each row's k nearest rows, screening each pair once, or return None if that cannot be done."""
+        engine, n_rows, (values, factors) = self.engine, self.engine.n_rows, self.engine.rows
+        if k > MAX_UPPERS or isinstance(metric, Powers) or n_rows * bytes_per_slot(k) > most_bytes:
+            return None
+        probed = slice(None, None, -(-n_rows // _N_PROBES))
+        probes = values[probed] * (factors[probed, None] if factors.size else np.ones(1))
+        self.search(metric, probes, new_heaps(len(probes), k))
+        form = self._form(metric)
+        if n_rows * (bytes_per_slot(k) + engine.n_features * (1 if form == Form.BYTES else 16)) > most_bytes:
+            return None
+        with_cells = self._cells_pay(metric, form, n_rows, k)
+        bounds, order = self._bounds(form, engine.rows) if with_cells else (NO_BOUNDS, _AS_GIVEN)
+        packed = engine.pack(form, engine.rows, order if order.size else None)
+        least_groups = max(-(-n_rows // _largest_group(packed)), 16, 4 * engine.threads)
+        group_size = round_up(-(-n_rows // _power_of_two(least_groups)), CELL_ROWS)
+        queries = Queries(_NO_POINTS, order, new_heaps(n_rows, k))
+        lists = new_shortlists(round_up(n_rows, CELL_ROWS), n_rows, k)
+        for number in range(_power_of_two(-(-n_rows // group_size)) + 1):
+            plan = Plan(n_rows, group_size, 1, CELL_ROWS, 1, number)
+            self._launch(metric, form, packed, queries, bounds, plan, lists)
+        return queries.heaps.reduced_distances.reshape(-1, k), queries.heaps.rows.reshape(-1, k)
+
+    def _launch(
+        self,
+        metric: Any,
+        form: Form,
+        packed: Packed,
+        queries: Queries,
+        bounds: Bounds,
+        plan: Plan,
+        lists: Shortlists | int,
+    ) -> Array:
+        """Run a plan and return its counts. `lists` is shared, or is the k of the lists that each thread makes."""
+        engine, screen, n_groups = self.engine, self._screen(form), -(-plan.n_queries // plan.group_size)
+
+        def run(tickets: Array, worker: int) -> Array:
+            try:
+                scratch = self._spare.pop()
+            except IndexError:
+                scratch = Scratch(engine.new_tile(), np.empty(engine.n_features))
+            own = (
+                new_shortlists(n_groups * plan.group_size, plan.group_size, lists) if isinstance(lists, int) else lists
+            )
+            counts = np.zeros(N_COUNTS, np.int64)
+            scan(tickets, metric, screen, packed, queries, bounds, plan, own, scratch, counts)
+            self._spare.append(scratch)
+            return counts
+
+        n_pairs = engine.n_rows * (plan.n_queries + 8 if plan.round == ONE_WAY else plan.group_size // 2)
+        cycles = n_pairs * engine.cycles_per_pair(form) * (8 if isinstance(metric, Powers) else 1)
+        counts, *others = launch(run, n_groups * plan.n_shards, cycles, engine.threads)
+        counts = sum(others, counts)
+        self.counts += counts
+        return counts
+
+    def _form(self, metric: Any) -> Form:
+        return self.engine.choose_for_search() if isinstance(metric, Squares) else Form.DIFFERENCES
+
+    def _screen(self, form: Form) -> Screen:
+        if form not in self._screens:
+            self._screens[form] = self.engine.screen(form)
+        return self._screens[form]
+
+    def _cells_pay(self, metric: Any, form: Form, n_queries: int, k: int) -> bool:
+        engine = self.engine
+        if (
+            not isinstance(metric, Squares)
+            or not max(_CELLS_FROM_ROWS, _ROWS_PER_NEIGHBOR * k) <= engine.n_rows < 2**31
+        ):
+            return False
+        self._n_asked += n_queries
+        per_pair, building_per_row = engine.cycles_per_pair(form), 200 + 1.5 * engine.n_features
+        return (
+            n_queries * engine.n_rows * per_pair >= _CELLS_FROM_CYCLES
+            and self._n_asked * per_pair >= _PAYBACK * building_per_row
+            and self._cells is not None
+        )
+
+    @cached_property
+    def _cells(self) -> tuple[Cells, Array] | None:
+        """Sort the rows into cells and keep their projections, unless a sample shows that it would not pay."""
+        screen = self._screen(Form.DIFFERENCES)
+        if (axes := cells.useful_axes(screen)) is None:
+            return None
+        projections = cells.project(screen, self.engine.rows, axes, self.engine.threads)
+        return cells.build_cells(axes, projections), projections
+
+    def _bounds(self, form: Form, rows: Rows) -> tuple[Bounds, Array]:
+        assert self._cells is not None
+        (built, projections), own_rows = self._cells, rows is self.engine.rows
+        if not own_rows:
+            projections = cells.project(self._screen(form), rows, built.axes, self.engine.threads)
+        return cells.bounds_for(built, projections, own_rows)
+
+
+def _largest_group(packed: Packed) -> int:
+    """Count the queries that stay in the cache together, as a whole number of cells."""
+    return int(max(1, min(MAX_GROUP, _GROUP_BYTES // packed.words.strides[0]) // CELL_ROWS) * CELL_ROWS)
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def _golden_leap(n_runs: int) -> int:
+    """Choose a step that visits every run once, spread evenly. In order, sorted rows would displace each other."""
+    leap = int(0.618 * n_runs) + 1
+    while math.gcd(leap, n_runs) > 1:
+        leap += 1
+    return leap
