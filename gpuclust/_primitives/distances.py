@@ -57,3 +57,9 @@ def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> A
     """
     body = select(block, Request("label_sums", points.shape[0], metric.reduced))
     return body.label_sums(block, metric.reduced, metric.rooted, points, groups)
+
+
+def self_label_sums(block: Block, metric: Metric, groups: Groups) -> Array | None:
+    """Do as `label_sums` does for all the block's own points at once, or return None if batches are as good."""
+    body = select(block, Request("label_sums", block.n_rows, metric.reduced))
+    return body.self_label_sums(block, metric.reduced, metric.rooted, groups)

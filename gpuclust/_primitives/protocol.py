@@ -54,6 +54,9 @@ class Body(Protocol):
     def label_sums(self, block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:
         """Sum each point's weighted reduced distances, or their roots if `rooted`, to the rows of each group."""
 
+    def self_label_sums(self, block: Block, distance: ReducedDistance, rooted: bool, groups: Groups) -> Array | None:
+        """Do as `label_sums` does for all the block's own points, or return None if that has no quicker way."""
+
     def top_k(
         self, block: Block, distance: ReducedDistance, algorithm: str, points: Array, k: int
     ) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from gpuclust._backend.backend import spans
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._kernels.label_groups import Groups
-from gpuclust._primitives.distances import label_sums
+from gpuclust._primitives.distances import label_sums, self_label_sums
 from gpuclust._primitives.metrics import Metric
 
 _TILES_PER_BATCH = 16
@@ -39,14 +39,19 @@ def silhouettes(data: Source, metric: Metric, labellings: Labellings, rows: Arra
 
     batches = spans(rows.shape[0], max(_LEAST_BATCH, _TILES_PER_BATCH * backend.tile_rows(n_columns + data.n_features)))
     # Keeping every row's labels would take memory for each labelling, so many are worked out again for each batch.
-    worth_keeping = data.resident and len(batches) > 1 and data.n_rows * len(firsts) <= max(2**24, 4 * data.n_rows)
-    kept = data.map(groups_of) if worth_keeping else None
+    all_rows, affordable = rows.shape[0] == data.n_rows, data.n_rows * len(firsts) <= max(2**24, 4 * data.n_rows)
+    kept = data.map(groups_of) if data.resident and (all_rows or len(batches) > 1) and affordable else None
+    every = None
+    if all_rows and kept is not None and len(kept.parts) == 1:
+        every = self_label_sums(data.whole(), metric, kept.parts[0])
+
+    def sums_of(block: Block, groups: Groups | None, points: Array) -> Array:
+        return label_sums(block, metric, points, groups or groups_of(block))
+
     for batch in batches:
-        points, own = data.take(rows[batch]), labellings.of_rows(rows[batch])
-        sums = data.reduce(
-            lambda block, groups, at: label_sums(block, metric, at, groups or groups_of(block)), kept, points
-        )
-        yield _all_widths(data, sums, firsts, labellings.sizes, own)
+        some = rows[batch]
+        sums = data.reduce(sums_of, kept, data.take(some)) if every is None else xp.take(every, some, axis=0)
+        yield _all_widths(data, sums, firsts, labellings.sizes, labellings.of_rows(some))
 
 
 def _all_widths(data: Source, sums: Array, firsts: list[int], sizes: list[Array], own: Array) -> Array:

@@ -34,7 +34,6 @@ from gpuclust._kernels.request import Request
 # For each number of features, the tree is as quick as the scan from this many rows. That was measured on overlapping
 # Gaussian clusters, for k from 1 to 100.
 _TREE_FROM_ROWS = {6: 0, 7: 5_000, 8: 20_000, 9: 40_000, 10: 80_000, 11: 200_000}
-_SYMMETRY_FROM_ROWS = 1024  # With fewer rows, starting its rounds costs more than meeting each pair once saves.
 _SELF_SEARCH_BYTES = 2**28  # The shortlists of all the rows may take this much memory, or as much as the rows do.
 
 FUSED = ADAPTS_ITS_SCREEN = True
@@ -89,8 +88,7 @@ def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array)
 
 
 def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:
-    runs = sums.runs_from(groups.runs.order, groups.runs.edges, groups.runs.columns, block.weights)
-    threads = block.backend.threads
+    runs, threads = _runs_of(block, groups), block.backend.threads
     if (
         block.derived(_float32_squares_will_do)
         and _squares_fit(single := points.astype(np.float32))
@@ -98,6 +96,16 @@ def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Ar
     ):
         points = single
     return sums.label_sums(family_of(distance), rooted, rows_of(block), runs, points, groups.n_columns, threads)
+
+
+def self_label_sums(block: Block, distance: ReducedDistance, rooted: bool, groups: Groups) -> Array | None:
+    runs, threads = _runs_of(block, groups), block.backend.threads
+    dtype = np.float32 if block.derived(_float32_squares_will_do) else np.float64
+    return sums.self_label_sums(family_of(distance), rooted, rows_of(block), runs, dtype, groups.n_columns, threads)
+
+
+def _runs_of(block: Block, groups: Groups) -> sums.Runs:
+    return sums.runs_from(groups.runs.order, groups.runs.edges, groups.runs.columns, block.weights)
 
 
 def _float32_squares_will_do(block: Block) -> bool:
@@ -152,7 +160,7 @@ def top_k(block: Block, distance: ReducedDistance, algorithm: str, points: Array
 
 
 def self_top_k(block: Block, distance: ReducedDistance, algorithm: str, k: int) -> tuple[Array, Array] | None:
-    if block.n_rows < _SYMMETRY_FROM_ROWS or distance.family == "Gower" or tree_pays(block, distance, algorithm):
+    if distance.family == "Gower" or tree_pays(block, distance, algorithm):
         return None
     if by_region.regions_to_search(block, distance) is not None:
         return None

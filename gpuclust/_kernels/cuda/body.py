@@ -16,6 +16,7 @@ from gpuclust._kernels.label_groups import Groups
 from gpuclust._kernels.mixture_tasks import sum_moments
 from gpuclust._kernels.portable import best_cuts as best_cuts
 from gpuclust._kernels.portable import map_columns as map_columns
+from gpuclust._kernels.portable import self_label_sums as self_label_sums
 from gpuclust._kernels.portable import self_top_k as self_top_k
 from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
 from gpuclust._kernels.portable.moves import Reassign, in_two_reads

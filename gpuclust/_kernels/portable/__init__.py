@@ -2,7 +2,7 @@
 
 from gpuclust._data.block import Block
 from gpuclust._kernels.portable.columns import map_columns
-from gpuclust._kernels.portable.distances import capped_distances, label_sums, own_distances, reduced_distances_to
+from gpuclust._kernels.portable.distances import capped_distances, label_sums, own_distances, reduced_distances_to, self_label_sums
 from gpuclust._kernels.portable.mixture import memberships, moments, posteriors, total_moments
 from gpuclust._kernels.portable.moves import reassigner, tally_moves
 from gpuclust._kernels.portable.nearest import nearest_centers
@@ -26,6 +26,7 @@ __all__ = [
     "posteriors",
     "reassigner",
     "reduced_distances_to",
+    "self_label_sums",
     "self_top_k",
     "tally_moves",
     "top_k",

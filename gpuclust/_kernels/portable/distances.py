@@ -78,6 +78,10 @@ def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Ar
     return sum(backend.map_tiles(measure, block.n_rows, backend.tile_rows(points.shape[0] + groups.n_columns, 64)))
 
 
+def self_label_sums(block: Block, distance: ReducedDistance, rooted: bool, groups: Groups) -> None:
+    """Decline, since only the CPU's kernel meets each pair once."""
+
+
 def settle(block: Block, rows: Array, others: Array, open_pairs: Array) -> Array:
     """Measure the (n_others, len(rows)) squared distances where `open_pairs` is true, and give infinity elsewhere."""
     xp = block.backend.xp

@@ -53,7 +53,7 @@ def top_k(
 
 
 def self_top_k(block: Block, distance: ReducedDistance, algorithm: str, k: int) -> None:
-    """Decline, since array operations gain nothing from meeting each pair once."""
+    """Decline, since only the CPU's kernel meets each pair once."""
 
 
 def _top_k(

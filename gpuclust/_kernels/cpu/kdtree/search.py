@@ -151,7 +151,7 @@ def search_tree(tree: Tree, metric: Any, queries: Array, heaps: Heaps, threads: 
     """Fill `heaps`, one for each query."""
     bound = Largest(np.inf) if isinstance(metric, Powers) else metric  # No p-norm is below the largest difference.
     typical = (len(heaps.reduced_distances) // len(queries) + 8) * 100 * 2 ** (queries.shape[1] / 2)
-    piece = int(np.clip(min(PIECE // tree.points.size, len(queries) // (4 * threads)), 1, 1024))
+    piece = max(1, min(PIECE // tree.points.size, len(queries) // (4 * threads), 1024))
     args = piece, metric, bound, tree, readonly(queries), _nearby_first(tree, queries), heaps
     launch(lambda tickets, _: _search(tickets, *args), -(-len(queries) // piece), len(queries) * typical, threads)
 

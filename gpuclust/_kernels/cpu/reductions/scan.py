@@ -16,13 +16,13 @@ from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.screens import Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import BYTES, fetch_ahead, fetch_pace, gap, load_tile
 from gpuclust._kernels.cpu.reductions.cells import BOX_LANES, CELL_ROWS, Bounds, in_reach
-from gpuclust._kernels.cpu.reductions.shortlists import Queries, Shortlists, add, number_at, open_list, settle
+from gpuclust._kernels.cpu.reductions.rounds import ONE_WAY, partner_span
+from gpuclust._kernels.cpu.reductions.shortlists import Queries, Shortlists, add, number_at, open_list, prefetch_list, settle
 from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, largest, load, maximum, minimum, store
 
 MAX_GROUP = 512  # At most this many queries share the loading of a tile.
-ONE_WAY = -1
 TILES, SCREENED, LISTED, MEASURED, WASTED = range(5)
 """A scan counts the tiles loaded, and the pairs screened, shortlisted, measured, and measured but not wanted."""
 N_COUNTS = 5
@@ -40,11 +40,9 @@ class Plan(NamedTuple):
     leap: int
     """Rows are read in runs, and turn t takes run `t * leap % n_runs`."""
     round: int
-    """This is ONE_WAY, or else the rows are their own queries and group g meets group `g ^ round`.
-
-    No group is in two pairs of one round, so threads can share the shortlists. Round 0 opens them. A round of at least
-    the number of groups, which is a power of two, settles them.
-    """
+    """Unless this is ONE_WAY, the rows are their own queries, and this is the number of one of their `rounds`."""
+    closing: bool
+    """This says whether the shortlists are settled at the end. They are opened in the first round."""
 
 
 class Scratch(NamedTuple):
@@ -96,23 +94,32 @@ def _shortlist_four(
     """Shortlist the pairs of four queries and the tile from position `start` whose scores pass either one's limit."""
     limits, slacks, growth = lists.limits, load(scores, _SLACKS, TILE), screen.grow * screen.grow
     real_lanes = ~(-2 << minimum(screen.rows.values.shape[0] - start, TILE) - 1)
-    for query in range(four, minimum(four + 4, job.last)):
-        at = (query - four) * TILE
-        for reverse in range(1 + job.both_ways):
-            lowers = load(scores, at, TILE) - slacks
-            lanes = bits(lowers <= load(limits, start, TILE)) if reverse else bits(lowers <= item(limits, query))
-            lanes &= real_lanes
-            while lanes:
-                lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-                score, slack = item(scores, at + lane), item(scores, _SLACKS + lane)
-                place = start + lane if reverse else query
-                if score - slack > item(limits, place):
-                    continue
-                row = number_at(queries.order, query) if reverse else item(scratch.tile.rows, lane)
-                margin = slack + gap(scratch.tile, lane, packed, query) if screen.form == BYTES else slack
-                store(counts, LISTED, item(counts, LISTED) + 1)
-                if add(lists, place, place - job.slot_0, row, score - slack, (score + margin) * growth * growth):
-                    _settle_and_count(metric, screen, queries, lists, job, place, scratch.point, counts)
+    # Set 4 + j holds the lanes that may want query j. Finding the sets first spares a mispredicted branch on each.
+    sets, filled = stack_array(8, np.int64), 0
+    for index in range(4):
+        lowers = load(scores, index * TILE, TILE) - slacks
+        lanes = bits(lowers <= item(limits, four + index)) & real_lanes
+        store(sets, index, lanes)
+        filled |= (lanes != 0) << index
+        if job.both_ways:
+            lanes = bits(lowers <= load(limits, start, TILE)) & real_lanes
+            store(sets, 4 + index, lanes)
+            filled |= (lanes != 0) << 4 + index
+    filled &= 0x11 * ((1 << minimum(job.last - four, 4)) - 1)
+    while filled:
+        index, filled = lowest_bit(filled), filled & (filled - 1)
+        lanes, query = item(sets, index), four + (index & 3)
+        query_row = number_at(queries.order, query)
+        while lanes:
+            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+            score, slack = item(scores, (index & 3) * TILE + lane), item(scores, _SLACKS + lane)
+            place, row = (start + lane, query_row) if index >= 4 else (query, item(scratch.tile.rows, lane))
+            if score - slack > item(limits, place):
+                continue
+            margin = slack + gap(scratch.tile, lane, packed, query) if screen.form == BYTES else slack
+            store(counts, LISTED, item(counts, LISTED) + 1)
+            if add(lists, place, place - job.slot_0, row, score - slack, (score + margin) * growth * growth):
+                _settle_and_count(metric, screen, queries, lists, job, place, scratch.point, counts)
 
 
 @inlined
@@ -155,8 +162,7 @@ def _turns(plan: Plan, ticket: int, n_runs: int) -> tuple[int, int]:
     if plan.round == ONE_WAY:
         shard = ticket % plan.n_shards
         return shard * n_runs // plan.n_shards, (shard + 1) * n_runs // plan.n_shards
-    other, per_group = ticket ^ plan.round, plan.group_size // plan.run_rows
-    return other * per_group, minimum((other + 1) * per_group, n_runs) if other >= ticket else 0
+    return partner_span(ticket, plan.round, plan.group_size // plan.run_rows, n_runs)
 
 
 @kernel
@@ -176,7 +182,6 @@ def scan(
     n_rows, tile, limits, one_way = screen.rows.values.shape[0], scratch.tile, lists.limits, plan.round == ONE_WAY
     n_runs, n_groups = -(-n_rows // plan.run_rows), -(-plan.n_queries // plan.group_size)
     scores, fours = stack_array(_TILE_SCORES, np.float32), stack_array(_MAX_FOURS, np.int64)
-    closing = one_way or (plan.round >= n_groups and plan.round & (plan.round - 1) == 0)
     while True:
         ticket = next_ticket(tickets)
         if ticket >= n_groups * plan.n_shards:
@@ -184,12 +189,14 @@ def scan(
         first = ticket // plan.n_shards * plan.group_size
         last, heap_0 = minimum(first + plan.group_size, plan.n_queries), ticket % plan.n_shards * plan.n_queries
         job, n_fours = _Ticket(first, last, heap_0, first if one_way else 0, plan.round > 0), (last - first + 3) >> 2
+        (first_turn, last_turn), near_stop, n_near = _turns(plan, ticket, n_runs), as_index(0), as_index(0)
         for place in range(first, last if plan.round <= 0 else first):
             heap = heap_0 + number_at(queries.order, place)
             open_list(metric, screen, queries.heaps, heap, lists, place, place - job.slot_0)
+        for place in range(first, last if job.both_ways and first_turn < last_turn else first):
+            prefetch_list(lists, place)
         for index in range(n_fours):
             store(fours, index, first + 4 * index)
-        (first_turn, last_turn), near_stop, n_near = _turns(plan, ticket, n_runs), as_index(0), as_index(0)
         if bounds.homes.size:
             near_stop = minimum(item(bounds.homes, (last - 1) >> 2) + _NEAR + 1, n_runs)
             n_near = near_stop - maximum(item(bounds.homes, first >> 2) - _NEAR, 0)
@@ -203,6 +210,8 @@ def scan(
             for start in range(begin, minimum(begin + plan.run_rows, n_rows) if n_fours else begin, TILE):
                 following = start + TILE if start + TILE < begin + plan.run_rows else next_run * plan.run_rows
                 _name_rows(bounds.order, n_rows, start, following, tile)
+                for place in range(start, start + TILE if job.both_ways else start):
+                    prefetch_list(lists, place)
                 load_tile(screen, tile)
                 store(scores, _SLACKS, families.slack(metric, screen, tile))
                 store(counts, TILES, item(counts, TILES) + 1)
@@ -220,7 +229,7 @@ def scan(
                         _shortlist_four(
                             metric, screen, packed, queries, lists, job, scratch, four, start, scores, counts
                         )
-        for place in range(first, last if closing else first):
+        for place in range(first, last if plan.closing else first):
             if cancelled(tickets):
                 return
             _settle_and_count(metric, screen, queries, lists, job, place, scratch.point, counts)

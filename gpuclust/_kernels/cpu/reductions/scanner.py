@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.threads import serial_blas
 from gpuclust._kernels.cpu.engine.families import Powers, Squares
 from gpuclust._kernels.cpu.engine.heaps import Heaps, new_heaps
 from gpuclust._kernels.cpu.engine.packing import Packed
@@ -15,7 +16,8 @@ from gpuclust._kernels.cpu.engine.screens import Engine, Form, Screen
 from gpuclust._kernels.cpu.launch import launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions import cells
 from gpuclust._kernels.cpu.reductions.cells import BOX_LANES, CELL_ROWS, NO_BOUNDS, Bounds, Cells
-from gpuclust._kernels.cpu.reductions.scan import MAX_GROUP, N_COUNTS, ONE_WAY, SCREENED, WASTED, Plan, Scratch, scan
+from gpuclust._kernels.cpu.reductions.rounds import FROM_ROWS, ONE_WAY, plan_rounds
+from gpuclust._kernels.cpu.reductions.scan import MAX_GROUP, N_COUNTS, SCREENED, WASTED, Plan, Scratch, scan
 from gpuclust._kernels.cpu.reductions.shortlists import MAX_UPPERS, Queries, Shortlists, bytes_per_slot, new_shortlists
 
 # Rows are read in runs. Long runs are read faster, which matters for a few queries. Short runs keep sorted rows from
@@ -51,7 +53,8 @@ class Scanner:
         n_groups = round_up(-(-n_queries // _largest_group(packed)), -(-engine.threads // n_shards))
         group_size = round_up(-(-n_queries // n_groups), BOX_LANES if order.size else 4)
         run_rows = CELL_ROWS if group_size >= _MANY_QUERIES or order.size else _LONG_RUN
-        plan = Plan(n_queries, group_size, n_shards, run_rows, _golden_leap(-(-engine.n_rows // run_rows)), ONE_WAY)
+        leap = _golden_leap(-(-engine.n_rows // run_rows))
+        plan = Plan(n_queries, group_size, n_shards, run_rows, leap, ONE_WAY, closing=True)
         n_uppers = k if heaps.radius < 0 and k <= MAX_UPPERS and not isinstance(metric, Powers) else 0
         counts = self._launch(metric, form, packed, Queries(rows.values, order, heaps), bounds, plan, n_uppers)
         engine.review(form, int(counts[SCREENED]), int(counts[WASTED]))
@@ -59,7 +62,7 @@ class Scanner:
     def search_own_rows(self, metric: Any, k: int, most_bytes: int) -> tuple[Array, Array] | None:
         """Find each row's k nearest rows, screening each pair once, or return None if that cannot be done."""
         engine, n_rows, (values, factors) = self.engine, self.engine.n_rows, self.engine.rows
-        if k > MAX_UPPERS or isinstance(metric, Powers) or n_rows * bytes_per_slot(k) > most_bytes:
+        if k > MAX_UPPERS or isinstance(metric, Powers) or not FROM_ROWS <= n_rows <= most_bytes // bytes_per_slot(k):
             return None
         probed = slice(None, None, -(-n_rows // _N_PROBES))
         probes = values[probed] * (factors[probed, None] if factors.size else np.ones(1))
@@ -70,12 +73,12 @@ class Scanner:
         with_cells = self._cells_pay(metric, form, n_rows, k)
         bounds, order = self._bounds(form, engine.rows) if with_cells else (NO_BOUNDS, _AS_GIVEN)
         packed = engine.pack(form, engine.rows, order if order.size else None)
-        least_groups = max(-(-n_rows // _largest_group(packed)), 16, 4 * engine.threads)
-        group_size = round_up(-(-n_rows // _power_of_two(least_groups)), CELL_ROWS)
+        largest = min(_largest_group(packed), max(CELL_ROWS, n_rows // (4 * engine.threads)))
+        group_size, n_rounds = plan_rounds(n_rows, largest, CELL_ROWS)
         queries = Queries(_NO_POINTS, order, new_heaps(n_rows, k))
         lists = new_shortlists(round_up(n_rows, CELL_ROWS), n_rows, k)
-        for number in range(_power_of_two(-(-n_rows // group_size)) + 1):
-            plan = Plan(n_rows, group_size, 1, CELL_ROWS, 1, number)
+        for number in range(n_rounds + 1):  # The extra round meets no rows, and only settles.
+            plan = Plan(n_rows, group_size, 1, CELL_ROWS, 1, number, closing=number == n_rounds)
             self._launch(metric, form, packed, queries, bounds, plan, lists)
         return queries.heaps.reduced_distances.reshape(-1, k), queries.heaps.rows.reshape(-1, k)
 
@@ -139,9 +142,10 @@ class Scanner:
     def _cells(self) -> tuple[Cells, Array] | None:
         """Sort the rows into cells and keep their projections, unless a sample shows that it would not pay."""
         screen = self._screen(Form.DIFFERENCES)
-        if (axes := cells.useful_axes(screen)) is None:
-            return None
-        projections = cells.project(screen, self.engine.rows, axes, self.engine.threads)
+        with serial_blas():
+            if (axes := cells.useful_axes(screen)) is None:
+                return None
+            projections = cells.project(screen, self.engine.rows, axes, self.engine.threads)
         return cells.build_cells(axes, projections), projections
 
     def _bounds(self, form: Form, rows: Rows) -> tuple[Bounds, Array]:
@@ -155,10 +159,6 @@ class Scanner:
 def _largest_group(packed: Packed) -> int:
     """Count the queries that stay in the cache together, as a whole number of cells."""
     return int(max(1, min(MAX_GROUP, _GROUP_BYTES // packed.words.strides[0]) // CELL_ROWS) * CELL_ROWS)
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
 
 
 def _golden_leap(n_runs: int) -> int:

@@ -19,7 +19,9 @@ from gpuclust._kernels.cpu.engine.exact import exact_reduced_distance
 from gpuclust._kernels.cpu.engine.heaps import Heaps, cannot_enter, clear, offer, worst_wanted
 from gpuclust._kernels.cpu.engine.rows import one_if_absent, prefetch_row
 from gpuclust._kernels.cpu.engine.screens import Screen
-from gpuclust._kernels.cpu.launch import round_up
+from gpuclust._kernels.cpu.launch import aligned, round_up
+from gpuclust._kernels.cpu.simd.intrinsics import prefetch
+from gpuclust._kernels.cpu.simd.shuffles import shift_up
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
     item,
@@ -55,7 +57,7 @@ class Shortlists(NamedTuple):
 
     limits: Array
     uppers: Array
-    """Each slot holds minus infinity, and then the smallest upper bounds in ascending order."""
+    """Each slot holds the smallest upper bounds in ascending order."""
     entries: Array
     """An entry holds the leading bits of a lower bound above a row number, so that entries sort by both."""
     counts: Array
@@ -64,7 +66,7 @@ class Shortlists(NamedTuple):
 
 
 def _widths(k: int) -> tuple[int, int]:
-    return round_up(k, _UPPERS_STEP) + 1, round_up(4 * k + 16, _ENTRIES_STEP) + _ENTRIES_STEP
+    return round_up(k, _UPPERS_STEP), round_up(4 * k + 16, _ENTRIES_STEP) + _ENTRIES_STEP
 
 
 def bytes_per_slot(k: int) -> int:
@@ -76,7 +78,7 @@ def new_shortlists(n_places: int, n_slots: int, k: int) -> Shortlists:
     """Allocate shortlists. No score passes the limit of a place until `open_list` has been called for it."""
     (n_uppers, n_entries), limits = _widths(k), np.empty(n_places, np.float32)
     limits.fill(-NO_LIMIT)
-    uppers, entries = np.empty((n_slots, n_uppers), np.float32), np.empty((n_slots, n_entries), np.int64)
+    uppers, entries = aligned((n_slots, n_uppers), np.float32), np.empty((n_slots, n_entries), np.int64)
     return Shortlists(limits, uppers, entries, np.empty(n_slots, np.int32), k)
 
 
@@ -97,22 +99,26 @@ def open_list(metric: Any, screen: Screen, heaps: Heaps, heap: int, lists: Short
     store(lists.limits, place, minimum(families.limit(metric, screen, worst_wanted(heaps, heap)), NO_LIMIT))
     store(lists.counts, slot, 0)
     width = lists.uppers.shape[1]
-    store(lists.uppers, slot * width, -np.inf)
-    for at in range(slot * width + 1, (slot + 1) * width, _UPPERS_STEP):
+    for at in range(slot * width, (slot + 1) * width, _UPPERS_STEP):
         store(lists.uppers, at, splat(NO_LIMIT, _UPPERS_STEP))
+
+
+@inlined
+def prefetch_list(lists: Shortlists, slot: int) -> None:
+    prefetch(lists.uppers, slot * lists.uppers.shape[1])
 
 
 @inlined
 def add(lists: Shortlists, place: int, slot: int, row: int, lower: Any, upper: Any) -> Any:
     """Put a row on a shortlist, and say whether the list must now be settled to make room."""
     if lists.k:
-        first = slot * lists.uppers.shape[1]
-        at = first + lists.uppers.shape[1] - 1
-        while at > first:
-            at -= _UPPERS_STEP
-            shifted = maximum(load(lists.uppers, at, _UPPERS_STEP), upper)
-            store(lists.uppers, at + 1, minimum(load(lists.uppers, at + 1, _UPPERS_STEP), shifted))
-        store(lists.limits, place, minimum(item(lists.limits, place), item(lists.uppers, first + lists.k)))
+        at = first = slot * lists.uppers.shape[1]
+        below = splat(-NO_LIMIT, _UPPERS_STEP)
+        while at < first + lists.k:
+            held = load(lists.uppers, at, _UPPERS_STEP)
+            store(lists.uppers, at, minimum(held, maximum(shift_up(below, held), upper)))
+            below, at = held, at + _UPPERS_STEP
+        store(lists.limits, place, minimum(item(lists.limits, place), item(lists.uppers, first + lists.k - 1)))
     count, capacity = item(lists.counts, slot) + 1, lists.entries.shape[1] - _ENTRIES_STEP
     store(lists.entries, slot * lists.entries.shape[1] + count - 1, _entry(lower, row))
     store(lists.counts, slot, count)

@@ -1,5 +1,11 @@
-"""This kernel sums the weighted distances from each of some points to each group of rows."""
+"""This kernel sums the weighted distances from each of some points to each group of rows.
 
+When the points are the rows themselves, each pair is measured once and added to the sums of both. The order of the
+additions then depends on the shape and the labels, and never on the threads.
+"""
+
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +16,17 @@ from gpuclust._kernels.cpu.engine.families import direct_reduced_distances
 from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, optional
 from gpuclust._kernels.cpu.launch import PIECE, aligned, launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions.cross import WIDTH, transposed_tiles
+from gpuclust._kernels.cpu.reductions.rounds import FROM_ROWS, ONE_WAY, partner_span, plan_rounds
 from gpuclust._kernels.cpu.simd.intrinsics import cancelled, next_ticket
+from gpuclust._kernels.cpu.simd.shuffles import total_by_halves
 from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import convert, fma, item, lanes_of, load, minimum, splat, sqrt, store
 
 # This many elements stay in the L2 cache while every tile of points is compared with them.
 _ELEMENTS_PER_STRETCH = 2**16
+_LARGEST_GROUP = 1024
+_MOST_PADDING = 1.2  # Padding every run to whole tiles may multiply the rows by this, and symmetry still pays.
+_MOST_ELEMENTS = 2**24  # Symmetry holds a copy of all the rows, and all their sums, in at most this many elements.
 
 
 class Runs(NamedTuple):
@@ -25,6 +36,9 @@ class Runs(NamedTuple):
     edges: Array
     columns: Array
     weights: Array
+    """The weights are in the same order as the rows. If all are 1, there are none."""
+    of_tiles: Array
+    """If the points are the rows, this gives the one run that each tile of them lies in."""
 
 
 class Stretch(NamedTuple):
@@ -33,10 +47,25 @@ class Stretch(NamedTuple):
     points: Array
     weights: Array
     runs: Array
+    sums: Array
+    """These are the rows' own sums of distances to the points of one run."""
 
 
 def runs_from(order: Array, edges: Array, columns: Array, weights: Array | None) -> Runs:
-    return Runs(readonly(order), readonly(edges), readonly(columns.T), optional(weights))
+    in_order = optional(None if weights is None else weights[order])
+    return Runs(readonly(order), readonly(edges), readonly(columns.T), in_order, np.empty(0, np.int64))
+
+
+def _padded_to_tiles(runs: Runs, lanes: int) -> tuple[Runs, Array]:
+    """Pad each run to whole tiles with rows of no weight, and return the position that each row then has."""
+    lengths = np.diff(runs.edges)
+    n_tiles = -(-lengths // lanes)
+    edges = np.concatenate([[0], np.cumsum(n_tiles * lanes)])
+    positions = np.arange(len(runs.order)) + np.repeat(edges[:-1] - runs.edges[:-1], lengths)
+    order, weights, of_rows = np.zeros(edges[-1], runs.order.dtype), np.zeros(edges[-1]), np.empty_like(positions)
+    order[positions], weights[positions] = runs.order, runs.weights if runs.weights.size else 1
+    of_rows[runs.order], of_tiles = positions, np.repeat(np.arange(len(lengths), dtype=np.int64), n_tiles)
+    return Runs(readonly(order), readonly(edges), runs.columns, readonly(weights), of_tiles), of_rows
 
 
 @by_type
@@ -74,16 +103,37 @@ def _load_stretch(rows: Rows, runs: Runs, start: int, count: int, run: int, stre
         factor = one_if_absent(rows.factors, row)
         for feature in range(d):
             store(stretch.points, place * d + feature, item(rows.values, row * d + feature) * factor)
-        store(stretch.weights, place, one_if_absent(runs.weights, row) if place < count else 0.0)
+        store(stretch.weights, place, one_if_absent(runs.weights, position) if place < count else 0.0)
         store(stretch.runs, place, run)
     store(stretch.runs, padded, -1)
     return run
+
+
+@inlined
+def _add_reverse(runs: Runs, tile: int, stretch: Stretch, row: int, distances: Any) -> None:
+    weights = load(runs.weights, tile * lanes_of(distances), lanes_of(distances))
+    store(stretch.sums, row, item(stretch.sums, row) + total_by_halves(convert(distances, np.float64) * weights))
+
+
+@inlined
+def _hand_over(runs: Runs, run: int, stretch: Stretch, start: int, count: int, out: Array) -> None:
+    """Move the stretch's own sums to a run's columns of the result."""
+    _, n_columns, lanes = out.shape
+    for labelling in range(runs.columns.shape[1]):
+        column = item(runs.columns, run * runs.columns.shape[1] + labelling)
+        for row in range(count):
+            lane = (start + row) & (lanes - 1)
+            at = (start + row - lane) * n_columns + column * lanes + lane
+            store(out, at, item(out, at) + item(stretch.sums, row))
+    for row in range(count):
+        store(stretch.sums, row, 0.0)
 
 
 @kernel
 def _sum(
     tickets: Array,
     piece: int,
+    round_number: int,
     metric: Any,
     rooted: bool,
     rows: Rows,
@@ -92,18 +142,22 @@ def _sum(
     stretch: Stretch,
     out: Array,
 ) -> None:
-    n_rows, size = runs.order.size, stretch.weights.size
+    n_rows, size, lanes = runs.order.size, stretch.weights.size, tiles.shape[2]
     while True:
-        first = next_ticket(tickets) * piece
-        if first >= len(tiles):
+        ticket = next_ticket(tickets)
+        first, last = ticket * piece, minimum((ticket + 1) * piece, len(tiles))
+        if first >= last:
             break
-        run = runs.edges[0]
-        for start in range(0, n_rows, size):
+        begin, end, run = runs.edges[0], n_rows, runs.edges[0]
+        if round_number != ONE_WAY:
+            begin, end = partner_span(ticket, round_number, piece * lanes, n_rows)
+            run = item(runs.of_tiles, minimum(begin, n_rows - 1) // lanes)
+        for start in range(begin, end, size):
             if cancelled(tickets):
                 return
-            count = minimum(size, n_rows - start)
+            count = minimum(size, end - start)
             run = _load_stretch(rows, runs, start, count, run, stretch)
-            for tile in range(first, minimum(first + piece, len(tiles))):
+            for tile in range(first, last):
                 total, sums = convert(_zeros(tiles), np.float64), out[tile]
                 for row in range(0, count, 4):
                     a, b, c, d = direct_reduced_distances(metric, tiles[tile], stretch.points, row, _zeros(tiles))
@@ -113,6 +167,13 @@ def _sum(
                     total = _add_row(runs, stretch, row + 1, b, total, sums)
                     total = _add_row(runs, stretch, row + 2, c, total, sums)
                     total = _add_row(runs, stretch, row + 3, d, total, sums)
+                    if round_number > 0:
+                        _add_reverse(runs, tile, stretch, row, a)
+                        _add_reverse(runs, tile, stretch, row + 1, b)
+                        _add_reverse(runs, tile, stretch, row + 2, c)
+                        _add_reverse(runs, tile, stretch, row + 3, d)
+                if round_number > 0 and (tile + 1 == last or runs.of_tiles[tile + 1] != runs.of_tiles[tile]):
+                    _hand_over(runs, item(runs.of_tiles, tile), stretch, start, count, out)
 
 
 def label_sums(metric: Any, rooted: bool, rows: Rows, runs: Runs, points: Array, n_columns: int, threads: int) -> Array:
@@ -120,17 +181,53 @@ def label_sums(metric: Any, rooted: bool, rows: Rows, runs: Runs, points: Array,
 
     Distances are taken in the dtype of `points`, and summed in float64.
     """
-    (n_rows, d), tiles = rows.values.shape, transposed_tiles(points)
-    out, size = (
-        aligned((len(tiles), n_columns, tiles.shape[2]), np.float64),
-        round_up(_ELEMENTS_PER_STRETCH // (d + 8) + 1, 4),
-    )
-    cycles_per_tile = n_rows * (d + 16) * WIDTH // 8
-    piece = max(1, min(16, PIECE // cycles_per_tile, len(tiles) // (2 * threads)))
-
-    def run(tickets: Array, worker: int) -> None:
-        stretch = Stretch(np.empty((size, d), points.dtype), np.empty(size), np.empty(size + 1, np.int64))
-        _sum(tickets, piece, metric, rooted, rows, runs, tiles, stretch, out)
-
-    launch(run, -(-len(tiles) // piece), len(tiles) * cycles_per_tile, threads)
+    tiles = transposed_tiles(points)
+    piece = max(1, min(16, PIECE // _cycles_per_tile(rows, len(runs.order)), len(tiles) // (2 * threads)))
+    out = _run_rounds(metric, rooted, rows, runs, tiles, n_columns, piece, [ONE_WAY], threads)
     return out.transpose(1, 0, 2).reshape(n_columns, -1)[:, : len(points)].T
+
+
+def self_label_sums(
+    metric: Any, rooted: bool, rows: Rows, runs: Runs, dtype: Any, n_columns: int, threads: int
+) -> Array | None:
+    """Do as `label_sums` does for the rows themselves, in `dtype`, or return None if symmetry would not pay."""
+    (n_rows, d), lanes = rows.values.shape, 8 * WIDTH // np.dtype(dtype).itemsize
+    n_padded = int(np.sum(-(-np.diff(runs.edges) // lanes))) * lanes
+    if n_rows < FROM_ROWS or n_padded > _MOST_PADDING * n_rows or n_padded * (d + n_columns) > _MOST_ELEMENTS:
+        return None
+    runs, positions = _padded_to_tiles(runs, lanes)
+    tiles = transposed_tiles(rows.values[runs.order].astype(dtype, copy=False))
+    if rows.factors.size:
+        tiles *= rows.factors[runs.order].reshape(-1, 1, lanes)
+    group_size, n_rounds = plan_rounds(n_padded, _LARGEST_GROUP, lanes)
+    out = _run_rounds(metric, rooted, rows, runs, tiles, n_columns, group_size // lanes, range(n_rounds), threads)
+    return out[positions // lanes, :, positions % lanes]
+
+
+def _cycles_per_tile(rows: Rows, n_met: int) -> int:
+    return int(n_met * (rows.values.shape[1] + 16) * WIDTH // 8)
+
+
+def _run_rounds(
+    metric: Any,
+    rooted: bool,
+    rows: Rows,
+    runs: Runs,
+    tiles: Array,
+    n_columns: int,
+    piece: int,
+    rounds: Sequence[int],
+    threads: int,
+) -> Array:
+    """Run the kernel once for each round, and return sums of shape (n_tiles, n_columns, lanes)."""
+    n_tiles, d, lanes = tiles.shape
+    out, size = aligned((n_tiles, n_columns, lanes), np.float64), round_up(_ELEMENTS_PER_STRETCH // (d + 8) + 1, 4)
+    cycles = n_tiles * _cycles_per_tile(rows, len(runs.order)) // (2 * len(rounds) - 1)
+
+    def run(number: int, tickets: Array, worker: int) -> None:
+        stretch = Stretch(np.empty((size, d), tiles.dtype), np.empty(size), np.empty(size + 1, np.int64), np.zeros(size))
+        _sum(tickets, piece, number, metric, rooted, rows, runs, tiles, stretch, out)
+
+    for number in rounds:
+        launch(partial(run, number), -(-n_tiles // piece), cycles, threads)
+    return out
