@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
-from gpuclust._backend.convert import working_dtype
+from gpuclust._backend.convert import in_working_form, working_dtype
 from gpuclust._backend.memory import require_memory
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.ownership import may_be_referred_to, may_share_memory, private_copy
@@ -21,6 +21,13 @@ from gpuclust._primitives.neighbors import Search
 from gpuclust.neighbors._queries import Query
 
 _HEADROOM = 2.0**10  # Queries up to this many times as large as the rows need no new index.
+_FEW_VALUES = (
+    2**12
+)  # For up to this many values of queries or of results, planning a search costs as much as running it.
+
+
+def _suits(reach: float, magnitude: float) -> bool:
+    return reach / _HEADROOM**2 <= magnitude <= reach
 
 
 class NeighborIndex:
@@ -60,7 +67,30 @@ class NeighborIndex:
         block, scale, reach = self._index(backend, max(self._magnitude, 0 if points is None else points.magnitude))
         queries = block if points is None else for_metric(backend, self._metric, points.values, reach, "X")[0]
         search = Search.plan(block, self._metric, queries.n_rows, self.algorithm)
+        plain = self._metric.input == "coordinates" and self._metric.reduced.rounds_alike and not self._streamed
+        if plain and search.body.FUSED and backend.on_host:
+            self._planned = block, search, scale, reach
         return Query(source_of(block), queries, search, scale, leave_self_out=points is None)
+
+    def nearest_to_few(self, requested_backend: str | None, X: Any, k: Any) -> tuple[Array, Array] | None:
+        """Find the distances and rows for a few plain queries by the last search's plan, which any body would equal.
+
+        Return None for anything that `query` must check, convert or plan, so that every error comes from there.
+        """
+        if self._planned is None or type(X) is not np.ndarray or type(k) is not int or X.dtype.char not in "fd":
+            return None
+        (block, search, scale, reach), metric = self._planned, self._metric
+        if X.shape[1:] != block.values.shape[1:] or not 0 < len(X) * max(k, X.shape[1]) <= _FEW_VALUES:
+            return None
+        suits = _suits(reach, max(float(np.maximum.reduce(np.abs(X), None)), self._magnitude))  # NaN does not.
+        if not (0 < k <= self.n_rows and suits and resolve_backend(requested_backend, X) == block.backend):
+            return None
+        if scale == 1 and not metric.on_directions:
+            points = X.astype(np.float64, "C")
+        else:
+            points = for_metric(block.backend, metric, in_working_form(X, block.backend), reach, "X")[0].points()
+        reduced, rows = search.body.top_k(block, metric.reduced, search.algorithm, points, k)
+        return metric.from_reduced(np, reduced, scale, X.shape[1]), rows
 
     def host_rows(self) -> Array:
         """Return the rows as a float32 or float64 NumPy array, reading them in if they are only referred to."""
@@ -78,15 +108,17 @@ class NeighborIndex:
     def _keep(self, metric: Metric, rows: Matrix, algorithm: str, streamed: bool) -> None:
         self._metric, self._values, self._magnitude, self._streamed = metric, rows.values, rows.magnitude, streamed
         self._indexed: tuple[Block, float, float] | None = None
+        self._planned: tuple[Block, Search, float, float] | None = None
         self.algorithm, self.n_rows = algorithm, rows.values.shape[0]
 
     def _index(self, backend: Backend, magnitude: float) -> tuple[Block, float, float]:
         """Return the block that carries the index, its scale, and the largest magnitude of query that it suits."""
         indexed = self._indexed
-        if indexed is None or indexed[0].backend != backend or not indexed[2] / _HEADROOM**2 <= magnitude <= indexed[2]:
+        if indexed is None or indexed[0].backend != backend or not _suits(indexed[2], magnitude):
             reach = min(magnitude * _HEADROOM, sys.float_info.max)
             block, scale = for_metric(backend, self._metric, self._rows_on(backend), reach, "X")
             indexed = self._indexed = block, scale, reach
+            self._planned = None
         return indexed
 
     def _rows_on(self, backend: Backend) -> Array:
@@ -96,4 +128,5 @@ class NeighborIndex:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the index, and take in any rows that are only referred to, so that a pickle stands alone."""
-        return vars(self) | {"_indexed": None, "_values": self._values if self.held else self.host_rows()}
+        values = self._values if self.held else self.host_rows()
+        return vars(self) | {"_indexed": None, "_planned": None, "_values": values}

@@ -114,6 +114,9 @@ class NeighborsBase(Estimator):
         indices : array of shape (n_queries, n_neighbors), int64
             The row number of each neighbour.
         """
+        k, has_names = self.n_neighbors if n_neighbors is None else n_neighbors, "feature_names_in_" in self.__dict__
+        if "_index" in self.__dict__ and not has_names and (few := self._index.nearest_to_few(self.backend, X, k)):
+            return few if return_distance else few[1]
         with self._querying(X) as query:
             backend, shape = query.data.backend, (query.points.n_rows, self._checked_k(query, n_neighbors))
             what = f"{shape[0]:,} x {shape[1]:,} neighbours"

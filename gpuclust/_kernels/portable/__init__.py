@@ -2,7 +2,13 @@
 
 from gpuclust._data.block import Block
 from gpuclust._kernels.portable.columns import map_columns
-from gpuclust._kernels.portable.distances import capped_distances, label_sums, own_distances, reduced_distances_to, self_label_sums
+from gpuclust._kernels.portable.distances import (
+    capped_distances,
+    label_sums,
+    own_distances,
+    reduced_distances_to,
+    self_label_sums,
+)
 from gpuclust._kernels.portable.mixture import memberships, moments, posteriors, total_moments
 from gpuclust._kernels.portable.moves import reassigner, tally_moves
 from gpuclust._kernels.portable.nearest import nearest_centers

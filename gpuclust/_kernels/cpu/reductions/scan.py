@@ -17,7 +17,15 @@ from gpuclust._kernels.cpu.engine.screens import Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import BYTES, fetch_ahead, fetch_pace, gap, load_tile
 from gpuclust._kernels.cpu.reductions.cells import BOX_LANES, CELL_ROWS, Bounds, in_reach
 from gpuclust._kernels.cpu.reductions.rounds import ONE_WAY, partner_span
-from gpuclust._kernels.cpu.reductions.shortlists import Queries, Shortlists, add, number_at, open_list, prefetch_list, settle
+from gpuclust._kernels.cpu.reductions.shortlists import (
+    Queries,
+    Shortlists,
+    add,
+    number_at,
+    open_list,
+    prefetch_list,
+    settle,
+)
 from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, largest, load, maximum, minimum, store

@@ -1,7 +1,7 @@
 """This module is the Python side of the scan. It keeps what one block's searches share, and plans each of them."""
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,14 +50,13 @@ class Scanner:
         if n_shards == 1 and self._cells_pay(metric, form, n_queries, k):
             bounds, order = self._bounds(form, rows)
         packed = engine.pack(form, rows, order if order.size else None)
-        n_groups = round_up(-(-n_queries // _largest_group(packed)), -(-engine.threads // n_shards))
-        group_size = round_up(-(-n_queries // n_groups), BOX_LANES if order.size else 4)
-        run_rows = CELL_ROWS if group_size >= _MANY_QUERIES or order.size else _LONG_RUN
-        leap = _golden_leap(-(-engine.n_rows // run_rows))
-        plan = Plan(n_queries, group_size, n_shards, run_rows, leap, ONE_WAY, closing=True)
+        plan = _one_way_plan(
+            engine.n_rows, n_queries, n_shards, packed.words.strides[0], order.size > 0, engine.threads
+        )
         n_uppers = k if heaps.radius < 0 and k <= MAX_UPPERS and not isinstance(metric, Powers) else 0
         counts = self._launch(metric, form, packed, Queries(rows.values, order, heaps), bounds, plan, n_uppers)
-        engine.review(form, int(counts[SCREENED]), int(counts[WASTED]))
+        if counts[WASTED] > k * n_queries:  # A few near misses are normal, and say nothing about the screen.
+            engine.review(form, int(counts[SCREENED]), int(counts[WASTED]))
 
     def search_own_rows(self, metric: Any, k: int, most_bytes: int) -> tuple[Array, Array] | None:
         """Find each row's k nearest rows, screening each pair once, or return None if that cannot be done."""
@@ -73,7 +72,7 @@ class Scanner:
         with_cells = self._cells_pay(metric, form, n_rows, k)
         bounds, order = self._bounds(form, engine.rows) if with_cells else (NO_BOUNDS, _AS_GIVEN)
         packed = engine.pack(form, engine.rows, order if order.size else None)
-        largest = min(_largest_group(packed), max(CELL_ROWS, n_rows // (4 * engine.threads)))
+        largest = min(_largest_group(packed.words.strides[0]), max(CELL_ROWS, n_rows // (4 * engine.threads)))
         group_size, n_rounds = plan_rounds(n_rows, largest, CELL_ROWS)
         queries = Queries(_NO_POINTS, order, new_heaps(n_rows, k))
         lists = new_shortlists(round_up(n_rows, CELL_ROWS), n_rows, k)
@@ -156,9 +155,19 @@ class Scanner:
         return cells.bounds_for(built, projections, own_rows)
 
 
-def _largest_group(packed: Packed) -> int:
+@lru_cache(64)
+def _one_way_plan(
+    n_rows: int, n_queries: int, n_shards: int, bytes_per_query: int, by_cells: bool, threads: int
+) -> Plan:
+    n_groups = round_up(-(-n_queries // _largest_group(bytes_per_query)), -(-threads // n_shards))
+    group_size = round_up(-(-n_queries // n_groups), BOX_LANES if by_cells else 4)
+    run_rows = CELL_ROWS if group_size >= _MANY_QUERIES or by_cells else _LONG_RUN
+    return Plan(n_queries, group_size, n_shards, run_rows, _golden_leap(-(-n_rows // run_rows)), ONE_WAY, closing=True)
+
+
+def _largest_group(bytes_per_query: int) -> int:
     """Count the queries that stay in the cache together, as a whole number of cells."""
-    return int(max(1, min(MAX_GROUP, _GROUP_BYTES // packed.words.strides[0]) // CELL_ROWS) * CELL_ROWS)
+    return max(1, min(MAX_GROUP, _GROUP_BYTES // bytes_per_query) // CELL_ROWS) * CELL_ROWS
 
 
 def _golden_leap(n_runs: int) -> int:

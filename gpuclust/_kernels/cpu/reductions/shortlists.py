@@ -57,7 +57,10 @@ class Shortlists(NamedTuple):
 
     limits: Array
     uppers: Array
-    """Each slot holds the smallest upper bounds in ascending order."""
+    """Each slot holds the smallest upper bounds in ascending order, as their bits, which sort as the floats do.
+
+    With floats, LLVM would update them by a masked store, from which the next load cannot be forwarded.
+    """
     entries: Array
     """An entry holds the leading bits of a lower bound above a row number, so that entries sort by both."""
     counts: Array
@@ -78,7 +81,7 @@ def new_shortlists(n_places: int, n_slots: int, k: int) -> Shortlists:
     """Allocate shortlists. No score passes the limit of a place until `open_list` has been called for it."""
     (n_uppers, n_entries), limits = _widths(k), np.empty(n_places, np.float32)
     limits.fill(-NO_LIMIT)
-    uppers, entries = aligned((n_slots, n_uppers), np.float32), np.empty((n_slots, n_entries), np.int64)
+    uppers, entries = aligned((n_slots, n_uppers), np.int32), np.empty((n_slots, n_entries), np.int64)
     return Shortlists(limits, uppers, entries, np.empty(n_slots, np.int32), k)
 
 
@@ -88,9 +91,14 @@ def number_at(order: Array, place: int) -> Any:
 
 
 @inlined
+def _bits_of(bound: Any) -> Any:
+    return reinterpret(maximum(bound, 0), np.int32)
+
+
+@inlined
 def _entry(lower: Any, row: int) -> Any:
     """Make an entry. Dropping the low bits of a bound that is not negative keeps the order of any two bounds."""
-    return np.int64(reinterpret(maximum(lower, 0), np.int32)) >> 8 << _ROW_BITS | row
+    return np.int64(_bits_of(lower)) >> 8 << _ROW_BITS | row
 
 
 @inlined
@@ -113,12 +121,13 @@ def add(lists: Shortlists, place: int, slot: int, row: int, lower: Any, upper: A
     """Put a row on a shortlist, and say whether the list must now be settled to make room."""
     if lists.k:
         at = first = slot * lists.uppers.shape[1]
-        below = splat(-NO_LIMIT, _UPPERS_STEP)
+        below = splat(np.int32(0), _UPPERS_STEP)
         while at < first + lists.k:
             held = load(lists.uppers, at, _UPPERS_STEP)
-            store(lists.uppers, at, minimum(held, maximum(shift_up(below, held), upper)))
+            store(lists.uppers, at, minimum(held, maximum(shift_up(below, held), _bits_of(upper))))
             below, at = held, at + _UPPERS_STEP
-        store(lists.limits, place, minimum(item(lists.limits, place), item(lists.uppers, first + lists.k - 1)))
+        kth = reinterpret(item(lists.uppers, first + lists.k - 1), np.float32)
+        store(lists.limits, place, minimum(item(lists.limits, place), kth))
     count, capacity = item(lists.counts, slot) + 1, lists.entries.shape[1] - _ENTRIES_STEP
     store(lists.entries, slot * lists.entries.shape[1] + count - 1, _entry(lower, row))
     store(lists.counts, slot, count)

@@ -225,7 +225,9 @@ def _run_rounds(
     cycles = n_tiles * _cycles_per_tile(rows, len(runs.order)) // (2 * len(rounds) - 1)
 
     def run(number: int, tickets: Array, worker: int) -> None:
-        stretch = Stretch(np.empty((size, d), tiles.dtype), np.empty(size), np.empty(size + 1, np.int64), np.zeros(size))
+        stretch = Stretch(
+            np.empty((size, d), tiles.dtype), np.empty(size), np.empty(size + 1, np.int64), np.zeros(size)
+        )
         _sum(tickets, piece, number, metric, rooted, rows, runs, tiles, stretch, out)
 
     for number in rounds:
