@@ -1,16 +1,17 @@
 """This module sorts rows into cells, and bounds a query's distance to a whole cell so that a scan can skip it.
 
-The rows are projected on a few leading principal axes V, and halved again and again along the axis on which they vary
-most. Each cell keeps the box around its projections. Let g be the distance from a query's projection to a box, and r
-the distance from the query q to a row x of that cell, in the frame. A float32 projection of x is within c|x| of the
-true one, where c = 1.01 sqrt(N_AXES) (d + 4) u covers the rounding of x and of each sum, and u = 2**-24. The axes are
-orthonormal up to their own rounding, so |V| <= 1 + c. Since |x| <= |q| + r,
+The rows are projected on a few leading principal axes V, and split in two again and again by 2-means. To compare some
+queries with a cell, the scan takes the unit vector v from their mean to the cell's mean. Along v, a row x lies ahead of
+a query q by g = v.Vx - v.Vq, which is at most their distance r in the frame, but for rounding.
 
-    g <= (1 + c) r + c (|q| + |x|) <= (1 + 2c) r + 2c |q|,
-    g^2 <= (1 + t) (1 + 2c)^2 r^2 + (1 + 1/t) 4 c^2 |q|^2    for any t > 0.
+A float32 value of v.Vx is within c|x| of the true one, for u = 2**-24 and c = 1.01 (sqrt(N_AXES) (d + 4) + 32) u. That
+covers the rounding of x, of both products and of the comparison. The axes are orthonormal up to their own rounding, so
+|V| <= 1 + c. Since |x| <= |q| + r,
 
-`stretch` is the first factor and a query's `slack` is the second term, for t = 2**-8 and with room for rounding.
-The cells decide only how fast a search is, and never what it finds.
+    g <= (1 + c) r + c (|q| + |x|) <= (1 + 2c) r + 2c |q|.
+
+The right side is the query's reach, with `stretch` for the factor and its slack for the last term. A query skips a cell
+whose rows all lie beyond its reach. The cells decide only how fast a search is, and never what it finds.
 """
 
 from typing import Any, NamedTuple
@@ -20,62 +21,54 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._backend.threads import ordered_map
-from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.engine.heaps import swap
+from gpuclust._kernels.cpu.compiler import inlined
 from gpuclust._kernels.cpu.engine.rows import Rows
 from gpuclust._kernels.cpu.engine.screens import UNDERFLOW, Screen
-from gpuclust._kernels.cpu.launch import launch
-from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, stack_array
-from gpuclust._kernels.cpu.simd.vectors import (
-    as_index,
-    bits,
-    fma,
-    item,
-    largest,
-    load,
-    maximum,
-    minimum,
-    reinterpret,
-    splat,
-    store,
-)
+from gpuclust._kernels.cpu.launch import round_up
+from gpuclust._kernels.cpu.reductions.splits import N_AXES, Splits, find_parts, split_rows
+from gpuclust._kernels.cpu.simd.intrinsics import stack_array
+from gpuclust._kernels.cpu.simd.shuffles import total_by_halves
+from gpuclust._kernels.cpu.simd.vectors import bits, fma, item, load, maximum, minimum, smallest, splat, sqrt, store
 
 CELL_ROWS = 64  # This is a whole number of tiles on every CPU.
-N_AXES = 16
-BOX_LANES = 16  # This many queries are compared with a box at once.
-_ROW_MASK = 2**32 - 1
-_SPREAD_ROWS = 32  # A split takes its axis from this many rows.
+BUNDLE = 16  # This many consecutive points are kept together, one in each lane, and share a direction to each cell.
+_WIDTH = N_AXES + 1  # A point's projections are followed by its slack.
+_TINY = np.float32(2.0**-50)  # This outweighs any underflow in a length.
 _N_SAMPLED, _N_PROBES, _PROBED_AXES = 384, 32, 6
-_MOST_IN_REACH = 0.4  # If more of the sample than this is within a probe's reach, boxes rule out too few cells.
+_MOST_IN_REACH = 0.4  # If more of the sample than this is within a probe's reach, too few cells can be skipped.
+
+
+class Bundles(NamedTuple):
+    """These are the projections of some points, in an order that keeps near ones together."""
+
+    order: Array
+    projections: Array
+    """The shape is (n_bundles, N_AXES + 1, BUNDLE). The last point is repeated up to a whole cell."""
+    means: Array
 
 
 class Cells(NamedTuple):
-    """Cell j holds the rows `order[CELL_ROWS * j : CELL_ROWS * (j + 1)]`."""
+    """Cell j holds the rows `rows.order[CELL_ROWS * j : CELL_ROWS * (j + 1)]`."""
 
     axes: Array
     """The axes have shape (n_features, N_AXES). With fewer features than that, the last ones are zero."""
-    order: Array
-    boxes: Array
-    """The boxes hold each cell's least and greatest projections, with shape (n_cells, 2, N_AXES)."""
-    split_axes: Array
-    split_values: Array
-    """The split that falls just before cell j is along `split_axes[j]`, at `split_values[j]`."""
+    splits: Splits
+    rows: Bundles
 
 
 class Bounds(NamedTuple):
-    """This holds what a scan needs to skip cells. With no boxes, it skips none and takes the rows as they are."""
+    """This holds what a scan needs to skip cells. With no bundles, it takes the rows and the queries as they are."""
 
-    order: Array
-    boxes: Array
+    rows: Bundles
+    queries: Bundles
     stretch: np.float32
-    projections: Array
-    """For each BOX_LANES places, this has the queries' projections and then their slacks, one query in each lane."""
     homes: Array
     """For each four places, this names the cell in which their queries lie. It is empty in a self-search."""
 
 
-_NO_NUMBERS, _NO_FLOATS = np.empty(0, np.int64), np.empty((0, 0, 0), np.float32)
-NO_BOUNDS = Bounds(_NO_NUMBERS, _NO_FLOATS, np.float32(1), _NO_FLOATS, _NO_NUMBERS)
+_NO_NUMBERS = np.empty(0, np.int64)
+_NO_BUNDLES = Bundles(_NO_NUMBERS, np.empty((0, 0, 0), np.float32), np.empty((0, 0), np.float32))
+NO_BOUNDS = Bounds(_NO_BUNDLES, _NO_BUNDLES, np.float32(1), _NO_NUMBERS)
 
 
 def _framed(screen: Screen, rows: Rows, chosen: Any) -> Array:
@@ -114,122 +107,81 @@ def _probe_distances(sample: Array) -> Array:
 
 
 def _rounding(n_features: int) -> float:
-    return float(1.01 * N_AXES**0.5 * (n_features + 4) * 2.0**-24)
+    return float(1.01 * (N_AXES**0.5 * (n_features + 4) + 32) * 2.0**-24)
 
 
 def project(screen: Screen, rows: Rows, axes: Array, threads: int) -> Array:
     """Compute each row's projections, followed by the slack that it needs as a query."""
     n_rows, n_features = rows.values.shape
-    out = np.empty((n_rows, N_AXES + 1), np.float32)
+    out = np.empty((n_rows, _WIDTH), np.float32)
 
     def fill(span: slice) -> None:
         framed = _framed(screen, rows, span)
         np.matmul(framed, axes, out=out[span, :N_AXES])
-        out[span, N_AXES] = np.vecdot(framed, framed) * (1100 * _rounding(n_features) ** 2) + UNDERFLOW
+        out[span, N_AXES] = np.sqrt(np.vecdot(framed, framed)) * (2.1 * _rounding(n_features)) + _TINY
 
     list(ordered_map(fill, spans(n_rows, 2**17 // n_features + 1), threads))
     return out
 
 
-@inlined
-def _widest_axis(projections: Array, keys: Array, start: int, stop: int) -> Any:
-    origin = load(projections, (item(keys, start) & _ROW_MASK) * (N_AXES + 1), N_AXES)
-    sums = squares = splat(np.float32(0), N_AXES)
-    for taken in range(_SPREAD_ROWS):
-        row = item(keys, start + taken * (stop - start) // _SPREAD_ROWS) & _ROW_MASK
-        offsets = load(projections, row * (N_AXES + 1), N_AXES) - origin
-        sums, squares = sums + offsets, fma(offsets, offsets, squares)
-    spreads = squares - sums * sums / _SPREAD_ROWS
-    return lowest_bit(bits(spreads >= largest(spreads)))
-
-
-@inlined
-def _select(tickets: Array, keys: Array, start: int, stop: int, middle: int) -> None:
-    """Put the key that belongs at `middle` there, with the smaller ones before it (Hoare, 1961). No two are equal."""
-    turn = 0
-    while stop - start > 1 and not cancelled(tickets):
-        turn += 40503
-        swap(keys, start + ((turn & 0xFFFF) * (stop - start) >> 16), stop - 1)
-        pivot, below = item(keys, stop - 1), start
-        for at in range(start, stop - 1):
-            smaller = item(keys, at) < pivot
-            swap(keys, at, below)
-            below += smaller
-        swap(keys, below, stop - 1)
-        start, stop = below + 1 if below <= middle else start, below if below >= middle else stop
-
-
-@kernel
-def _split(tickets: Array, projections: Array, cells: Cells) -> None:
-    """Fill in the cells. Meanwhile each element of the order holds a sortable projection above its row number."""
-    keys, stops, first, depth = cells.order, stack_array(64, np.int64), 0, 1
-    store(stops, 0, len(cells.boxes))
-    while depth and not cancelled(tickets):
-        last = item(stops, depth - 1)
-        start, stop, middle = first * CELL_ROWS, minimum(last * CELL_ROWS, keys.size), (first + last) // 2
-        if last - first > 1:
-            axis = _widest_axis(projections, keys, start, stop)
-            for at in range(start, stop):
-                row = item(keys, at) & _ROW_MASK
-                word = np.int64(reinterpret(item(projections, row * (N_AXES + 1) + axis), np.int32))
-                store(keys, at, (word ^ (word >> 31 & 0x7FFFFFFF)) << 32 | row)
-            _select(tickets, keys, start, stop, middle * CELL_ROWS)
-            median = item(keys, middle * CELL_ROWS) & _ROW_MASK
-            store(cells.split_axes, middle, axis)
-            store(cells.split_values, middle, item(projections, median * (N_AXES + 1) + axis))
-            store(stops, depth, middle)
-            depth += 1
-            continue
-        lows, highs = splat(np.float32(np.inf), N_AXES), splat(np.float32(-np.inf), N_AXES)
-        for at in range(start, stop):
-            store(keys, at, item(keys, at) & _ROW_MASK)
-            point = load(projections, item(keys, at) * (N_AXES + 1), N_AXES)
-            lows, highs = minimum(lows, point), maximum(highs, point)
-        store(cells.boxes, 2 * first * N_AXES, lows)
-        store(cells.boxes, (2 * first + 1) * N_AXES, highs)
-        first, depth = last, depth - 1
-
-
 def build_cells(axes: Array, projections: Array) -> Cells:
     """Sort fewer than 2**31 rows into cells."""
-    n_rows, n_cells = len(projections), -(-len(projections) // CELL_ROWS)
-    boxes = np.empty((n_cells, 2, N_AXES), np.float32)
-    cells = Cells(axes, np.arange(n_rows, dtype=np.int64), boxes, np.empty(n_cells, np.int64), np.empty(n_cells))
-    launch(lambda tickets, _: _split(tickets, projections, cells), 1, 200 * n_rows, 1)
-    return cells
+    order, splits = split_rows(projections, CELL_ROWS)
+    return Cells(axes, splits, _bundles(projections, order, CELL_ROWS))
 
 
-@kernel
-def _find_homes(projections: Array, cells: Cells, homes: Array) -> None:
-    for query in range(homes.size):
-        first, last = as_index(0), len(cells.boxes)
-        while last - first > 1:
-            middle = (first + last) // 2
-            value = item(projections, query * (N_AXES + 1) + item(cells.split_axes, middle))
-            first, last = (middle, last) if value >= item(cells.split_values, middle) else (first, middle)
-        store(homes, query, first)
+def _bundles(projections: Array, order: Array, rows_per_mean: int) -> Bundles:
+    padded = order.take(np.arange(round_up(len(order), CELL_ROWS)), mode="clip")
+    in_order = projections.take(padded, axis=0)
+    means = np.einsum("ijk->ik", in_order.reshape(-1, rows_per_mean, _WIDTH)) / rows_per_mean
+    return Bundles(order, np.ascontiguousarray(in_order.reshape(-1, BUNDLE, _WIDTH).mT), means)
 
 
-def bounds_for(cells: Cells, projections: Array, own_rows: bool) -> tuple[Bounds, Array]:
-    """Order some queries by the cells that they lie in, and return their bounds and that order."""
-    n_queries, order, homes = len(projections), cells.order, _NO_NUMBERS
-    if not own_rows:
-        _find_homes(projections, cells, homes := np.empty(n_queries, np.int64))
-        order = np.argsort(homes).astype(np.int64, copy=False)
-        homes = homes[order.take(np.arange(0, n_queries, 4) + 2, mode="clip")]
-    padded = order.take(np.arange(n_queries + -n_queries % BOX_LANES), mode="clip")
-    in_lanes = np.ascontiguousarray(projections.take(padded, axis=0).reshape(-1, BOX_LANES, N_AXES + 1).mT)
-    stretch = np.float32((1 + 2.0**-7) * (1 + 2 * _rounding(len(cells.axes))) ** 2)
-    return Bounds(cells.order, cells.boxes, stretch, in_lanes, homes), order
+def bounds_for(cells: Cells, projections: Array | None) -> Bounds:
+    """Order some queries by the cells that they lie in, and make their bounds. None stands for the rows themselves."""
+    stretch = np.float32(1 + 2.1 * _rounding(len(cells.axes)))
+    if projections is None:
+        means = np.repeat(cells.rows.means, CELL_ROWS // BUNDLE, axis=0)
+        return Bounds(cells.rows, cells.rows._replace(means=means), stretch, _NO_NUMBERS)
+    homes = find_parts(cells.splits, projections)
+    order = np.argsort(homes).astype(np.int64, copy=False)
+    middle_of_each_four = order.take(np.arange(0, len(order), 4) + 2, mode="clip")
+    return Bounds(cells.rows, _bundles(projections, order, BUNDLE), stretch, homes[middle_of_each_four])
 
 
 @inlined
-def in_reach(bounds: Bounds, cell: int, place: int, limits: Any) -> Any:
-    """Set a bit for each of BOX_LANES queries that may be within its limit of a row of the cell."""
-    at, box = place * (N_AXES + 1), 2 * cell * N_AXES
-    squares = splat(np.float32(0), BOX_LANES)
-    for axis in range(N_AXES):
-        along = load(bounds.projections, at + axis * BOX_LANES, BOX_LANES)
-        gaps = along - minimum(maximum(along, item(bounds.boxes, box + axis)), item(bounds.boxes, box + N_AXES + axis))
-        squares = fma(gaps, gaps, squares)
-    return bits(squares <= fma(limits, bounds.stretch, load(bounds.projections, at + N_AXES * BOX_LANES, BOX_LANES)))
+def _reaches(bounds: Bounds, bundles: Bundles, limits: Array, place: int) -> Any:
+    slacks = load(bundles.projections, place * _WIDTH + N_AXES * BUNDLE, BUNDLE)
+    return fma(sqrt(maximum(load(limits, place, BUNDLE), 0)), bounds.stretch, slacks)
+
+
+@inlined
+def _along(bundles: Bundles, place: int, direction: Array) -> Any:
+    evens = odds = splat(np.float32(0), BUNDLE)
+    for axis in range(0, N_AXES, 2):
+        at = place * _WIDTH + axis * BUNDLE
+        evens = fma(load(bundles.projections, at, BUNDLE), item(direction, axis), evens)
+        odds = fma(load(bundles.projections, at + BUNDLE, BUNDLE), item(direction, axis + 1), odds)
+    return evens + odds
+
+
+@inlined
+def in_reach(bounds: Bounds, limits: Array, cell: int, place: int, both_ways: bool) -> Any:
+    """Set a bit for each query of a bundle that may reach a row of the cell, or with `both_ways` be reached by one."""
+    direction = stack_array(N_AXES, np.float32)
+    between = load(bounds.rows.means, cell * _WIDTH, N_AXES) - load(
+        bounds.queries.means, place // BUNDLE * _WIDTH, N_AXES
+    )
+    store(direction, 0, between)
+    # The direction is not scaled to unit length, so the reaches are multiplied by its length instead.
+    length = np.sqrt(total_by_halves(between * between)) + _TINY
+    nearest = reached = splat(np.float32(np.inf), BUNDLE)
+    for bundle in range(CELL_ROWS // BUNDLE):
+        position = cell * CELL_ROWS + bundle * BUNDLE
+        rows = _along(bounds.rows, position, direction)
+        nearest = minimum(nearest, rows)
+        if both_ways:
+            reached = minimum(reached, fma(_reaches(bounds, bounds.rows, limits, position), -length, rows))
+    queries = _along(bounds.queries, place, direction)
+    lanes = bits(fma(_reaches(bounds, bounds.queries, limits, place), length, queries) >= smallest(nearest))
+    return lanes | bits(queries >= smallest(reached)) if both_ways else lanes

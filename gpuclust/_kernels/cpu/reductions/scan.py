@@ -15,7 +15,7 @@ from gpuclust._kernels.cpu.engine.heaps import put_in_order
 from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.screens import Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import BYTES, fetch_ahead, fetch_pace, gap, load_tile
-from gpuclust._kernels.cpu.reductions.cells import BOX_LANES, CELL_ROWS, Bounds, in_reach
+from gpuclust._kernels.cpu.reductions.cells import BUNDLE, CELL_ROWS, Bounds, in_reach
 from gpuclust._kernels.cpu.reductions.rounds import ONE_WAY, partner_span
 from gpuclust._kernels.cpu.reductions.shortlists import (
     Queries,
@@ -28,7 +28,7 @@ from gpuclust._kernels.cpu.reductions.shortlists import (
 )
 from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.target import TILE
-from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, largest, load, maximum, minimum, store
+from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, load, maximum, minimum, store
 
 MAX_GROUP = 512  # At most this many queries share the loading of a tile.
 TILES, SCREENED, LISTED, MEASURED, WASTED = range(5)
@@ -131,14 +131,21 @@ def _shortlist_four(
 
 
 @inlined
+def _any_near(homes: Array, first: int, last: int, cell: int) -> Any:
+    """Say whether a cell may be near the queries in a range of places. For one four, the answer is exact."""
+    return (item(homes, first >> 2) - _NEAR <= cell) & (cell <= item(homes, (last - 1) >> 2) + _NEAR)
+
+
+@inlined
 def _choose_fours(bounds: Bounds, limits: Array, job: _Ticket, cell: int, near: bool, fours: Array) -> Any:
     """List the fours of queries that must visit a cell, among those to which it is `near` or those to which not."""
     count = as_index(0)
-    reverse_limit = largest(load(limits, cell * CELL_ROWS, CELL_ROWS)) if job.both_ways else np.float32(-np.inf)
-    for place in range(job.first, job.last, BOX_LANES):
-        lanes = in_reach(bounds, cell, place, maximum(load(limits, place, BOX_LANES), reverse_limit))
-        for four in range(place, minimum(place + BOX_LANES, job.last) if lanes else place, 4):
-            is_near = bounds.homes.size > 0 and abs(item(bounds.homes, four >> 2) - cell) <= _NEAR
+    for place in range(job.first, job.last, BUNDLE):
+        if near and not _any_near(bounds.homes, place, minimum(place + BUNDLE, job.last), cell):
+            continue
+        lanes = in_reach(bounds, limits, cell, place, job.both_ways)
+        for four in range(place, minimum(place + BUNDLE, job.last), 4):
+            is_near = bounds.homes.size > 0 and _any_near(bounds.homes, four, four + 4, cell)
             store(fours, count, four)
             count += (lanes >> four - place & 15 != 0) & (is_near == near)
     return count
@@ -211,13 +218,13 @@ def scan(
         for turn in range(first_turn - n_near, last_turn):
             run = near_stop + turn if turn < 0 else turn * plan.leap % n_runs
             begin, next_run = run * plan.run_rows, run + 1 if turn < 0 else (turn + 1) * plan.leap % n_runs
-            if bounds.boxes.size:
+            if bounds.rows.order.size:
                 n_fours = _choose_fours(bounds, limits, job, run, turn < 0, fours)
             if cancelled(tickets):
                 return
             for start in range(begin, minimum(begin + plan.run_rows, n_rows) if n_fours else begin, TILE):
                 following = start + TILE if start + TILE < begin + plan.run_rows else next_run * plan.run_rows
-                _name_rows(bounds.order, n_rows, start, following, tile)
+                _name_rows(bounds.rows.order, n_rows, start, following, tile)
                 for place in range(start, start + TILE if job.both_ways else start):
                     prefetch_list(lists, place)
                 load_tile(screen, tile)

@@ -15,7 +15,7 @@ from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
 from gpuclust._kernels.cpu.engine.screens import Engine, Form, Screen
 from gpuclust._kernels.cpu.launch import launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions import cells
-from gpuclust._kernels.cpu.reductions.cells import BOX_LANES, CELL_ROWS, NO_BOUNDS, Bounds, Cells
+from gpuclust._kernels.cpu.reductions.cells import BUNDLE, CELL_ROWS, NO_BOUNDS, Bounds, Cells
 from gpuclust._kernels.cpu.reductions.rounds import FROM_ROWS, ONE_WAY, plan_rounds
 from gpuclust._kernels.cpu.reductions.scan import MAX_GROUP, N_COUNTS, SCREENED, WASTED, Plan, Scratch, scan
 from gpuclust._kernels.cpu.reductions.shortlists import MAX_UPPERS, Queries, Shortlists, bytes_per_slot, new_shortlists
@@ -28,7 +28,7 @@ _N_PROBES = 16  # This many queries find out whether the screen is too coarse, b
 # Cells are used for this many rows and for calls of this many cycles. They are built once the searches so far would
 # have cost some multiple of that, and only if the neighbours are a small part of the rows.
 _CELLS_FROM_ROWS, _CELLS_FROM_CYCLES, _PAYBACK, _ROWS_PER_NEIGHBOR = 8192, 2**22, 6, 128
-_NO_POINTS, _AS_GIVEN = readonly(np.empty((0, 0))), NO_BOUNDS.order
+_NO_POINTS = readonly(np.empty((0, 0)))
 
 
 class Scanner:
@@ -46,9 +46,10 @@ class Scanner:
         """Fill `heaps`. There is one for each query, or a whole multiple of that to share the rows among threads."""
         engine, n_queries, n_heaps, form = self.engine, len(points), len(heaps.counts), self._form(metric)
         n_shards, k, rows = n_heaps // n_queries, len(heaps.rows) // n_heaps, rows_from(points)
-        bounds, order = NO_BOUNDS, _AS_GIVEN
-        if n_shards == 1 and self._cells_pay(metric, form, n_queries, k):
-            bounds, order = self._bounds(form, rows)
+        bounds = (
+            self._bounds(form, rows) if n_shards == 1 and self._cells_pay(metric, form, n_queries, k) else NO_BOUNDS
+        )
+        order = bounds.queries.order
         packed = engine.pack(form, rows, order if order.size else None)
         plan = _one_way_plan(
             engine.n_rows, n_queries, n_shards, packed.words.strides[0], order.size > 0, engine.threads
@@ -69,8 +70,8 @@ class Scanner:
         form = self._form(metric)
         if n_rows * (bytes_per_slot(k) + engine.n_features * (1 if form == Form.BYTES else 16)) > most_bytes:
             return None
-        with_cells = self._cells_pay(metric, form, n_rows, k)
-        bounds, order = self._bounds(form, engine.rows) if with_cells else (NO_BOUNDS, _AS_GIVEN)
+        bounds = self._bounds(form, None) if self._cells_pay(metric, form, n_rows, k) else NO_BOUNDS
+        order = bounds.queries.order
         packed = engine.pack(form, engine.rows, order if order.size else None)
         largest = min(_largest_group(packed.words.strides[0]), max(CELL_ROWS, n_rows // (4 * engine.threads)))
         group_size, n_rounds = plan_rounds(n_rows, largest, CELL_ROWS)
@@ -138,21 +139,19 @@ class Scanner:
         )
 
     @cached_property
-    def _cells(self) -> tuple[Cells, Array] | None:
-        """Sort the rows into cells and keep their projections, unless a sample shows that it would not pay."""
+    def _cells(self) -> Cells | None:
+        """Sort the rows into cells, unless a sample shows that it would not pay."""
         screen = self._screen(Form.DIFFERENCES)
         with serial_blas():
             if (axes := cells.useful_axes(screen)) is None:
                 return None
             projections = cells.project(screen, self.engine.rows, axes, self.engine.threads)
-        return cells.build_cells(axes, projections), projections
+        return cells.build_cells(axes, projections)
 
-    def _bounds(self, form: Form, rows: Rows) -> tuple[Bounds, Array]:
+    def _bounds(self, form: Form, queries: Rows | None) -> Bounds:
         assert self._cells is not None
-        (built, projections), own_rows = self._cells, rows is self.engine.rows
-        if not own_rows:
-            projections = cells.project(self._screen(form), rows, built.axes, self.engine.threads)
-        return cells.bounds_for(built, projections, own_rows)
+        projections = queries and cells.project(self._screen(form), queries, self._cells.axes, self.engine.threads)
+        return cells.bounds_for(self._cells, projections)
 
 
 @lru_cache(64)
@@ -160,7 +159,7 @@ def _one_way_plan(
     n_rows: int, n_queries: int, n_shards: int, bytes_per_query: int, by_cells: bool, threads: int
 ) -> Plan:
     n_groups = round_up(-(-n_queries // _largest_group(bytes_per_query)), -(-threads // n_shards))
-    group_size = round_up(-(-n_queries // n_groups), BOX_LANES if by_cells else 4)
+    group_size = round_up(-(-n_queries // n_groups), BUNDLE if by_cells else 4)
     run_rows = CELL_ROWS if group_size >= _MANY_QUERIES or by_cells else _LONG_RUN
     return Plan(n_queries, group_size, n_shards, run_rows, _golden_leap(-(-n_rows // run_rows)), ONE_WAY, closing=True)
 
