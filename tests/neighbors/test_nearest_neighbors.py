@@ -261,3 +261,27 @@ def test_sift_gives_the_published_neighbours(backend, public_data):
     distances, rows = search(backend, sift["X"], sift["Q"], sift["published_neighbors"].shape[1])
     assert_array_equal(rows, sift["published_neighbors"])
     assert_allclose(distances, sift["published_distances"], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("d", "metric", "unit"), [(3, "euclidean", 1), (40, "cosine", 1), (9, "manhattan", 1e-300)])
+def test_a_few_queries_are_answered_and_checked_as_many_are(rng, d, metric, unit):
+    X, queries = unit * rng.normal(size=(500, d)), unit * rng.normal(size=(1500, d))
+    with use_backend(kernels="fused"):
+        model = NearestNeighbors(metric=metric).fit(X)
+        distances, rows = model.kneighbors(queries)
+        assert model._index.nearest_to_few(None, queries[:1], 5) is not None
+        assert_array_equal(model.kneighbors(np.asfortranarray(queries[:3])), (distances[:3], rows[:3]))
+        assert_array_equal(model.kneighbors(queries[7:8], 2, return_distance=False), rows[7:8, :2])
+        for bad, k, message in [
+            (np.full((1, d), np.nan), 5, "NaN"),
+            (np.full((1, d), np.inf), 5, "infinity"),
+            (queries[0], 5, "2-dimensional"),
+            (queries[:0], 5, "0 sample"),
+            (queries[:1, 1:], 5, "features"),
+            (queries[:1], 501, "n_neighbors"),
+            (queries[:1], 0, "n_neighbors"),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                model.kneighbors(bad, k)
+    with use_backend(kernels="portable"):
+        assert model._index.nearest_to_few(None, queries[:1], 5) is None

@@ -1,9 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
+from gpuclust import use_backend
+from gpuclust._backend.selection import resolve_backend
+from gpuclust._base.scaled_data import for_metric
 from gpuclust._kernels import label_groups
-from gpuclust._primitives.distances import label_sums
+from gpuclust._kernels.cpu import launch
+from gpuclust._primitives.distances import label_sums, self_label_sums
 from gpuclust._primitives.metrics import metric_named
 from tests.support import oracles
 from tests.support.blocks import block_of
@@ -47,3 +53,20 @@ def test_many_rows(backend, rng):
 def test_hard_float32_rows_against_themselves(backend, rng, kind):
     X = oracles.ADVERSARIES[kind](rng, (40, 3)).astype(np.float32)
     check(backend, rng, X, X[:9].astype(float), "euclidean")
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+@pytest.mark.parametrize(("dtype", "d", "weighted"), [(np.float32, 5, False), (np.float64, 600, True)])
+def test_meeting_each_pair_once_gives_the_same_sums_on_any_threads(rng, monkeypatch, metric, dtype, d, weighted):
+    monkeypatch.setattr(launch, "_WORTH_A_THREAD", 1)
+    n, measure, found = 1301, metric_named(metric), []
+    X, weights = oracles.mixture(rng, n, d, dtype), rng.random(n) if weighted else None
+    columns = np.stack([rng.integers(0, 2, n), 2 + (np.arange(n) == 7)]).astype(np.int32)
+    for threads in (1, 3):
+        with use_backend(kernels="fused", threads=threads):
+            backend = resolve_backend("numpy", X)
+        block = replace(for_metric(backend, measure, X, float(np.abs(X).max()), "X")[0], weights=weights)
+        groups = label_groups.Groups(backend, columns, 5)
+        found.append(self_label_sums(block, measure, groups))
+    assert_array_equal(*found)
+    assert_allclose(found[0], label_sums(block, measure, block.points(), groups), rtol=1e-12)

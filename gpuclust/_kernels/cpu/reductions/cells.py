@@ -34,8 +34,10 @@ CELL_ROWS = 64  # This is a whole number of tiles on every CPU.
 BUNDLE = 16  # This many consecutive points are kept together, one in each lane, and share a direction to each cell.
 _WIDTH = N_AXES + 1  # A point's projections are followed by its slack.
 _TINY = np.float32(2.0**-50)  # This outweighs any underflow in a length.
-_N_SAMPLED, _N_PROBES, _PROBED_AXES = 384, 32, 6
-_MOST_IN_REACH = 0.4  # If more of the sample than this is within a probe's reach, too few cells can be skipped.
+_N_SAMPLED, _N_PROBES, _PROBED_AXES = 384, 32, 2
+# The share of pairs that cells skip is roughly this, less the share of a sample that the first axes leave in reach.
+# That was fitted to Fashion-MNIST, letter, embeddings, and mixtures and noise of 7 to 128 columns.
+MOST_SKIPPED = 0.85
 
 
 class Bundles(NamedTuple):
@@ -81,8 +83,8 @@ def _framed(screen: Screen, rows: Rows, chosen: Any) -> Array:
     return (np.multiply(points, screen.scale, dtype=np.float64) - origin).astype(np.float32)
 
 
-def useful_axes(screen: Screen) -> Array | None:
-    """Find the leading principal axes of a sample, or return None if distances along them rule out too little."""
+def leading_axes(screen: Screen) -> tuple[Array, float]:
+    """Find the leading principal axes of a sample, and estimate the share of pairs that cells on them would skip."""
     n_rows, n_features = screen.rows.values.shape
     sample = _framed(screen, screen.rows, (np.arange(_N_SAMPLED) * 0.6180339887 % 1 * n_rows).astype(np.intp))
     sample -= sample.mean(axis=0)
@@ -93,11 +95,10 @@ def useful_axes(screen: Screen) -> Array | None:
     basis, projected = np.linalg.qr(basis.astype(np.float64))[0], (sample @ basis).astype(np.float64)
     rotation = np.linalg.eigh(projected.T @ projected)[1][:, ::-1]
     reaches = _probe_distances(sample).min(axis=1, keepdims=True)
-    if np.mean(_probe_distances(projected @ rotation[:, :_PROBED_AXES]) <= reaches) > _MOST_IN_REACH:
-        return None
+    left_in_reach = float(np.mean(_probe_distances(projected @ rotation[:, :_PROBED_AXES]) <= reaches))
     axes = np.zeros((n_features, N_AXES), np.float32)
     axes[:, : len(rotation)] = basis @ rotation
-    return axes
+    return axes, MOST_SKIPPED - left_in_reach
 
 
 def _probe_distances(sample: Array) -> Array:
@@ -120,7 +121,7 @@ def project(screen: Screen, rows: Rows, axes: Array, threads: int) -> Array:
         np.matmul(framed, axes, out=out[span, :N_AXES])
         out[span, N_AXES] = np.sqrt(np.vecdot(framed, framed)) * (2.1 * _rounding(n_features)) + _TINY
 
-    list(ordered_map(fill, spans(n_rows, 2**17 // n_features + 1), threads))
+    list(ordered_map(fill, spans(n_rows, 2**16 // n_features + 1), threads))
     return out
 
 

@@ -15,7 +15,7 @@ from gpuclust._kernels.cpu.engine.heaps import put_in_order
 from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.screens import Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import BYTES, fetch_ahead, fetch_pace, gap, load_tile
-from gpuclust._kernels.cpu.reductions.cells import BUNDLE, CELL_ROWS, Bounds, in_reach
+from gpuclust._kernels.cpu.reductions.cells import BUNDLE, Bounds, in_reach
 from gpuclust._kernels.cpu.reductions.rounds import ONE_WAY, partner_span
 from gpuclust._kernels.cpu.reductions.shortlists import (
     Queries,

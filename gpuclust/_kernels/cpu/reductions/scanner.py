@@ -25,9 +25,9 @@ from gpuclust._kernels.cpu.reductions.shortlists import MAX_UPPERS, Queries, Sho
 _LONG_RUN, _MANY_QUERIES = 512, 64
 _GROUP_BYTES = 2**18
 _N_PROBES = 16  # This many queries find out whether the screen is too coarse, before a self-search relies on it.
-# Cells are used for this many rows and for calls of this many cycles. They are built once the searches so far would
-# have cost some multiple of that, and only if the neighbours are a small part of the rows.
-_CELLS_FROM_ROWS, _CELLS_FROM_CYCLES, _PAYBACK, _ROWS_PER_NEIGHBOR = 8192, 2**22, 6, 128
+# Cells are used from this many rows, in all and for each neighbour, and for calls of this many cycles. They are built
+# once they would have saved the searches so far some multiple of their cost.
+_CELLS_FROM_ROWS, _ROWS_PER_NEIGHBOR, _CELLS_FROM_CYCLES, _PAYBACK = 8192, 128, 2**22, 3
 _NO_POINTS = readonly(np.empty((0, 0)))
 
 
@@ -132,21 +132,23 @@ class Scanner:
             return False
         self._n_asked += n_queries
         per_pair, building_per_row = engine.cycles_per_pair(form), 200 + 1.5 * engine.n_features
-        return (
-            n_queries * engine.n_rows * per_pair >= _CELLS_FROM_CYCLES
-            and self._n_asked * per_pair >= _PAYBACK * building_per_row
-            and self._cells is not None
-        )
+        must_skip = _PAYBACK * building_per_row / (self._n_asked * per_pair)
+        is_long = n_queries * engine.n_rows * per_pair >= _CELLS_FROM_CYCLES
+        return bool(is_long and must_skip < cells.MOST_SKIPPED and must_skip < self._axes_and_share_skipped[1])
 
     @cached_property
-    def _cells(self) -> Cells | None:
-        """Sort the rows into cells, unless a sample shows that it would not pay."""
-        screen = self._screen(Form.DIFFERENCES)
+    def _axes_and_share_skipped(self) -> tuple[Array, float]:
         with serial_blas():
-            if (axes := cells.useful_axes(screen)) is None:
-                return None
-            projections = cells.project(screen, self.engine.rows, axes, self.engine.threads)
-        return cells.build_cells(axes, projections)
+            return cells.leading_axes(self._screen(Form.DIFFERENCES))
+
+    @cached_property
+    def _cells(self) -> Cells:
+        return cells.build_cells(self._axes_and_share_skipped[0], self._project(self.engine.rows))
+
+    def _project(self, rows: Rows) -> Array:
+        screen, (axes, _) = self._screen(Form.DIFFERENCES), self._axes_and_share_skipped
+        with serial_blas():
+            return cells.project(screen, rows, axes, self.engine.threads)
 
     def _bounds(self, form: Form, queries: Rows | None) -> Bounds:
         assert self._cells is not None
