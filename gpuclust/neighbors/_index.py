@@ -36,6 +36,10 @@ class NeighborIndex:
     Rows from a large file or a Dask array are only referred to. All others are the model's own.
     """
 
+    algorithm: str
+    _planned: tuple[Block, Search, float, float] | None = None
+    """This holds the last search's block, plan, scale and reach, if `nearest_to_few` may follow that plan."""
+
     def __init__(self, backend: Backend, metric: Metric, rows: Matrix, algorithm: str, shared_with: Any = None) -> None:
         """Keep `rows`, copying them if they could share memory with `shared_with`, the input that they came from."""
         values, streamed = rows.values, isinstance(rows.values, Store)
@@ -108,7 +112,6 @@ class NeighborIndex:
     def _keep(self, metric: Metric, rows: Matrix, algorithm: str, streamed: bool) -> None:
         self._metric, self._values, self._magnitude, self._streamed = metric, rows.values, rows.magnitude, streamed
         self._indexed: tuple[Block, float, float] | None = None
-        self._planned: tuple[Block, Search, float, float] | None = None
         self.algorithm, self.n_rows = algorithm, rows.values.shape[0]
 
     def _index(self, backend: Backend, magnitude: float) -> tuple[Block, float, float]:

@@ -34,7 +34,6 @@ from gpuclust._kernels.request import Request
 # For each number of features, the tree is as quick as the scan from this many rows. That was measured on overlapping
 # Gaussian clusters, for k from 1 to 100.
 _TREE_FROM_ROWS = {6: 0, 7: 5_000, 8: 20_000, 9: 40_000, 10: 80_000, 11: 200_000}
-_SELF_SEARCH_BYTES = 2**28  # The shortlists of all the rows may take this much memory, or as much as the rows do.
 
 FUSED = ADAPTS_ITS_SCREEN = True
 
@@ -164,8 +163,7 @@ def self_top_k(block: Block, distance: ReducedDistance, algorithm: str, k: int) 
         return None
     if by_region.regions_to_search(block, distance) is not None:
         return None
-    most_bytes = min(max(_SELF_SEARCH_BYTES, block.values.nbytes), budget(block.backend) // 4)
-    return _scanner(block, distance).search_own_rows(family_of(distance), k, most_bytes)
+    return _scanner(block, distance).search_own_rows(family_of(distance), k)
 
 
 def _top_k_by_scan(
@@ -226,7 +224,7 @@ def _scanner(block: Block, distance: ReducedDistance) -> Scanner:
 
 
 def scanner_of(block: Block) -> Scanner:
-    return Scanner(block.derived(engine_of))
+    return Scanner(block.derived(engine_of), partial(budget, block.backend))
 
 
 def _tree_of(block: Block) -> Tree:
@@ -236,4 +234,5 @@ def _tree_of(block: Block) -> Tree:
 def _code_scanner_of(block: Block) -> Scanner:
     """Make a scanner that screens codes as they are stored, since they are only compared for equality."""
     narrow = block.values.dtype == np.float32
-    return Scanner(Engine(rows_of(block), 1.0, np.zeros(block.n_features), narrow, block.backend.threads))
+    engine = Engine(rows_of(block), 1.0, np.zeros(block.n_features), narrow, block.backend.threads)
+    return Scanner(engine, partial(budget, block.backend))

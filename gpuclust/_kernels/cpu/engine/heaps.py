@@ -32,7 +32,7 @@ def new_heaps(n_heaps: int, sizes: Array | int, radius: float = -1.0, limits: Ar
     if isinstance(sizes, np.ndarray):
         starts = np.concatenate([[0], np.cumsum(sizes)])
     else:
-        starts = np.arange(0, (n_heaps + 1) * sizes, sizes, np.int64)
+        starts = np.arange(0, (n_heaps + 1) * sizes, sizes, dtype=np.int64)
     n_entries, counts = int(starts[-1]), np.zeros(n_heaps, np.int64)
     reduced_distances, rows = np.empty(n_entries), np.empty(n_entries, np.int64)
     return Heaps(starts, reduced_distances, rows, radius, counts, _NO_LIMITS if limits is None else limits)

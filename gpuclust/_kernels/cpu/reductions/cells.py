@@ -33,6 +33,7 @@ from gpuclust._kernels.cpu.simd.vectors import bits, fma, item, load, maximum, m
 CELL_ROWS = 64  # This is a whole number of tiles on every CPU.
 BUNDLE = 16  # This many consecutive points are kept together, one in each lane, and share a direction to each cell.
 _WIDTH = N_AXES + 1  # A point's projections are followed by its slack.
+BYTES_PER_ROW = 8 * _WIDTH + 32  # Building the cells takes this much memory, and about half of it is kept.
 _TINY = np.float32(2.0**-50)  # This outweighs any underflow in a length.
 _N_SAMPLED, _N_PROBES, _PROBED_AXES = 384, 32, 2
 # The share of pairs that cells skip is roughly this, less the share of a sample that the first axes leave in reach.
@@ -133,9 +134,14 @@ def build_cells(axes: Array, projections: Array) -> Cells:
 
 def _bundles(projections: Array, order: Array, rows_per_mean: int) -> Bundles:
     padded = order.take(np.arange(round_up(len(order), CELL_ROWS)), mode="clip")
-    in_order = projections.take(padded, axis=0)
-    means = np.einsum("ijk->ik", in_order.reshape(-1, rows_per_mean, _WIDTH)) / rows_per_mean
-    return Bundles(order, np.ascontiguousarray(in_order.reshape(-1, BUNDLE, _WIDTH).mT), means)
+    in_lanes = np.empty((len(padded) // BUNDLE, _WIDTH, BUNDLE), np.float32)
+    means = np.empty((len(padded) // rows_per_mean, _WIDTH), np.float32)
+    for span in spans(len(padded), 64 * CELL_ROWS):
+        some = projections.take(padded[span], axis=0)
+        in_lanes[span.start // BUNDLE : span.stop // BUNDLE] = some.reshape(-1, BUNDLE, _WIDTH).mT
+        sums = np.einsum("ijk->ik", some.reshape(-1, rows_per_mean, _WIDTH))
+        means[span.start // rows_per_mean : span.stop // rows_per_mean] = sums / rows_per_mean
+    return Bundles(order, in_lanes, means)
 
 
 def bounds_for(cells: Cells, projections: Array | None) -> Bounds:

@@ -43,7 +43,7 @@ def within(search: Search, queries: Array, radius: float, reserve: Callable[[int
     kept = ((np.arange(_FIRST_GUESS) < counts[:, None]) & ~crowded[:, None]).ravel()
     if not crowded.any():
         return counts, guess.reduced_distances[kept], guess.rows[kept]
-    sized = new_heaps(np.count_nonzero(crowded), counts[crowded], radius)
+    sized = new_heaps(int(crowded.sum()), counts[crowded], radius)
     search(queries[crowded], sized)
     from_sized = np.repeat(crowded, counts)
     reduced_distances, rows = np.empty(len(from_sized)), np.empty(len(from_sized), np.int64)

@@ -34,7 +34,7 @@ MAX_GROUP = 512  # At most this many queries share the loading of a tile.
 TILES, SCREENED, LISTED, MEASURED, WASTED = range(5)
 """A scan counts the tiles loaded, and the pairs screened, shortlisted, measured, and measured but not wanted."""
 N_COUNTS = 5
-_MAX_FOURS, _TILE_SCORES, _SLACKS = MAX_GROUP // 4, 5 * TILE, 4 * TILE
+_TILE_SCORES, _SLACKS = 5 * TILE, 4 * TILE
 _NEAR = 3  # A query first visits the cells that are at most this far from its own in their order.
 
 
@@ -53,11 +53,22 @@ class Plan(NamedTuple):
     """This says whether the shortlists are settled at the end. They are opened in the first round."""
 
 
+class Work(NamedTuple):
+    """This holds the two sides of a search, which all its threads and rounds share."""
+
+    screen: Screen
+    queries: Queries
+    packed: Packed
+    bounds: Bounds
+
+
 class Scratch(NamedTuple):
     """This is the memory that one thread needs besides the shortlists."""
 
     tile: Tile
     point: Array
+    fours: Array
+    """This lists the first places of the fours of queries that visit the present run."""
 
 
 class _Ticket(NamedTuple):
@@ -67,39 +78,29 @@ class _Ticket(NamedTuple):
     slot_0: int
     """The query at a place uses the slot `place - slot_0`."""
     both_ways: bool
+    lists: Shortlists
+    counts: Array
 
 
 @inlined
-def _settle_and_count(
-    metric: Any,
-    screen: Screen,
-    queries: Queries,
-    lists: Shortlists,
-    job: _Ticket,
-    place: int,
-    own: Array,
-    counts: Array,
-) -> None:
-    n_measured, n_wasted = settle(metric, screen, queries, job.heap_0, lists, place, place - job.slot_0, own)
-    store(counts, MEASURED, item(counts, MEASURED) + n_measured)
-    store(counts, WASTED, item(counts, WASTED) + n_wasted)
+def _count(job: _Ticket, which: int, amount: int) -> None:
+    store(job.counts, which, item(job.counts, which) + amount)
+
+
+@inlined
+def _settle(metric: Any, work: Work, job: _Ticket, place: int, scratch: Scratch) -> None:
+    slot = place - job.slot_0
+    n_measured, n_wasted = settle(metric, work.screen, work.queries, job.heap_0, job.lists, place, slot, scratch.point)
+    _count(job, MEASURED, n_measured)
+    _count(job, WASTED, n_wasted)
 
 
 @inlined
 def _shortlist_four(
-    metric: Any,
-    screen: Screen,
-    packed: Packed,
-    queries: Queries,
-    lists: Shortlists,
-    job: _Ticket,
-    scratch: Scratch,
-    four: int,
-    start: int,
-    scores: Array,
-    counts: Array,
+    metric: Any, work: Work, job: _Ticket, scratch: Scratch, four: int, start: int, scores: Array
 ) -> None:
     """Shortlist the pairs of four queries and the tile from position `start` whose scores pass either one's limit."""
+    screen, lists = work.screen, job.lists
     limits, slacks, growth = lists.limits, load(scores, _SLACKS, TILE), screen.grow * screen.grow
     real_lanes = ~(-2 << minimum(screen.rows.values.shape[0] - start, TILE) - 1)
     # Set 4 + j holds the lanes that may want query j. Finding the sets first spares a mispredicted branch on each.
@@ -117,17 +118,17 @@ def _shortlist_four(
     while filled:
         index, filled = lowest_bit(filled), filled & (filled - 1)
         lanes, query = item(sets, index), four + (index & 3)
-        query_row = number_at(queries.order, query)
+        query_row = number_at(work.queries.order, query)
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
             score, slack = item(scores, (index & 3) * TILE + lane), item(scores, _SLACKS + lane)
             place, row = (start + lane, query_row) if index >= 4 else (query, item(scratch.tile.rows, lane))
             if score - slack > item(limits, place):
                 continue
-            margin = slack + gap(scratch.tile, lane, packed, query) if screen.form == BYTES else slack
-            store(counts, LISTED, item(counts, LISTED) + 1)
+            margin = slack + gap(scratch.tile, lane, work.packed, query) if screen.form == BYTES else slack
+            _count(job, LISTED, as_index(1))
             if add(lists, place, place - job.slot_0, row, score - slack, (score + margin) * growth * growth):
-                _settle_and_count(metric, screen, queries, lists, job, place, scratch.point, counts)
+                _settle(metric, work, job, place, scratch)
 
 
 @inlined
@@ -137,13 +138,13 @@ def _any_near(homes: Array, first: int, last: int, cell: int) -> Any:
 
 
 @inlined
-def _choose_fours(bounds: Bounds, limits: Array, job: _Ticket, cell: int, near: bool, fours: Array) -> Any:
+def _choose_fours(bounds: Bounds, job: _Ticket, cell: int, near: bool, fours: Array) -> Any:
     """List the fours of queries that must visit a cell, among those to which it is `near` or those to which not."""
     count = as_index(0)
     for place in range(job.first, job.last, BUNDLE):
         if near and not _any_near(bounds.homes, place, minimum(place + BUNDLE, job.last), cell):
             continue
-        lanes = in_reach(bounds, limits, cell, place, job.both_ways)
+        lanes = in_reach(bounds, job.lists.limits, cell, place, job.both_ways)
         for four in range(place, minimum(place + BUNDLE, job.last), 4):
             is_near = bounds.homes.size > 0 and _any_near(bounds.homes, four, four + 4, cell)
             store(fours, count, four)
@@ -180,72 +181,76 @@ def _turns(plan: Plan, ticket: int, n_runs: int) -> tuple[int, int]:
     return partner_span(ticket, plan.round, plan.group_size // plan.run_rows, n_runs)
 
 
-@kernel
-def scan(
-    tickets: Array,
-    metric: Any,
-    screen: Screen,
-    packed: Packed,
-    queries: Queries,
-    bounds: Bounds,
-    plan: Plan,
-    lists: Shortlists,
-    scratch: Scratch,
-    counts: Array,
+@inlined
+def _sweep_tile(metric: Any, work: Work, job: _Ticket, scratch: Scratch, start: int, n_fours: int) -> None:
+    """Screen the tile, whose rows are named already, against the first `n_fours` of the listed fours of queries."""
+    screen, tile, limits, scores = work.screen, scratch.tile, job.lists.limits, stack_array(_TILE_SCORES, np.float32)
+    for place in range(start, start + TILE if job.both_ways else start):
+        prefetch_list(job.lists, place)
+    load_tile(screen, tile)
+    store(scores, _SLACKS, families.slack(metric, screen, tile))
+    _count(job, TILES, as_index(1))
+    _count(job, SCREENED, 4 * TILE * n_fours)
+    per_step = fetch_pace(screen, 4 * n_fours)
+    for index in range(n_fours):
+        fetch_ahead(screen, tile, index * per_step, per_step)
+        four = item(scratch.fours, index)
+        found = families.scores(metric, screen, tile, work.packed, four, limits, load(scores, _SLACKS, TILE))
+        if _passes(limits, four, start, job.both_ways, found, load(scores, _SLACKS, TILE)):
+            store(scores, 0, found[0])
+            store(scores, TILE, found[1])
+            store(scores, 2 * TILE, found[2])
+            store(scores, 3 * TILE, found[3])
+            _shortlist_four(metric, work, job, scratch, four, start, scores)
+
+
+@inlined
+def _take_turns(
+    tickets: Array, metric: Any, work: Work, plan: Plan, ticket: int, job: _Ticket, scratch: Scratch
 ) -> None:
-    """Scan the rows for the queries of each ticket, and add the work done to `counts`."""
-    n_rows, tile, limits, one_way = screen.rows.values.shape[0], scratch.tile, lists.limits, plan.round == ONE_WAY
-    n_runs, n_groups = -(-n_rows // plan.run_rows), -(-plan.n_queries // plan.group_size)
-    scores, fours = stack_array(_TILE_SCORES, np.float32), stack_array(_MAX_FOURS, np.int64)
-    while True:
-        ticket = next_ticket(tickets)
-        if ticket >= n_groups * plan.n_shards:
-            return
-        first = ticket // plan.n_shards * plan.group_size
-        last, heap_0 = minimum(first + plan.group_size, plan.n_queries), ticket % plan.n_shards * plan.n_queries
-        job, n_fours = _Ticket(first, last, heap_0, first if one_way else 0, plan.round > 0), (last - first + 3) >> 2
-        (first_turn, last_turn), near_stop, n_near = _turns(plan, ticket, n_runs), as_index(0), as_index(0)
-        for place in range(first, last if plan.round <= 0 else first):
-            heap = heap_0 + number_at(queries.order, place)
-            open_list(metric, screen, queries.heaps, heap, lists, place, place - job.slot_0)
-        for place in range(first, last if job.both_ways and first_turn < last_turn else first):
-            prefetch_list(lists, place)
-        for index in range(n_fours):
-            store(fours, index, first + 4 * index)
-        if bounds.homes.size:
-            near_stop = minimum(item(bounds.homes, (last - 1) >> 2) + _NEAR + 1, n_runs)
-            n_near = near_stop - maximum(item(bounds.homes, first >> 2) - _NEAR, 0)
-        for turn in range(first_turn - n_near, last_turn):
-            run = near_stop + turn if turn < 0 else turn * plan.leap % n_runs
-            begin, next_run = run * plan.run_rows, run + 1 if turn < 0 else (turn + 1) * plan.leap % n_runs
-            if bounds.rows.order.size:
-                n_fours = _choose_fours(bounds, limits, job, run, turn < 0, fours)
+    """Visit a ticket's runs of rows. With cells, those near the queries come first, in turns with negative numbers."""
+    n_rows, homes, order = work.screen.rows.values.shape[0], work.bounds.homes, work.bounds.rows.order
+    n_runs, n_fours = -(-n_rows // plan.run_rows), (job.last - job.first + 3) >> 2
+    (first_turn, last_turn), near_stop, n_near = _turns(plan, ticket, n_runs), as_index(0), as_index(0)
+    if homes.size:
+        near_stop = minimum(item(homes, (job.last - 1) >> 2) + _NEAR + 1, n_runs)
+        n_near = near_stop - maximum(item(homes, job.first >> 2) - _NEAR, 0)
+    for index in range(n_fours):
+        store(scratch.fours, index, job.first + 4 * index)
+    for place in range(job.first, job.last if job.both_ways and first_turn < last_turn else job.first):
+        prefetch_list(job.lists, place)
+    for turn in range(first_turn - n_near, last_turn):
+        run = near_stop + turn if turn < 0 else turn * plan.leap % n_runs
+        begin, next_run = run * plan.run_rows, run + 1 if turn < 0 else (turn + 1) * plan.leap % n_runs
+        if order.size:
+            n_fours = _choose_fours(work.bounds, job, run, turn < 0, scratch.fours)
+        for start in range(begin, minimum(begin + plan.run_rows, n_rows), TILE):
             if cancelled(tickets):
                 return
-            for start in range(begin, minimum(begin + plan.run_rows, n_rows) if n_fours else begin, TILE):
+            if n_fours:
                 following = start + TILE if start + TILE < begin + plan.run_rows else next_run * plan.run_rows
-                _name_rows(bounds.rows.order, n_rows, start, following, tile)
-                for place in range(start, start + TILE if job.both_ways else start):
-                    prefetch_list(lists, place)
-                load_tile(screen, tile)
-                store(scores, _SLACKS, families.slack(metric, screen, tile))
-                store(counts, TILES, item(counts, TILES) + 1)
-                store(counts, SCREENED, item(counts, SCREENED) + 4 * TILE * n_fours)
-                per_step = fetch_pace(screen, 4 * n_fours)
-                for index in range(n_fours):
-                    fetch_ahead(screen, tile, index * per_step, per_step)
-                    four = item(fours, index)
-                    found = families.scores(metric, screen, tile, packed, four, limits, load(scores, _SLACKS, TILE))
-                    if _passes(limits, four, start, job.both_ways, found, load(scores, _SLACKS, TILE)):
-                        store(scores, 0, found[0])
-                        store(scores, TILE, found[1])
-                        store(scores, 2 * TILE, found[2])
-                        store(scores, 3 * TILE, found[3])
-                        _shortlist_four(
-                            metric, screen, packed, queries, lists, job, scratch, four, start, scores, counts
-                        )
+                _name_rows(order, n_rows, start, following, scratch.tile)
+                _sweep_tile(metric, work, job, scratch, start, n_fours)
+
+
+@kernel
+def scan(
+    tickets: Array, metric: Any, work: Work, plan: Plan, lists: Shortlists, scratch: Scratch, counts: Array
+) -> None:
+    """Scan the rows for the queries of each ticket, and add the work done to `counts`."""
+    heaps, order = work.queries.heaps, work.queries.order
+    while True:
+        ticket = next_ticket(tickets)
+        if ticket >= -(-plan.n_queries // plan.group_size) * plan.n_shards:
+            return
+        first, heap_0 = ticket // plan.n_shards * plan.group_size, ticket % plan.n_shards * plan.n_queries
+        last, slot_0 = minimum(first + plan.group_size, plan.n_queries), first if plan.round == ONE_WAY else 0
+        job = _Ticket(first, last, heap_0, slot_0, plan.round > 0, lists, counts)
+        for place in range(first, last if plan.round <= 0 else first):
+            open_list(metric, work.screen, heaps, heap_0 + number_at(order, place), lists, place, place - slot_0)
+        _take_turns(tickets, metric, work, plan, ticket, job, scratch)
         for place in range(first, last if plan.closing else first):
             if cancelled(tickets):
                 return
-            _settle_and_count(metric, screen, queries, lists, job, place, scratch.point, counts)
-            put_in_order(tickets, queries.heaps, heap_0 + number_at(queries.order, place))
+            _settle(metric, work, job, place, scratch)
+            put_in_order(tickets, heaps, heap_0 + number_at(order, place))

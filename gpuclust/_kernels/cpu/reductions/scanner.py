@@ -1,6 +1,7 @@
 """This module is the Python side of the scan. It keeps what one block's searches share, and plans each of them."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -10,14 +11,13 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.threads import serial_blas
 from gpuclust._kernels.cpu.engine.families import Powers, Squares
 from gpuclust._kernels.cpu.engine.heaps import Heaps, new_heaps
-from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
 from gpuclust._kernels.cpu.engine.screens import Engine, Form, Screen
 from gpuclust._kernels.cpu.launch import launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions import cells
-from gpuclust._kernels.cpu.reductions.cells import BUNDLE, CELL_ROWS, NO_BOUNDS, Bounds, Cells
+from gpuclust._kernels.cpu.reductions.cells import BUNDLE, CELL_ROWS, NO_BOUNDS, Cells
 from gpuclust._kernels.cpu.reductions.rounds import FROM_ROWS, ONE_WAY, plan_rounds
-from gpuclust._kernels.cpu.reductions.scan import MAX_GROUP, N_COUNTS, SCREENED, WASTED, Plan, Scratch, scan
+from gpuclust._kernels.cpu.reductions.scan import MAX_GROUP, N_COUNTS, SCREENED, WASTED, Plan, Scratch, Work, scan
 from gpuclust._kernels.cpu.reductions.shortlists import MAX_UPPERS, Queries, Shortlists, bytes_per_slot, new_shortlists
 
 # Rows are read in runs. Long runs are read faster, which matters for a few queries. Short runs keep sorted rows from
@@ -28,14 +28,17 @@ _N_PROBES = 16  # This many queries find out whether the screen is too coarse, b
 # Cells are used from this many rows, in all and for each neighbour, and for calls of this many cycles. They are built
 # once they would have saved the searches so far some multiple of their cost.
 _CELLS_FROM_ROWS, _ROWS_PER_NEIGHBOR, _CELLS_FROM_CYCLES, _PAYBACK = 8192, 128, 2**22, 3
+_SELF_SEARCH_BYTES = 2**28  # A self-search may take this much memory, or as much as the rows do.
+_BUDGET_PARTS, _BYTES_TO_PACK_A_FLOAT = 4, 20
 _NO_POINTS = readonly(np.empty((0, 0)))
 
 
 class Scanner:
     """A scanner searches one block's rows. Several threads may use it at once."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, budget: Callable[[], int]) -> None:
+        """`budget` tells how many bytes a call may take now. Symmetry and cells each keep to a part of that."""
+        self.engine, self._budget = engine, budget
         self.counts = np.zeros(N_COUNTS, np.int64)
         """These are the totals of the `scan` module's counts, for tests and benchmarks."""
         self._screens: dict[Form, Screen] = {}
@@ -46,69 +49,56 @@ class Scanner:
         """Fill `heaps`. There is one for each query, or a whole multiple of that to share the rows among threads."""
         engine, n_queries, n_heaps, form = self.engine, len(points), len(heaps.counts), self._form(metric)
         n_shards, k, rows = n_heaps // n_queries, len(heaps.rows) // n_heaps, rows_from(points)
-        bounds = (
-            self._bounds(form, rows) if n_shards == 1 and self._cells_pay(metric, form, n_queries, k) else NO_BOUNDS
-        )
-        order = bounds.queries.order
-        packed = engine.pack(form, rows, order if order.size else None)
-        plan = _one_way_plan(
-            engine.n_rows, n_queries, n_shards, packed.words.strides[0], order.size > 0, engine.threads
-        )
+        by_cells = n_shards == 1 and self._cells_pay(metric, form, n_queries, k)
+        bounds = cells.bounds_for(self._cells, self._project(rows)) if by_cells else NO_BOUNDS
+        packed = engine.pack(form, rows, bounds.queries.order if by_cells else None)
+        work = Work(self._screen(form), Queries(rows.values, bounds.queries.order, heaps), packed, bounds)
+        plan = _one_way_plan(engine.n_rows, n_queries, n_shards, packed.words.strides[0], by_cells, engine.threads)
         n_uppers = k if heaps.radius < 0 and k <= MAX_UPPERS and not isinstance(metric, Powers) else 0
-        counts = self._launch(metric, form, packed, Queries(rows.values, order, heaps), bounds, plan, n_uppers)
+        counts = self._launch(metric, form, work, plan, n_uppers)
         if counts[WASTED] > k * n_queries:  # A few near misses are normal, and say nothing about the screen.
             engine.review(form, int(counts[SCREENED]), int(counts[WASTED]))
 
-    def search_own_rows(self, metric: Any, k: int, most_bytes: int) -> tuple[Array, Array] | None:
+    def search_own_rows(self, metric: Any, k: int) -> tuple[Array, Array] | None:
         """Find each row's k nearest rows, screening each pair once, or return None if that cannot be done."""
-        engine, n_rows, (values, factors) = self.engine, self.engine.n_rows, self.engine.rows
-        if k > MAX_UPPERS or isinstance(metric, Powers) or not FROM_ROWS <= n_rows <= most_bytes // bytes_per_slot(k):
+        engine, n_rows = self.engine, self.engine.n_rows
+        if k > MAX_UPPERS or isinstance(metric, Powers) or n_rows < FROM_ROWS:
             return None
-        probed = slice(None, None, -(-n_rows // _N_PROBES))
-        probes = values[probed] * (factors[probed, None] if factors.size else np.ones(1))
-        self.search(metric, probes, new_heaps(len(probes), k))
-        form = self._form(metric)
-        if n_rows * (bytes_per_slot(k) + engine.n_features * (1 if form == Form.BYTES else 16)) > most_bytes:
+        most_bytes = min(max(_SELF_SEARCH_BYTES, engine.rows.values.nbytes), self._budget() // _BUDGET_PARTS)
+        room_per_row = most_bytes // n_rows - bytes_per_slot(k) - 16 * k
+        if room_per_row < 0:
             return None
-        bounds = self._bounds(form, None) if self._cells_pay(metric, form, n_rows, k) else NO_BOUNDS
-        order = bounds.queries.order
-        packed = engine.pack(form, engine.rows, order if order.size else None)
+        form = self._probed_form(metric, k)
+        if room_per_row < engine.n_features * (1 if form == Form.BYTES else _BYTES_TO_PACK_A_FLOAT):
+            return None
+        by_cells = self._cells_pay(metric, form, n_rows, k)
+        bounds = cells.bounds_for(self._cells, None) if by_cells else NO_BOUNDS
+        packed = engine.pack(form, engine.rows, bounds.queries.order if by_cells else None)
+        heaps, lists = new_heaps(n_rows, k), new_shortlists(round_up(n_rows, CELL_ROWS), n_rows, k)
+        work = Work(self._screen(form), Queries(_NO_POINTS, bounds.queries.order, heaps), packed, bounds)
         largest = min(_largest_group(packed.words.strides[0]), max(CELL_ROWS, n_rows // (4 * engine.threads)))
         group_size, n_rounds = plan_rounds(n_rows, largest, CELL_ROWS)
-        queries = Queries(_NO_POINTS, order, new_heaps(n_rows, k))
-        lists = new_shortlists(round_up(n_rows, CELL_ROWS), n_rows, k)
         for number in range(n_rounds + 1):  # The extra round meets no rows, and only settles.
             plan = Plan(n_rows, group_size, 1, CELL_ROWS, 1, number, closing=number == n_rounds)
-            self._launch(metric, form, packed, queries, bounds, plan, lists)
-        return queries.heaps.reduced_distances.reshape(-1, k), queries.heaps.rows.reshape(-1, k)
+            self._launch(metric, form, work, plan, lists)
+        return heaps.reduced_distances.reshape(-1, k), heaps.rows.reshape(-1, k)
 
-    def _launch(
-        self,
-        metric: Any,
-        form: Form,
-        packed: Packed,
-        queries: Queries,
-        bounds: Bounds,
-        plan: Plan,
-        lists: Shortlists | int,
-    ) -> Array:
+    def _launch(self, metric: Any, form: Form, work: Work, plan: Plan, lists: Shortlists | int) -> Array:
         """Run a plan and return its counts. `lists` is shared, or is the k of the lists that each thread makes."""
-        engine, screen, n_groups = self.engine, self._screen(form), -(-plan.n_queries // plan.group_size)
+        engine, size, n_groups = self.engine, plan.group_size, -(-plan.n_queries // plan.group_size)
 
         def run(tickets: Array, worker: int) -> Array:
             try:
                 scratch = self._spare.pop()
             except IndexError:
-                scratch = Scratch(engine.new_tile(), np.empty(engine.n_features))
-            own = (
-                new_shortlists(n_groups * plan.group_size, plan.group_size, lists) if isinstance(lists, int) else lists
-            )
+                scratch = Scratch(engine.new_tile(), np.empty(engine.n_features), np.empty(MAX_GROUP // 4, np.int64))
+            own = lists if isinstance(lists, Shortlists) else new_shortlists(n_groups * size, size, lists)
             counts = np.zeros(N_COUNTS, np.int64)
-            scan(tickets, metric, screen, packed, queries, bounds, plan, own, scratch, counts)
+            scan(tickets, metric, work, plan, own, scratch, counts)
             self._spare.append(scratch)
             return counts
 
-        n_pairs = engine.n_rows * (plan.n_queries + 8 if plan.round == ONE_WAY else plan.group_size // 2)
+        n_pairs = engine.n_rows * (plan.n_queries + 8 if plan.round == ONE_WAY else size // 2)
         cycles = n_pairs * engine.cycles_per_pair(form) * (8 if isinstance(metric, Powers) else 1)
         counts, *others = launch(run, n_groups * plan.n_shards, cycles, engine.threads)
         counts = sum(others, counts)
@@ -118,23 +108,32 @@ class Scanner:
     def _form(self, metric: Any) -> Form:
         return self.engine.choose_for_search() if isinstance(metric, Squares) else Form.DIFFERENCES
 
+    def _probed_form(self, metric: Any, k: int) -> Form:
+        """Search for a few of the rows until the engine keeps its screen."""
+        (values, factors), probed = self.engine.rows, slice(None, None, -(-self.engine.n_rows // _N_PROBES))
+        probes, tried = values[probed] * (factors[probed, None] if factors.size else np.ones(1)), None
+        while (form := self._form(metric)) != tried:
+            self.search(metric, probes, new_heaps(len(probes), k))
+            tried = form
+        return form
+
     def _screen(self, form: Form) -> Screen:
         if form not in self._screens:
             self._screens[form] = self.engine.screen(form)
         return self._screens[form]
 
     def _cells_pay(self, metric: Any, form: Form, n_queries: int, k: int) -> bool:
-        engine = self.engine
-        if (
-            not isinstance(metric, Squares)
-            or not max(_CELLS_FROM_ROWS, _ROWS_PER_NEIGHBOR * k) <= engine.n_rows < 2**31
-        ):
+        n_rows, per_pair = self.engine.n_rows, self.engine.cycles_per_pair(form)
+        if not isinstance(metric, Squares) or not max(_CELLS_FROM_ROWS, _ROWS_PER_NEIGHBOR * k) <= n_rows < 2**31:
             return False
         self._n_asked += n_queries
-        per_pair, building_per_row = engine.cycles_per_pair(form), 200 + 1.5 * engine.n_features
+        building_per_row = 200 + 1.5 * self.engine.n_features
         must_skip = _PAYBACK * building_per_row / (self._n_asked * per_pair)
-        is_long = n_queries * engine.n_rows * per_pair >= _CELLS_FROM_CYCLES
-        return bool(is_long and must_skip < cells.MOST_SKIPPED and must_skip < self._axes_and_share_skipped[1])
+        if n_queries * n_rows * per_pair < _CELLS_FROM_CYCLES or must_skip >= cells.MOST_SKIPPED:
+            return False
+        return must_skip < self._axes_and_share_skipped[1] and (
+            "_cells" in vars(self) or n_rows * cells.BYTES_PER_ROW <= self._budget() // _BUDGET_PARTS
+        )
 
     @cached_property
     def _axes_and_share_skipped(self) -> tuple[Array, float]:
@@ -149,11 +148,6 @@ class Scanner:
         screen, (axes, _) = self._screen(Form.DIFFERENCES), self._axes_and_share_skipped
         with serial_blas():
             return cells.project(screen, rows, axes, self.engine.threads)
-
-    def _bounds(self, form: Form, queries: Rows | None) -> Bounds:
-        assert self._cells is not None
-        projections = queries and cells.project(self._screen(form), queries, self._cells.axes, self.engine.threads)
-        return cells.bounds_for(self._cells, projections)
 
 
 @lru_cache(64)
