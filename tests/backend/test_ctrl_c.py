@@ -133,6 +133,7 @@ LONG_CALLS = {
     "tree, many columns": search("kneighbors", 300_000, 30, 5, algorithm="kd_tree"),
     "scan, large k": search("kneighbors", 300_000, 2, 200_000, algorithm="brute"),
     "scan, tied rows": tied_rows,
+    "self-search": on_random_rows(lambda X: NearestNeighbors().fit(X).kneighbors(), 200_000, 64),
     "tied centres": tied_centres,
     "distance sums": on_random_rows(lambda X: silhouette_score(X, np.arange(len(X)) % 3), 500_000, 4),
     "Minkowski distances": on_random_rows(lambda X: pairwise_distances(X, metric="minkowski", p=3), 4000, 200),
