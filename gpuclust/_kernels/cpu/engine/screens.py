@@ -21,7 +21,8 @@ Reductions may also overwrite the low 8 bits of a score, which costs 2**-15 of i
 
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -89,6 +90,8 @@ class Engine:
         self._narrow = narrow
         self._origin = aligned(round_up(self.n_features, LANES), np.float64)
         self._origin[: self.n_features] = origin
+        self.pair_trackers: WeakSet[Any] = WeakSet()
+        """These trackers keep a bound for every pair of one of these rows and a centre, and share one budget."""
         self._quickest = Form.BYTES if HAS_INT8_DOT else Form.PRODUCTS
 
     def choose(self, n_points: int, repeated: bool) -> Form:
@@ -128,11 +131,16 @@ class Engine:
         margins = map(np.float32, (3.25 * error, 1 - relative, 1 + relative))
         return Screen(int(form), self.rows, self._narrow, self.scale, self._origin, codes, *margins)
 
-    def pack(self, form: Form, points: Array | Rows, order: Array | None = None) -> Packed:
-        """Pack `points` for the other side of a screen, in `order` and padded to a multiple of four."""
+    def pack(self, form: Form, points: Array | Rows, order: Array | None = None, framed: Array | None = None) -> Packed:
+        """Pack `points` for the other side of a screen, in `order` and padded to a multiple of four.
+
+        `framed` is passed on to `pack_bytes`.
+        """
         rows = points if isinstance(points, Rows) else rows_from(points)
         if form == Form.BYTES:
-            packed = self._codes if rows is self.rows else pack_bytes(rows, self.scale, self._origin, self.threads)
+            packed = (
+                self._codes if rows is self.rows else pack_bytes(rows, self.scale, self._origin, self.threads, framed)
+            )
         else:
             values = rows.values * rows.factors[:, None] if rows.factors.size else rows.values
             packed = pack_floats(values, self.scale, self._origin, products=form == Form.PRODUCTS)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, subroutine
-from gpuclust._kernels.cpu.engine.packing import ERROR, LENGTH, N_STATS, NORM, STEP, Packed, frame_row
+from gpuclust._kernels.cpu.engine.packing import BYTE_SUM, ERROR, LENGTH, N_STATS, NORM, STEP, Packed, frame_row
 from gpuclust._kernels.cpu.engine.rows import prefetch_row
 from gpuclust._kernels.cpu.engine.screens import UNDERFLOW, Form, Screen, Tile
 from gpuclust._kernels.cpu.simd.byte_products import RUN_WORDS, add_offset, dot_bytes, widen
@@ -79,12 +79,12 @@ def _transpose_rows(source: Array, n_words: int, starts: Array, first_lane: int,
 
 @inlined
 def _load_bytes(codes: Packed, tile: Tile) -> None:
-    n_words = codes.words.shape[1]
-    store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_words)
     for lane in range(TILE):
         row = item(tile.rows, lane)
-        for stat in range(N_STATS):
+        for stat in range(BYTE_SUM):
             store(tile.stats, stat * TILE + lane, item(codes.stats, row * N_STATS + stat))
+    n_words = codes.words.shape[1]
+    store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_words)
     _transpose_rows(codes.words, n_words, tile.starts, as_index(0), as_index(TILE), tile.words)
     for at in range(0, n_words * TILE, TILE):
         store(tile.words, at, add_offset(load(tile.words, at, TILE)))
@@ -156,11 +156,25 @@ def byte_products(words: Array, points: Packed, first: int) -> Any:
 
 
 @inlined
-def _from_bytes(tile: Array, dots: Any, stats: Array, at: int) -> Any:
-    products = convert(dots, np.float32) * load(tile, STEP * TILE, TILE)
-    score = fma(products, item(stats, at + STEP) * np.float32(-2), load(tile, NORM * TILE, TILE) + item(stats, at))
-    score = fma(load(tile, ERROR * TILE, TILE), item(stats, at + LENGTH) * np.float32(-2), score)
-    return fma(load(tile, LENGTH * TILE, TILE), item(stats, at + ERROR) * np.float32(-2), score)
+def stats_of_tile(stats: Array) -> Any:
+    """Load the statistics of a tile's rows, in the order that `byte_scores` takes."""
+    norms, steps = load(stats, NORM * TILE, TILE), load(stats, STEP * TILE, TILE)
+    return norms, steps, load(stats, ERROR * TILE, TILE), load(stats, LENGTH * TILE, TILE)
+
+
+@inlined
+def stats_of_point(stats: Array, point: int) -> Any:
+    at = point * N_STATS
+    return item(stats, at + NORM), item(stats, at + STEP), item(stats, at + ERROR), item(stats, at + LENGTH)
+
+
+@inlined
+def byte_scores(products: Any, row_stats: Any, point_stats: Any) -> Any:
+    """Turn exact integer products into scores. The points' statistics may be scalars or vectors."""
+    scaled, minus_two = convert(products, np.float32) * row_stats[STEP], np.float32(-2)
+    score = fma(scaled, point_stats[STEP] * minus_two, row_stats[NORM] + point_stats[NORM])
+    score = fma(row_stats[ERROR], point_stats[LENGTH] * minus_two, score)
+    return fma(row_stats[LENGTH], point_stats[ERROR] * minus_two, score)
 
 
 @inlined
@@ -171,11 +185,12 @@ def score_four(form: int, words: Array, tile_stats: Array, points: Packed, first
     if HAS_INT8_DOT:  # noqa: SIM102 (Numba drops a branch on a constant alone, and with it an illegal instruction)
         if form == BYTES:
             a, b, c, d = byte_products(words, points, first)
+            rows = stats_of_tile(tile_stats)
             return (
-                _from_bytes(tile_stats, a, stats, at_a),
-                _from_bytes(tile_stats, b, stats, at_b),
-                _from_bytes(tile_stats, c, stats, at_c),
-                _from_bytes(tile_stats, d, stats, at_d),
+                byte_scores(a, rows, stats_of_point(stats, first)),
+                byte_scores(b, rows, stats_of_point(stats, first + 1)),
+                byte_scores(c, rows, stats_of_point(stats, first + 2)),
+                byte_scores(d, rows, stats_of_point(stats, first + 3)),
             )
     p, q = splat(item(stats, at_a), TILE), splat(item(stats, at_b), TILE)
     r, s = splat(item(stats, at_c), TILE), splat(item(stats, at_d), TILE)
@@ -187,7 +202,12 @@ def score_four(form: int, words: Array, tile_stats: Array, points: Packed, first
 
 @inlined
 def slacks(screen: Screen, tile: Tile) -> Any:
-    return fma(load(tile.stats, NORM * TILE, TILE), screen.slack_per_norm, UNDERFLOW)
+    return slacks_for(screen, load(tile.stats, NORM * TILE, TILE))
+
+
+@inlined
+def slacks_for(screen: Screen, norms: Any) -> Any:
+    return fma(norms, screen.slack_per_norm, UNDERFLOW)
 
 
 @inlined
@@ -210,9 +230,13 @@ def highest_score(screen: Screen, distance: Any, slack: Any) -> Any:
 
 
 @inlined
+def gaps(row_stats: Any, point_stats: Any) -> Any:
+    """Bound how far squared distances can lie above their BYTES scores, apart from the slack."""
+    return (row_stats[ERROR] * point_stats[LENGTH] + row_stats[LENGTH] * point_stats[ERROR]) * np.float32(4.01)
+
+
+@inlined
 def gap(tile: Tile, lane: int, points: Packed, point: int) -> Any:
-    """Bound how far one pair's squared distance can lie above its BYTES score, apart from the slack."""
-    at = point * N_STATS
-    row_error = item(tile.stats, ERROR * TILE + lane) * item(points.stats, at + LENGTH)
-    point_error = item(tile.stats, LENGTH * TILE + lane) * item(points.stats, at + ERROR)
-    return (row_error + point_error) * np.float32(4.01)
+    """Do as `gaps` does, for one pair."""
+    error, length = item(tile.stats, ERROR * TILE + lane), item(tile.stats, LENGTH * TILE + lane)
+    return gaps((error, error, error, length), stats_of_point(points.stats, point))
