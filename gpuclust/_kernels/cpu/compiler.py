@@ -44,6 +44,11 @@ def inlined(function: Function) -> Function:
     return cast(Function, njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
+def spliced(function: Function) -> Function:
+    """Have Numba itself inline a large step that one kernel calls once, so that LLVM need not optimise it twice."""
+    return cast(Function, njit(inline="always", no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
 def by_type(choose: Function) -> Callable[..., Any]:
     """Make an inlined function whose body depends on its arguments' types. `choose(*types)` returns that body."""
 

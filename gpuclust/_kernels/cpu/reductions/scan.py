@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cpu.compiler import inlined, kernel
+from gpuclust._kernels.cpu.compiler import inlined, kernel, spliced
 from gpuclust._kernels.cpu.engine import families
-from gpuclust._kernels.cpu.engine.heaps import put_in_order
+from gpuclust._kernels.cpu.engine.heaps import cannot_enter, put_in_order
 from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.screens import Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import BYTES, fetch_ahead, fetch_pace, gap, load_tile
@@ -100,7 +100,7 @@ def _shortlist_four(
     metric: Any, work: Work, job: _Ticket, scratch: Scratch, four: int, start: int, scores: Array
 ) -> None:
     """Shortlist the pairs of four queries and the tile from position `start` whose scores pass either one's limit."""
-    screen, lists = work.screen, job.lists
+    screen, lists, heaps, order = work.screen, job.lists, work.queries.heaps, work.queries.order
     limits, slacks, growth = lists.limits, load(scores, _SLACKS, TILE), screen.grow * screen.grow
     real_lanes = ~(-2 << minimum(screen.rows.values.shape[0] - start, TILE) - 1)
     # Set 4 + j holds the lanes that may want query j. Finding the sets first spares a mispredicted branch on each.
@@ -118,12 +118,14 @@ def _shortlist_four(
     while filled:
         index, filled = lowest_bit(filled), filled & (filled - 1)
         lanes, query = item(sets, index), four + (index & 3)
-        query_row = number_at(work.queries.order, query)
+        query_row = number_at(order, query)
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
             score, slack = item(scores, (index & 3) * TILE + lane), item(scores, _SLACKS + lane)
             place, row = (start + lane, query_row) if index >= 4 else (query, item(scratch.tile.rows, lane))
             if score - slack > item(limits, place):
+                continue
+            if item(limits, place) == 0 and cannot_enter(heaps, job.heap_0 + number_at(order, place), row):
                 continue
             margin = slack + gap(scratch.tile, lane, work.packed, query) if screen.form == BYTES else slack
             _count(job, LISTED, as_index(1))
@@ -181,7 +183,7 @@ def _turns(plan: Plan, ticket: int, n_runs: int) -> tuple[int, int]:
     return partner_span(ticket, plan.round, plan.group_size // plan.run_rows, n_runs)
 
 
-@inlined
+@spliced
 def _sweep_tile(metric: Any, work: Work, job: _Ticket, scratch: Scratch, start: int, n_fours: int) -> None:
     """Screen the tile, whose rows are named already, against the first `n_fours` of the listed fours of queries."""
     screen, tile, limits, scores = work.screen, scratch.tile, job.lists.limits, stack_array(_TILE_SCORES, np.float32)
@@ -204,7 +206,7 @@ def _sweep_tile(metric: Any, work: Work, job: _Ticket, scratch: Scratch, start: 
             _shortlist_four(metric, work, job, scratch, four, start, scores)
 
 
-@inlined
+@spliced
 def _take_turns(
     tickets: Array, metric: Any, work: Work, plan: Plan, ticket: int, job: _Ticket, scratch: Scratch
 ) -> None:
