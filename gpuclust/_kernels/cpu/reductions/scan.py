@@ -1,162 +1,258 @@
-"""This kernel finds neighbours by screening every row against each query's limit, and settling those that pass.
+"""This kernel finds neighbours by screening rows against each query's limit, and shortlisting those that pass.
 
 The searched rows lie across the lanes and the queries are broadcast, so one query fills the vectors as well as a
-million do.
+million do. When the rows are their own queries, one score serves both rows of a pair.
 """
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cpu.compiler import inlined, kernel
+from gpuclust._kernels.cpu.compiler import inlined, kernel, spliced
 from gpuclust._kernels.cpu.engine import families
-from gpuclust._kernels.cpu.engine.exact import exact_reduced_distance
-from gpuclust._kernels.cpu.engine.heaps import Heaps, cannot_enter, clear, offer, put_in_order, worst_wanted
+from gpuclust._kernels.cpu.engine.heaps import cannot_enter, put_in_order
 from gpuclust._kernels.cpu.engine.packing import Packed
-from gpuclust._kernels.cpu.engine.rows import one_if_absent, prefetch_row
-from gpuclust._kernels.cpu.engine.screens import Engine, Form, Screen, Tile
-from gpuclust._kernels.cpu.engine.tiles import fetch_ahead, fetch_pace, load_tile
-from gpuclust._kernels.cpu.launch import launch, readonly, round_up
+from gpuclust._kernels.cpu.engine.screens import Screen, Tile
+from gpuclust._kernels.cpu.engine.tiles import BYTES, fetch_ahead, fetch_pace, gap, load_tile
+from gpuclust._kernels.cpu.reductions.cells import BUNDLE, Bounds, in_reach
+from gpuclust._kernels.cpu.reductions.rounds import ONE_WAY, partner_span
+from gpuclust._kernels.cpu.reductions.shortlists import (
+    Queries,
+    Shortlists,
+    add,
+    number_at,
+    open_list,
+    prefetch_list,
+    settle,
+)
 from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.target import TILE
-from gpuclust._kernels.cpu.simd.vectors import bits, item, load, minimum, store
+from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, load, maximum, minimum, store
 
-# Rows are read in runs. Long runs are read faster, which matters for a few queries. Short runs keep sorted rows from
-# entering a heap one after another, which matters for many (benchmarks/cliffs.py).
-_SHORT_RUN, _LONG_RUN, _MANY_QUERIES = 64, 512, 64
-_MAX_GROUP = 512  # At most this many queries share the loading of a tile.
-_GROUP_BYTES = 2**18
-_TILE_SCORES = 5 * TILE
+MAX_GROUP = 512  # At most this many queries share the loading of a tile.
+TILES, SCREENED, LISTED, MEASURED, WASTED = range(5)
+"""A scan counts the tiles loaded, and the pairs screened, shortlisted, measured, and measured but not wanted."""
+N_COUNTS = 5
+_TILE_SCORES, _SLACKS = 5 * TILE, 4 * TILE
+_NEAR = 3  # A query first visits the cells that are at most this far from its own in their order.
+
+
+class Plan(NamedTuple):
+    """A ticket is one group of queries and one shard of the rows, and each shard has its own heaps."""
+
+    n_queries: int
+    group_size: int
+    n_shards: int
+    run_rows: int
+    leap: int
+    """Rows are read in runs, and turn t takes run `t * leap % n_runs`."""
+    round: int
+    """Unless this is ONE_WAY, the rows are their own queries, and this is the number of one of their `rounds`."""
+    closing: bool
+    """This says whether the shortlists are settled at the end. They are opened in the first round."""
+
+
+class Work(NamedTuple):
+    """This holds the two sides of a search, which all its threads and rounds share."""
+
+    screen: Screen
+    queries: Queries
+    packed: Packed
+    bounds: Bounds
+
+
+class Scratch(NamedTuple):
+    """This is the memory that one thread needs besides the shortlists."""
+
+    tile: Tile
+    point: Array
+    fours: Array
+    """This lists the first places of the fours of queries that visit the present run."""
+
+
+class _Ticket(NamedTuple):
+    first: int
+    last: int
+    heap_0: int
+    slot_0: int
+    """The query at a place uses the slot `place - slot_0`."""
+    both_ways: bool
+    lists: Shortlists
+    counts: Array
 
 
 @inlined
-def _settle_lanes(
-    metric: Any,
-    screen: Screen,
-    queries: Array,
-    query: int,
-    heaps: Heaps,
-    heap: int,
-    start: int,
-    tile_scores: Array,
-    limits: Array,
-) -> int:
-    """Measure the rows whose scores pass, offer them to the heap, and count those that it did not want."""
-    (n_rows, n_features), wasted, at = screen.rows.values.shape, 0, (query & 3) * TILE
-    lanes = bits(load(tile_scores, at, TILE) - item(limits, query) <= load(tile_scores, 4 * TILE, TILE))
-    while lanes:
-        lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-        row, still_open = (
-            start + lane,
-            item(tile_scores, at + lane) - item(limits, query) <= item(tile_scores, 4 * TILE + lane),
-        )
-        if still_open and row < n_rows and not cannot_enter(heaps, heap, row):
-            prefetch_row(screen.rows.values, row)
-            factor = one_if_absent(screen.rows.factors, row)
-            reduced = exact_reduced_distance(
-                metric, screen.rows.values, row * n_features, factor, queries, query * n_features, n_features
-            )
-            if offer(heaps, heap, reduced, row):
-                store(limits, query, _finite(families.limit(metric, screen, worst_wanted(heaps, heap))))
-            else:
-                wasted += 1
-    return wasted
+def _count(job: _Ticket, which: int, amount: int) -> None:
+    store(job.counts, which, item(job.counts, which) + amount)
 
 
 @inlined
-def _finite(limit: Any) -> Any:
-    return minimum(limit, 2.0**126)
+def _settle(metric: Any, work: Work, job: _Ticket, place: int, scratch: Scratch) -> None:
+    slot = place - job.slot_0
+    n_measured, n_wasted = settle(metric, work.screen, work.queries, job.heap_0, job.lists, place, slot, scratch.point)
+    _count(job, MEASURED, n_measured)
+    _count(job, WASTED, n_wasted)
+
+
+@inlined
+def _shortlist_four(
+    metric: Any, work: Work, job: _Ticket, scratch: Scratch, four: int, start: int, scores: Array
+) -> None:
+    """Shortlist the pairs of four queries and the tile from position `start` whose scores pass either one's limit."""
+    screen, lists, heaps, order = work.screen, job.lists, work.queries.heaps, work.queries.order
+    limits, slacks, growth = lists.limits, load(scores, _SLACKS, TILE), screen.grow * screen.grow
+    real_lanes = ~(-2 << minimum(screen.rows.values.shape[0] - start, TILE) - 1)
+    # Set 4 + j holds the lanes that may want query j. Finding the sets first spares a mispredicted branch on each.
+    sets, filled = stack_array(8, np.int64), 0
+    for index in range(4):
+        lowers = load(scores, index * TILE, TILE) - slacks
+        lanes = bits(lowers <= item(limits, four + index)) & real_lanes
+        store(sets, index, lanes)
+        filled |= (lanes != 0) << index
+        if job.both_ways:
+            lanes = bits(lowers <= load(limits, start, TILE)) & real_lanes
+            store(sets, 4 + index, lanes)
+            filled |= (lanes != 0) << 4 + index
+    filled &= 0x11 * ((1 << minimum(job.last - four, 4)) - 1)
+    while filled:
+        index, filled = lowest_bit(filled), filled & (filled - 1)
+        lanes, query = item(sets, index), four + (index & 3)
+        query_row = number_at(order, query)
+        while lanes:
+            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+            score, slack = item(scores, (index & 3) * TILE + lane), item(scores, _SLACKS + lane)
+            place, row = (start + lane, query_row) if index >= 4 else (query, item(scratch.tile.rows, lane))
+            if score - slack > item(limits, place):
+                continue
+            if item(limits, place) == 0 and cannot_enter(heaps, job.heap_0 + number_at(order, place), row):
+                continue
+            margin = slack + gap(scratch.tile, lane, work.packed, query) if screen.form == BYTES else slack
+            _count(job, LISTED, as_index(1))
+            if add(lists, place, place - job.slot_0, row, score - slack, (score + margin) * growth * growth):
+                _settle(metric, work, job, place, scratch)
+
+
+@inlined
+def _any_near(homes: Array, first: int, last: int, cell: int) -> Any:
+    """Say whether a cell may be near the queries in a range of places. For one four, the answer is exact."""
+    return (item(homes, first >> 2) - _NEAR <= cell) & (cell <= item(homes, (last - 1) >> 2) + _NEAR)
+
+
+@inlined
+def _choose_fours(bounds: Bounds, job: _Ticket, cell: int, near: bool, fours: Array) -> Any:
+    """List the fours of queries that must visit a cell, among those to which it is `near` or those to which not."""
+    count = as_index(0)
+    for place in range(job.first, job.last, BUNDLE):
+        if near and not _any_near(bounds.homes, place, minimum(place + BUNDLE, job.last), cell):
+            continue
+        lanes = in_reach(bounds, job.lists.limits, cell, place, job.both_ways)
+        for four in range(place, minimum(place + BUNDLE, job.last), 4):
+            is_near = bounds.homes.size > 0 and _any_near(bounds.homes, four, four + 4, cell)
+            store(fours, count, four)
+            count += (lanes >> four - place & 15 != 0) & (is_near == near)
+    return count
+
+
+@inlined
+def _name_rows(order: Array, n_rows: int, start: int, following: int, tile: Tile) -> None:
+    for lane in range(TILE):
+        store(tile.rows, lane, number_at(order, minimum(start + lane, n_rows - 1)))
+        store(tile.rows, TILE + lane, number_at(order, minimum(following + lane, n_rows - 1)))
+
+
+@inlined
+def _passes(limits: Array, four: int, start: int, both_ways: bool, scores: Any, slacks: Any) -> Any:
+    """Say whether any score may pass. A difference of floats never rounds past a float, and the slack has room."""
+    a, b, c, d = scores
+    excess = minimum(
+        minimum(a - item(limits, four), b - item(limits, four + 1)),
+        minimum(c - item(limits, four + 2), d - item(limits, four + 3)),
+    )
+    if both_ways:
+        excess = minimum(excess, minimum(minimum(a, b), minimum(c, d)) - load(limits, start, TILE))
+    return bits(excess <= slacks) != 0
+
+
+@inlined
+def _turns(plan: Plan, ticket: int, n_runs: int) -> tuple[int, int]:
+    """Return the range of turns that a ticket takes."""
+    if plan.round == ONE_WAY:
+        shard = ticket % plan.n_shards
+        return shard * n_runs // plan.n_shards, (shard + 1) * n_runs // plan.n_shards
+    return partner_span(ticket, plan.round, plan.group_size // plan.run_rows, n_runs)
+
+
+@spliced
+def _sweep_tile(metric: Any, work: Work, job: _Ticket, scratch: Scratch, start: int, n_fours: int) -> None:
+    """Screen the tile, whose rows are named already, against the first `n_fours` of the listed fours of queries."""
+    screen, tile, limits, scores = work.screen, scratch.tile, job.lists.limits, stack_array(_TILE_SCORES, np.float32)
+    for place in range(start, start + TILE if job.both_ways else start):
+        prefetch_list(job.lists, place)
+    load_tile(screen, tile)
+    store(scores, _SLACKS, families.slack(metric, screen, tile))
+    _count(job, TILES, as_index(1))
+    _count(job, SCREENED, 4 * TILE * n_fours)
+    per_step = fetch_pace(screen, 4 * n_fours)
+    for index in range(n_fours):
+        fetch_ahead(screen, tile, index * per_step, per_step)
+        four = item(scratch.fours, index)
+        found = families.scores(metric, screen, tile, work.packed, four, limits, load(scores, _SLACKS, TILE))
+        if _passes(limits, four, start, job.both_ways, found, load(scores, _SLACKS, TILE)):
+            store(scores, 0, found[0])
+            store(scores, TILE, found[1])
+            store(scores, 2 * TILE, found[2])
+            store(scores, 3 * TILE, found[3])
+            _shortlist_four(metric, work, job, scratch, four, start, scores)
+
+
+@spliced
+def _take_turns(
+    tickets: Array, metric: Any, work: Work, plan: Plan, ticket: int, job: _Ticket, scratch: Scratch
+) -> None:
+    """Visit a ticket's runs of rows. With cells, those near the queries come first, in turns with negative numbers."""
+    n_rows, homes, order = work.screen.rows.values.shape[0], work.bounds.homes, work.bounds.rows.order
+    n_runs, n_fours = -(-n_rows // plan.run_rows), (job.last - job.first + 3) >> 2
+    (first_turn, last_turn), near_stop, n_near = _turns(plan, ticket, n_runs), as_index(0), as_index(0)
+    if homes.size:
+        near_stop = minimum(item(homes, (job.last - 1) >> 2) + _NEAR + 1, n_runs)
+        n_near = near_stop - maximum(item(homes, job.first >> 2) - _NEAR, 0)
+    for index in range(n_fours):
+        store(scratch.fours, index, job.first + 4 * index)
+    for place in range(job.first, job.last if job.both_ways and first_turn < last_turn else job.first):
+        prefetch_list(job.lists, place)
+    for turn in range(first_turn - n_near, last_turn):
+        run = near_stop + turn if turn < 0 else turn * plan.leap % n_runs
+        begin, next_run = run * plan.run_rows, run + 1 if turn < 0 else (turn + 1) * plan.leap % n_runs
+        if order.size:
+            n_fours = _choose_fours(work.bounds, job, run, turn < 0, scratch.fours)
+        for start in range(begin, minimum(begin + plan.run_rows, n_rows), TILE):
+            if cancelled(tickets):
+                return
+            if n_fours:
+                following = start + TILE if start + TILE < begin + plan.run_rows else next_run * plan.run_rows
+                _name_rows(order, n_rows, start, following, scratch.tile)
+                _sweep_tile(metric, work, job, scratch, start, n_fours)
 
 
 @kernel
-def _scan(
-    tickets: Array,
-    metric: Any,
-    screen: Screen,
-    packed: Packed,
-    queries: Array,
-    heaps: Heaps,
-    plan: tuple[int, int, int, int],
-    tile: Tile,
-    limits: Array,
-) -> int:
-    """Scan the rows. A ticket is one group of queries and one shard of the rows, and each shard has its own heaps."""
-    (group_size, n_shards, run_rows, leap), n_queries, n_rows = plan, queries.shape[0], screen.rows.values.shape[0]
-    n_runs, tile_scores, wasted = -(-n_rows // run_rows), stack_array(_TILE_SCORES, np.float32), 0
+def scan(
+    tickets: Array, metric: Any, work: Work, plan: Plan, lists: Shortlists, scratch: Scratch, counts: Array
+) -> None:
+    """Scan the rows for the queries of each ticket, and add the work done to `counts`."""
+    heaps, order = work.queries.heaps, work.queries.order
     while True:
         ticket = next_ticket(tickets)
-        if ticket >= -(-n_queries // group_size) * n_shards:
-            return wasted
-        shard, first = ticket % n_shards, ticket // n_shards * group_size
-        last, heap_0 = minimum(first + group_size, n_queries), shard * n_queries
-        for query in range(first, last):
-            clear(heaps, heap_0 + query)
-            store(limits, query, _finite(families.limit(metric, screen, worst_wanted(heaps, heap_0 + query))))
-        per_step = fetch_pace(screen, last - first)
-        for turn in range(shard, n_runs, n_shards):
-            begin, next_begin = turn * leap % n_runs * run_rows, (turn + n_shards) * leap % n_runs * run_rows
-            for start in range(begin, minimum(begin + run_rows, n_rows), TILE):
-                if cancelled(tickets):
-                    return wasted
-                following = start + TILE if start + TILE < begin + run_rows else next_begin
-                for lane in range(TILE):
-                    store(tile.rows, lane, minimum(start + lane, n_rows - 1))
-                    store(tile.rows, TILE + lane, minimum(following + lane, n_rows - 1))
-                load_tile(screen, tile)
-                store(tile_scores, 4 * TILE, families.slack(metric, screen, tile))
-                for four in range(first, last, 4):
-                    fetch_ahead(screen, tile, (four - first) // 4 * per_step, per_step)
-                    a, b, c, d = families.scores(
-                        metric, screen, tile, packed, four, limits, load(tile_scores, 4 * TILE, TILE)
-                    )
-                    excess = minimum(
-                        minimum(a - item(limits, four), b - item(limits, four + 1)),
-                        minimum(c - item(limits, four + 2), d - item(limits, four + 3)),
-                    )
-                    if bits(excess <= load(tile_scores, 4 * TILE, TILE)):
-                        store(tile_scores, 0, a)
-                        store(tile_scores, TILE, b)
-                        store(tile_scores, 2 * TILE, c)
-                        store(tile_scores, 3 * TILE, d)
-                        for query in range(four, minimum(four + 4, last)):
-                            heap = heap_0 + query
-                            wasted += _settle_lanes(
-                                metric, screen, queries, query, heaps, heap, start, tile_scores, limits
-                            )
-        for query in range(first, last):
-            put_in_order(tickets, heaps, heap_0 + query)
-
-
-def scan(engine: Engine, metric: Any, queries: Array, heaps: Heaps) -> None:
-    """Fill `heaps`. There is one for each query, or a whole multiple of that to share the rows among threads."""
-    n_queries, n_shards = len(queries), len(heaps.counts) // len(queries)
-    form = engine.choose_for_search() if isinstance(metric, families.Squares) else Form.DIFFERENCES
-    screen, packed = engine.screen(form), engine.pack(form, queries)
-    most = max(32, min(_MAX_GROUP, _GROUP_BYTES // packed.words[0].nbytes))
-    n_groups = round_up(-(-n_queries // most), -(-engine.threads // n_shards))
-    group_size = round_up(-(-n_queries // n_groups), 4)
-    run_rows = _SHORT_RUN if group_size >= _MANY_QUERIES else _LONG_RUN
-    plan = group_size, n_shards, run_rows, _golden_leap(-(-engine.n_rows // run_rows))
-
-    def run(tickets: Array, worker: int) -> int:
-        limits = np.full(len(packed.words), -(2.0**126), np.float32)
-        return _scan(tickets, metric, screen, packed, readonly(queries), heaps, plan, engine.new_tile(), limits)
-
-    cycles = (
-        engine.n_rows
-        * (n_queries + 8)
-        * engine.cycles_per_pair(form)
-        * (8 if isinstance(metric, families.Powers) else 1)
-    )
-    wasted = sum(launch(run, -(-n_queries // group_size) * n_shards, cycles, engine.threads))
-    engine.review(form, engine.n_rows * len(packed.words), wasted)
-
-
-def _golden_leap(n_runs: int) -> int:
-    """Choose a step that visits every run once, spread evenly. In order, sorted rows would displace each other."""
-    leap = int(0.618 * n_runs) + 1
-    while math.gcd(leap, n_runs) > 1:
-        leap += 1
-    return leap
+        if ticket >= -(-plan.n_queries // plan.group_size) * plan.n_shards:
+            return
+        first, heap_0 = ticket // plan.n_shards * plan.group_size, ticket % plan.n_shards * plan.n_queries
+        last, slot_0 = minimum(first + plan.group_size, plan.n_queries), first if plan.round == ONE_WAY else 0
+        job = _Ticket(first, last, heap_0, slot_0, plan.round > 0, lists, counts)
+        for place in range(first, last if plan.round <= 0 else first):
+            open_list(metric, work.screen, heaps, heap_0 + number_at(order, place), lists, place, place - slot_0)
+        _take_turns(tickets, metric, work, plan, ticket, job, scratch)
+        for place in range(first, last if plan.closing else first):
+            if cancelled(tickets):
+                return
+            _settle(metric, work, job, place, scratch)
+            put_in_order(tickets, heaps, heap_0 + number_at(order, place))
