@@ -27,7 +27,7 @@ WITHOUT: dict[str, dict[str, object]] = {
     "relocation": {"relocate": lambda *args: None},
     "doubtful moves": {"_FAILED_TRIALS": 0},
     "restarts": {"restart": lambda *args: False},
-    "mini-batches": {"average_over_batches": lambda data, pilot, draws: pilot.unstack(pilot.state.means)},
+    "mini-batches": {"average_over_batches": lambda data, pilot, draws: pilot.layout.unstack(pilot.state.means)},
     "the check for far rows": {"missed_far_rows": lambda *args: False},
     "stretched steps": {"STRETCH": 1.0},
 }

@@ -32,6 +32,10 @@ class FitLayout:
         """Join one array for each fit into a stacked array."""
         return parts[0] if len(parts) == 1 else self.backend.xp.concat(parts)
 
+    def unstack(self, stacked: Array) -> list[Array]:
+        """Cut a stacked array into the part of each fit."""
+        return [stacked[span, ...] for span in self.spans]
+
     def blocks(self, block: Block) -> list[Block]:
         """List the rows of `block` that each fit sees."""
         return [block] * len(self.sizes) if self.rows_per_fit is None else block.derived(_Parts(self.rows_per_fit))

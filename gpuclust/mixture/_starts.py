@@ -41,7 +41,7 @@ def rough_kmeans(data: Source, k: int, draws: Draws) -> Array:
     n_starts, stop = _KMEANS_STARTS if k <= FEW_CENTERS else 1, Stopping(_KMEANS_ITERATIONS, 0.0, 1e-2, STRETCH)
     lloyd = Lloyd(sample, [spread_out(sample, k, draws) for _ in range(n_starts)], spherical=False).run(stop)
     relocate(lloyd, stop, 0 if k <= FEW_CENTERS else _KMEANS_ROUNDS, 0, draws)
-    return lloyd.unstack(lloyd.state.means)[lloyd.best()]
+    return lloyd.layout.unstack(lloyd.state.means)[lloyd.best()]
 
 
 def whitened_kmeans(data: Source, k: int, draws: Draws) -> Array:

@@ -7,12 +7,14 @@ size depends on the shape of the data alone.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
 from gpuclust._primitives.sampling import even_sample
+from gpuclust._primitives.totals import ClusterTotals
+from gpuclust.cluster._kmeans.annealing import LEAST_ROWS_PER_CENTER, ROWS_PER_CENTER, anneal
 from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, first_lowest, no_progress
 from gpuclust.cluster._kmeans.minibatch import RunningMeans, batches
 from gpuclust.cluster._kmeans.relocation import WORTHWHILE, merge_costs, relocate
@@ -24,8 +26,8 @@ _LEAST_SAMPLE = 2048
 """A smaller sample is hardly quicker, and data of up to twice this size is not sampled at all."""
 _ROWS_PER_CENTER, _N_SAMPLES = 16, 4
 """The first sample has this many rows for each centre, the second twice as many, and so on."""
-_BATCH_ROWS_PER_CENTER, _N_BATCHES = 2048, 16
-"""The mini-batches hold this many rows for each centre between them, or three quarters of the data."""
+_N_BATCHES = 16
+"""After the samples, this many mini-batches hold up to three quarters of the data between them."""
 _MEMORY = 0.7
 """After each mini-batch, the rows before it keep this share of their weight."""
 STRETCH = 1.6
@@ -51,25 +53,38 @@ def kmeans_auto(
     on_iteration: Callable[[], object] = no_progress,
 ) -> Lloyd:
     """Search from `n_fits` starts together. `stop.max_iter` bounds each run of Lloyd's iteration."""
-    pilot: Lloyd | None = None
-    for number, sample in enumerate(_samples(data, k, draws), 1):
-        if pilot is None or sample is not pilot.data:
-            starts = pilot.unstack(pilot.state.means) if pilot else [seeding(sample, k, draws) for _ in range(n_fits)]
-            pilot = None  # This frees the last sample's bounds before the next are made.
-            pilot = Lloyd(sample, starts, spherical, on_iteration)
-        elif pass_cost(pilot) <= CHEAP_PASS and number < _N_SAMPLES:
-            continue
-        improve(pilot, stop.max_iter, draws, thorough=number == _N_SAMPLES)
-    assert pilot is not None
-    restart(pilot, draws)
-    if pilot.data is data:
-        return finish(pilot, stop)
-    if pilot.data.n_rows == data.n_rows:  # Streamed data was small enough to be read in whole.
-        return finish(Lloyd(data, pilot.unstack(pilot.state.centers), spherical, on_iteration), stop)
-    lloyd = Lloyd(data, average_over_batches(data, pilot, draws), spherical, on_iteration)
-    if missed_far_rows(pilot, lloyd):
+    samples = _samples(data, k, draws)
+    first = next(samples)
+    starts = [seeding(first, k, draws) for _ in range(n_fits)]
+    if _cost(first.n_rows, data.n_features, k) > CHEAP_PASS and data.n_rows >= 3 * LEAST_ROWS_PER_CENTER * k:
+        starts, sampled = anneal(data, starts, spherical, draws)
+    else:
+        pilot = _search_samples(
+            Lloyd(first, starts, spherical, on_iteration), chain([first], samples), stop, draws, on_iteration
+        )
+        if pilot.data is data:
+            return finish(pilot, stop)
+        if pilot.data.n_rows == data.n_rows:  # Streamed data was small enough to be read in whole.
+            return finish(Lloyd(data, pilot.layout.unstack(pilot.state.centers), spherical, on_iteration), stop)
+        starts, sampled = average_over_batches(data, pilot, draws), pilot.state.totals
+    lloyd = Lloyd(data, starts, spherical, on_iteration)
+    if missed_far_rows(sampled, lloyd):
         relocate(lloyd, _briefly(stop.max_iter, 3), _MAX_ROUNDS, 0, draws)
     return finish(lloyd, stop)
+
+
+def _search_samples(
+    pilot: Lloyd, samples: Iterator[Source], stop: Stopping, draws: Draws, on_iteration: Callable[[], object]
+) -> Lloyd:
+    """Iterate and relocate on each sample in turn, from a `pilot` that has been started on the first."""
+    for number, sample in enumerate(samples, 1):
+        if sample is not pilot.data:
+            pilot = Lloyd(sample, pilot.layout.unstack(pilot.state.means), pilot.spherical, on_iteration)
+        elif 1 < number < _N_SAMPLES and pass_cost(pilot) <= CHEAP_PASS:
+            continue
+        improve(pilot, stop.max_iter, draws, thorough=number == _N_SAMPLES)
+    restart(pilot, draws)
+    return pilot
 
 
 def _samples(data: Source, k: int, draws: Draws) -> Iterator[Source]:
@@ -117,18 +132,21 @@ def restart(lloyd: Lloyd, draws: Draws) -> bool:
 
 def average_over_batches(data: Source, pilot: Lloyd, draws: Draws) -> list[Array]:
     """Move the pilot's centres by mini-batches, which forget earlier ones about as fast as those become stale."""
-    n_rows = min(data.n_rows * 3 // 4, _BATCH_ROWS_PER_CENTER * pilot.layout.sizes[0])
+    n_rows = min(data.n_rows * 3 // 4, ROWS_PER_CENTER * pilot.layout.sizes[0])
     size = max(n_rows // _N_BATCHES, 2 * _LEAST_SAMPLE)
     means, count = RunningMeans(pilot.state.means, pilot.state.totals.weights, pilot.layout), n_rows // size
     for batch in islice(batches(data, size, draws, count), count):
         means, _ = means.after(batch, pilot.spherical, _MEMORY)
-    return pilot.unstack(means.centers)
+    return pilot.layout.unstack(means.centers)
 
 
-def missed_far_rows(pilot: Lloyd, lloyd: Lloyd) -> bool:
+def missed_far_rows(sampled: ClusterTotals, lloyd: Lloyd) -> bool:
     """Say whether some cluster holds far rows that the sample missed, and that are worth another cluster's centre."""
-    xp, sampled, full = lloyd.data.backend.xp, pilot.state.totals, lloyd.state.totals
-    expected = full.weights * (sampled.scatters / xp.where(sampled.weights > 0, sampled.weights, 1.0))
+    xp, full = lloyd.data.backend.xp, lloyd.state.totals
+    # A mean takes one row's worth of scatter out of a sample. Putting it back matters for clusters of a few rows.
+    row_weight = xp.sum(full.weights) / lloyd.data.n_rows
+    one_row = row_weight * xp.sum(sampled.scatters) / xp.sum(sampled.weights)
+    expected = full.weights * ((sampled.scatters + one_row) / xp.maximum(sampled.weights, row_weight))
     excess = full.scatters - _EXCESS_SCATTER * expected
     return lloyd.layout.sizes[0] > 1 and any(
         xp.max(excess[span]) > xp.min(merge_costs(lloyd.data, full[span])[0]) for span in lloyd.layout.spans
@@ -151,4 +169,8 @@ def finish(lloyd: Lloyd, stop: Stopping) -> Lloyd:
 
 def pass_cost(lloyd: Lloyd) -> int:
     """Estimate the cost of one fit's pass over its rows, in multiplications. A row's upkeep counts as 32 centres."""
-    return (lloyd.layout.rows_per_fit or lloyd.data.n_rows) * lloyd.data.n_features * (max(lloyd.layout.sizes) + 32)
+    return _cost(lloyd.layout.rows_per_fit or lloyd.data.n_rows, lloyd.data.n_features, max(lloyd.layout.sizes))
+
+
+def _cost(n_rows: int, n_features: int, k: int) -> int:
+    return n_rows * n_features * (k + 32)

@@ -134,10 +134,6 @@ class Lloyd:
         """Return each row's nearest centre in one fit."""
         return self._assignment.labels(fit)
 
-    def unstack(self, stacked: Array) -> list[Array]:
-        """Cut a stacked array into the part of each fit."""
-        return [stacked[span, ...] for span in self.layout.spans]
-
     def result(self, fit: int = 0) -> KMeansFit:
         """Return one fit as it now stands."""
         state, span = self.state, self.layout.spans[fit]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import spans
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
@@ -13,14 +14,14 @@ from gpuclust._primitives.distances import own_distances
 from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.merge_means import merge_means
 from gpuclust._primitives.nearest import nearest_centers
-from gpuclust._primitives.sampling import even_rows, even_sample
+from gpuclust._primitives.sampling import even_rows
 from gpuclust._primitives.totals import ClusterTotals, cluster_totals
 from gpuclust._primitives.weighted_sampling import LargestRows, largest_rows
 from gpuclust.cluster._kmeans.lloyd import directions
 
 _FIRM_ROWS_PER_CENTER = 512
 _NO_GAIN = 1e-4  # of the inertia
-_ELEMENTS_PER_DRAW = 2**23
+_ELEMENTS_PER_READ = 2**23
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,14 @@ class RunningMeans:
 
     def after(self, batch: Source, spherical: bool, memory: float = 1.0) -> tuple["RunningMeans", Array]:
         """Take in a batch, and also return its inertia. Earlier rows keep the share `memory` of their weight."""
-        xp, fits = batch.backend.xp, self.layout.fits if self.layout else [0]
-        totals: ClusterTotals = batch.reduce(cluster_totals, self.centers, self.layout, fits)
-        means, _, _ = merge_means(xp, memory * self.masses, self.centers, totals.weights, totals.means)
+        totals = batch.reduce(cluster_totals, self.centers, self.layout, self.layout.fits if self.layout else [0])
+        return self.merged(batch, totals, spherical, memory), totals.inertia_about(self.centers)
+
+    def merged(self, batch: Source, totals: ClusterTotals, spherical: bool, memory: float) -> "RunningMeans":
+        """Take in a batch whose rows have been assigned and totalled already."""
+        means, _, _ = merge_means(totals.xp, memory * self.masses, self.centers, totals.weights, totals.means)
         centers = directions(batch, means, self.centers) if spherical else means
-        moved = RunningMeans(centers, memory * self.masses + totals.weights, self.layout)
-        return moved, totals.inertia_about(self.centers)
+        return RunningMeans(centers, memory * self.masses + totals.weights, self.layout)
 
 
 def reassign_underused(means: RunningMeans, batch: Source, least_share: float) -> RunningMeans:
@@ -68,26 +71,41 @@ def _farthest_rows(block: Block, centers: Array, count: int) -> LargestRows:
 
 
 def batches(data: Source, size: int, draws: Draws, n_wanted: int) -> Iterator[Source]:
-    """Yield even samples without end. Which rows they hold depends on the data's shape and the seed alone.
-
-    Up to `n_wanted` are drawn at a time, because a draw from streamed data takes a pass over it.
-    """
-    backend, xp = data.backend, data.backend.xp
-    count = max(1, min(n_wanted, data.n_rows // size, _ELEMENTS_PER_DRAW // (data.n_features * size)))
+    """Yield even samples without end. They are drawn up to `n_wanted` at a time, and those share no row."""
     while True:
-        if count == 1:
-            yield even_sample(data, size, draws)
-            continue
-        rows, weights = even_rows(data, size * count, draws)
-        source = data
-        if not data.resident:
-            source, rows = data.subset(rows), backend.arange(size * count)
-        # Each row of a batch is from its own stretch of `count`, at an offset that differs between stretches.
-        offsets = xp.astype(backend.asarray(draws.uniform(size)) * count, xp.int64)
-        starts = backend.arange(size) * count
-        for turn in range(count):
-            places = starts + (offsets + turn) % count
-            yield source.subset(xp.take(rows, places), None if weights is None else weights[:size])
+        yield from read_batches(data, *draw_batches(data, size, draws, n_wanted))
+
+
+def draw_batches(data: Source, size: int, draws: Draws, n_wanted: int) -> tuple[Array, Array | None]:
+    """Draw the ascending rows of up to `n_wanted` batches that share none, one batch to a row, and a batch's weights.
+
+    Which rows they hold depends on the data's shape, its weights and the seed alone.
+    """
+    backend, xp, count = data.backend, data.backend.xp, max(1, min(n_wanted, data.n_rows // size))
+    if size >= data.n_rows:
+        return backend.arange(data.n_rows)[None, :], None
+    rows, weights = even_rows(data, size * count, draws)
+    # Each row of a batch is from its own stretch of `count`, at an offset that differs between stretches.
+    offsets = xp.astype(backend.asarray(draws.uniform(size)) * count, xp.int64)
+    places = backend.arange(size) * count + (offsets + backend.arange(count)[:, None]) % count
+    return xp.reshape(xp.take(rows, xp.reshape(places, (-1,))), (count, size)), None if weights is None else weights[
+        :size
+    ]
+
+
+def read_batches(data: Source, rows: Array, weights: Array | None) -> Iterator[Source]:
+    """Copy the batches that `draw_batches` gave into memory. Streamed rows are read for several batches in one pass."""
+    xp, (count, size) = data.backend.xp, rows.shape
+    if size == data.n_rows:
+        yield data.in_memory()
+        return
+    for turns in spans(count, max(1, _ELEMENTS_PER_READ // (data.n_features * size))):
+        source, chosen = data, rows[turns, :]
+        if not data.resident and chosen.shape[0] > 1:
+            read = xp.sort(xp.reshape(chosen, (-1,)))
+            source, chosen = data.subset(read), xp.searchsorted(read, chosen)
+        for turn in range(chosen.shape[0]):
+            yield source.subset(chosen[turn, :], weights)
 
 
 @dataclass(frozen=True)

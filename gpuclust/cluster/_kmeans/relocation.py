@@ -19,6 +19,7 @@ from gpuclust.cluster._kmeans.lloyd import ROUNDING, Lloyd, Stopping, directions
 _PARTNERS = 4  # A cheap merge is with a near centre, though not always with the nearest.
 _MAY_PAY = 3.0  # Lloyd's iteration can make good a merge that costs up to about this many times the split's gain.
 _USUALLY_PAYS = 1.3  # It usually does so up to here, which is worth the risk if there is time for only one round.
+_HEAVIER = 4.1  # A cluster with this many times the weight of another hardly moves when it takes that one in.
 WORTHWHILE = 1e-4
 """A change must lower the inertia by this share to count as progress."""
 
@@ -59,7 +60,10 @@ def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: 
                 del trials_left[fit]
         if not chosen:
             return halves if complete else None
-        lloyd.move_to(_moved(lloyd, halves, [move for moves in chosen.values() for move in moves]), list(chosen))
+        lloyd.move_to(
+            _moved(lloyd, halves, [move for moves in chosen.values() for move in moves], lloyd.state.means),
+            list(chosen),
+        )
         gains = _gains(before.inertias, lloyd.run(stop, list(chosen)).state.inertias, chosen)
         lloyd.move_to(before.centers, [fit for fit in chosen if gains[fit] <= ROUNDING])
         for fit, gain in gains.items():
@@ -68,6 +72,16 @@ def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: 
             if gain <= WORTHWHILE and sure[fit]:
                 del trials_left[fit]
     return halves if len(layout.sizes) == 1 else None
+
+
+def relocate_untried(lloyd: Lloyd, centers: Array, draws: Draws) -> Array:
+    """Apply to the stacked `centers` the moves that usually pay for the clusters of `lloyd`, without trying them."""
+    halves = bisect(lloyd, draws)
+    fits = (fit for fit in lloyd.layout.fits if lloyd.layout.sizes[fit] >= 3)
+    moves = [
+        move for fit in fits for move in _candidate_moves(lloyd, halves, fit) if move.cost < _USUALLY_PAYS * move.gain
+    ]
+    return _moved(lloyd, halves, moves, centers) if moves else centers
 
 
 def _gains(before: list[float], after: list[float], fits: Iterable[int]) -> dict[int, float]:
@@ -107,29 +121,45 @@ def merge_costs(data: Source, totals: ClusterTotals) -> tuple[Array, Array]:
 
 
 def _candidate_moves(lloyd: Lloyd, halves: Halves, fit: int) -> list[_Move]:
-    """Pair a fit's best splits with its cheapest merges, using no cluster twice, from the most promising pair down."""
+    """Pair a fit's best splits with its cheapest merges, from the most promising pair down.
+
+    No cluster changes twice. One that takes in a far lighter one hardly changes, so it may take in more, and be split.
+    """
     span = lloyd.layout.spans[fit]
-    found = *merge_costs(lloyd.data, lloyd.state.totals[span]), halves.gains[span]
-    costs, partners, gains = (to_host(array).tolist() for array in found)
+    found = *merge_costs(lloyd.data, lloyd.state.totals[span]), halves.gains[span], lloyd.state.totals.weights[span]
+    costs, partners, gains, weights = (to_host(array).tolist() for array in found)
     merges = sorted(range(len(costs)), key=lambda cluster: -costs[cluster])
     moves: list[_Move] = []
-    used: set[int] = set()
+    changed: set[int] = set()
+    staying: set[int] = set()
+    gone: set[int] = set()
     for split in sorted(range(len(gains)), key=lambda cluster: -gains[cluster]):
-        if split in used:
+        if split in changed:
             continue
-        used.add(split)
-        while merges and (merges[-1] in used or partners[merges[-1]] in used):
+        changed.add(split)
+        while merges:
+            pair = merges[-1], partners[merges[-1]]
+            # Weights that differ only by rounding must not decide which centre is freed.
+            kept, freed = (
+                sorted(pair)
+                if max(weights[each] for each in pair) < _HEAVIER * min(weights[each] for each in pair)
+                else sorted(pair, key=lambda each: -weights[each])
+            )
+            light = _HEAVIER * weights[freed] <= weights[kept]
+            if not (freed in changed or freed in staying or kept in (gone if light else changed)):
+                break
             merges.pop()
         if not merges or costs[merges[-1]] >= _MAY_PAY * gains[split]:
             break
-        kept, freed = sorted((merges[-1], partners[merges[-1]]))
         moves.append(_Move(costs[merges[-1]], gains[split], *(span.start + each for each in (kept, freed, split))))
-        used |= {kept, freed}
+        changed |= {freed} if light else {kept, freed}
+        staying.add(kept)
+        gone.add(freed)
     return moves
 
 
-def _moved(lloyd: Lloyd, halves: Halves, moves: list[_Move]) -> Array:
-    """Return the stacked centres after these moves."""
+def _moved(lloyd: Lloyd, halves: Halves, moves: list[_Move], others: Array) -> Array:
+    """Return the stacked centres after these moves. The clusters that no move changes get theirs from `others`."""
     backend, xp, totals = lloyd.data.backend, lloyd.data.backend.xp, lloyd.state.totals
     merged = _merged_means(
         totals, backend.indices(move.kept for move in moves), backend.indices(move.freed for move in moves)
@@ -137,9 +167,10 @@ def _moved(lloyd: Lloyd, halves: Halves, moves: list[_Move]) -> Array:
     k = totals.weights.shape[0]
     sources = list(range(k))
     for number, move in enumerate(moves):
-        sources[move.split], sources[move.freed] = k + move.split, 2 * k + move.split
         sources[move.kept] = 3 * k + number
-    choices = xp.concat([lloyd.state.means, halves.first, halves.second, merged])
+    for move in moves:
+        sources[move.split], sources[move.freed] = k + move.split, 2 * k + move.split
+    choices = xp.concat([others, halves.first, halves.second, merged])
     return _as_centers(lloyd, xp.take(choices, backend.indices(sources), axis=0))
 
 

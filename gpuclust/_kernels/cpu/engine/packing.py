@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent
+from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, prefetch_row
 from gpuclust._kernels.cpu.launch import aligned, launch, round_up
 from gpuclust._kernels.cpu.simd.byte_products import HALF_LENGTH, OFFSET, PEAK, RUN_WORDS, SUMS_IN_HALVES
 from gpuclust._kernels.cpu.simd.intrinsics import next_ticket
@@ -57,14 +57,27 @@ class Packed(NamedTuple):
         return Packed(self.words[points], self.stats[points], first_sums)
 
 
+class Origin(NamedTuple):
+    """This is the origin of a block's frame, padded with zeros to whole vectors."""
+
+    exact: Array
+    narrow: Array
+    """This is the same point as float32 if the frame is narrow, and otherwise empty."""
+
+
 @inlined
-def frame_row(rows: Rows, row: int, scale: float, origin: Array, out: Array, at: int) -> None:
+def frame_row(rows: Rows, row: int, scale: float, origin: Origin, out: Array, at: int) -> None:
     """Write a row's framed coordinates as float32, followed by zeros up to a whole vector."""
-    n_features, factor = rows.values.shape[1], one_if_absent(rows.factors, row)
-    for feature in range(0, n_features, LANES):
+    n_features, factor, done = rows.values.shape[1], one_if_absent(rows.factors, row), 0
+    if origin.narrow.size and rows.values.itemsize == 4 and factor == 1:
+        done = n_features & -LANES
+        for feature in range(0, done, LANES):
+            single = convert(load(rows.values, row * n_features + feature, LANES), np.float32)
+            store(out, at + feature, fma(single, scale, load(origin.narrow, feature, LANES) * -1))
+    for feature in range(done, n_features, LANES):
         stored = load_first(rows.values, row * n_features + feature, n_features - feature, LANES)
         point = convert(stored, np.float64) * factor
-        store(out, at + feature, convert(point * scale - load(origin, feature, LANES), np.float32))
+        store(out, at + feature, convert(point * scale - load(origin.exact, feature, LANES), np.float32))
 
 
 @inlined
@@ -100,7 +113,7 @@ def _first_sum(byte_sums: Any) -> Any:
 
 
 @kernel
-def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Array, framed: Array, out: Packed) -> None:
+def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Origin, framed: Array, out: Packed) -> None:
     (n_rows, n_words), n_runs = out.words.shape, out.first_sums.shape[1]
     zeros = splat(np.float32(0), LANES)
     while True:
@@ -108,13 +121,14 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
         if start >= n_rows:
             break
         for row in range(start, minimum(start + piece, n_rows)):
-            first = row * origin.size if len(framed) > 1 else 0
+            first = row * origin.exact.size if len(framed) > 1 else 0
             frame_row(rows, row, scale, origin, framed, first)
+            prefetch_row(rows.values, row + 1)
             step, norms, errors, all_sums, coded = _step(framed, first), zeros, zeros, zeros, zeros
             per_step = np.float32(1) / step
             for run in range(n_runs):
                 byte_sums = zeros
-                for feature in range(run * _RUN_FEATURES, minimum((run + 1) * _RUN_FEATURES, origin.size), LANES):
+                for feature in range(run * _RUN_FEATURES, minimum((run + 1) * _RUN_FEATURES, origin.exact.size), LANES):
                     point = load(framed, first + feature, LANES)
                     steps = rounded(point * per_step)
                     residuals, byte_sums = fma(steps, -step, point), byte_sums + steps
@@ -133,10 +147,10 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Arra
             store(out.stats, at + CODED_NORM, unordered_total(coded) * step * step)
 
 
-def pack_bytes(rows: Rows, scale: float, origin: Array, threads: int, framed: Array | None = None) -> Packed:
-    """Pack rows as int8. `origin` must be padded with zeros to whole vectors.
+def pack_bytes(rows: Rows, scale: float, origin: Origin, threads: int, framed: Array | None = None) -> Packed:
+    """Pack rows as int8.
 
-    If `framed` is given, it has that padded width too, and receives the rows' float32 coordinates in the frame.
+    If `framed` is given, it is as wide as the origin, and receives the rows' float32 coordinates in the frame.
     """
     n_rows, n_features = rows.values.shape
     padded, piece = round_up(n_features, LANES), -(-_ELEMENTS_PER_TICKET // n_features)

@@ -15,7 +15,6 @@ from gpuclust._kernels.cpu.engine.packing import (
     NORM,
     STEP,
     Packed,
-    frame_row,
 )
 from gpuclust._kernels.cpu.engine.screens import Screen
 from gpuclust._kernels.cpu.engine.tiles import at_least, at_most, byte_scores, gaps, slacks_for
@@ -109,22 +108,10 @@ def pair_bounds(screen: Screen, points: Packed, rows: Array, others: Array, firs
 
 
 @inlined
-def stage_row(screen: Screen, row: int, staging: Array, origin: Array) -> None:
-    """Write a row's framed coordinates at the start of `staging`. `origin` is the screen's, as float32."""
-    values, n_features = screen.rows.values, screen.rows.values.shape[1]
-    if not screen.narrow:
-        frame_row(screen.rows, row, screen.scale, screen.origin, staging, as_index(0))
-        return
-    for feature in range(0, n_features, LANES):
-        stored = convert(load_first(values, row * n_features + feature, n_features - feature, LANES), np.float32)
-        store(staging, feature, fma(stored, screen.scale, load(origin, feature, LANES) * -1))
-
-
-@inlined
 def difference_bounds(screen: Screen, row: int, staging: Array, framed: Array, point: int) -> Any:
-    """Bound the staged row's distance to a framed point, as vectors of one lane.
+    """Bound the distance from a row that `frame_row` has put in `staging` to a framed point.
 
-    This is the DIFFERENCES screen, whose error the margins of a BYTES `screen` cover too.
+    The bounds are vectors of one lane. This is the DIFFERENCES screen, which a BYTES `screen`'s margins cover too.
     """
     padded = framed.shape[1]
     at, whole, sums = point * padded, padded & -_STRIDE, splat(np.float32(0), _STRIDE)

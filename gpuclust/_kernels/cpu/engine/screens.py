@@ -27,7 +27,7 @@ from weakref import WeakSet
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cpu.engine.packing import N_STATS, NORM, Packed, pack_bytes, pack_floats
+from gpuclust._kernels.cpu.engine.packing import N_STATS, NORM, Origin, Packed, pack_bytes, pack_floats
 from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
 from gpuclust._kernels.cpu.launch import aligned, round_up
 from gpuclust._kernels.cpu.simd.target import HAS_INT8_DOT, LANES, TILE
@@ -59,9 +59,8 @@ class Screen(NamedTuple):
 
     form: int
     rows: Rows
-    narrow: bool
     scale: float
-    origin: Array
+    origin: Origin
     codes: Packed
     """This is empty unless the form is BYTES. The float forms read the stored rows, so they keep no copy."""
     slack_per_norm: np.float32
@@ -87,9 +86,9 @@ class Engine:
     def __init__(self, rows: Rows, scale: float, origin: Array, narrow: bool, threads: int) -> None:
         self.rows, self.scale, self.threads = rows, scale, threads
         self.n_rows, self.n_features = rows.values.shape
-        self._narrow = narrow
-        self._origin = aligned(round_up(self.n_features, LANES), np.float64)
-        self._origin[: self.n_features] = origin
+        padded = np.zeros(round_up(self.n_features, LANES))
+        padded[: self.n_features] = origin
+        self._origin = Origin(padded, padded[: len(padded) * narrow].astype(np.float32))
         self.pair_trackers: WeakSet[Any] = WeakSet()
         """These trackers keep a bound for every pair of one of these rows and a centre, and share one budget."""
         self._quickest = Form.BYTES if HAS_INT8_DOT else Form.PRODUCTS
@@ -129,7 +128,7 @@ class Engine:
         relative = 2 * error + (d + 3) * u + 2.0**-13
         codes = self._codes if form == Form.BYTES else _NO_CODES
         margins = map(np.float32, (3.25 * error, 1 - relative, 1 + relative))
-        return Screen(int(form), self.rows, self._narrow, self.scale, self._origin, codes, *margins)
+        return Screen(int(form), self.rows, self.scale, self._origin, codes, *margins)
 
     def pack(self, form: Form, points: Array | Rows, order: Array | None = None, framed: Array | None = None) -> Packed:
         """Pack `points` for the other side of a screen, in `order` and padded to a multiple of four.
@@ -143,7 +142,7 @@ class Engine:
             )
         else:
             values = rows.values * rows.factors[:, None] if rows.factors.size else rows.values
-            packed = pack_floats(values, self.scale, self._origin, products=form == Form.PRODUCTS)
+            packed = pack_floats(values, self.scale, self._origin.exact, products=form == Form.PRODUCTS)
         points = rows.values
         if order is None and len(points) % 4 == 0:
             return packed
@@ -154,7 +153,7 @@ class Engine:
         return packed
 
     def new_tile(self) -> Tile:
-        padded = len(self._origin)
+        padded = len(self._origin.exact)
         return Tile(
             rows=aligned(2 * TILE, np.int64),
             words=aligned((padded, TILE), np.float32),

@@ -93,7 +93,7 @@ def _load_bytes(codes: Packed, tile: Tile) -> None:
 @inlined
 def _load_floats(screen: Screen, tile: Tile) -> None:
     values, stride = screen.rows.values, tile.staging.shape[1]
-    n_features, narrow = values.shape[1], screen.narrow
+    n_features, narrow = values.shape[1], screen.origin.narrow.size > 0
     if narrow:
         store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_features)
         _transpose_rows(values, n_features, tile.starts, as_index(0), as_index(TILE), tile.words)
@@ -109,7 +109,7 @@ def _load_floats(screen: Screen, tile: Tile) -> None:
     for feature in range(n_features):
         x = load(tile.words, feature * TILE, TILE)
         if narrow:
-            x = fma(x, screen.scale, -item(screen.origin, feature))
+            x = fma(x, screen.scale, -item(screen.origin.narrow, feature))
             store(tile.words, feature * TILE, x)
         norms = fma(x, x, norms)
     store(tile.stats, NORM * TILE, norms)

@@ -76,8 +76,8 @@ NO_BOUNDS = Bounds(_NO_BUNDLES, _NO_BUNDLES, np.float32(1), _NO_NUMBERS)
 
 def _framed(screen: Screen, rows: Rows, chosen: Any) -> Array:
     """Move some rows into the frame, with a single rounding to float32."""
-    values, origin = rows.values[chosen], screen.origin[: rows.values.shape[1]]
-    if screen.narrow and values.dtype == np.float32:
+    values, origin = rows.values[chosen], screen.origin.exact[: rows.values.shape[1]]
+    if screen.origin.narrow.size and values.dtype == np.float32:
         framed = values * np.float32(screen.scale)
         return np.subtract(framed, origin.astype(np.float32), out=framed)
     points = values * rows.factors[chosen, None] if rows.factors.size else values

@@ -16,8 +16,8 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel, subroutine
 from gpuclust._kernels.cpu.engine.exact import call_squared_distance
-from gpuclust._kernels.cpu.engine.packing import Packed
-from gpuclust._kernels.cpu.engine.pairs import difference_bounds, pair_bounds, pair_products, stage_row
+from gpuclust._kernels.cpu.engine.packing import Packed, frame_row
+from gpuclust._kernels.cpu.engine.pairs import difference_bounds, pair_bounds, pair_products
 from gpuclust._kernels.cpu.engine.rows import prefetch_lines
 from gpuclust._kernels.cpu.engine.screens import Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import (
@@ -68,8 +68,6 @@ class Centers(NamedTuple):
     packed: Packed
     framed: Array
     """These are the centres as float32 in the frame, padded to whole vectors."""
-    origin: Array
-    """This is the frame's origin as float32."""
     drifts: Array
     decrements: Array
     """Each of a tile's bounds falls by this many units. This is empty in the first pass."""
@@ -266,7 +264,7 @@ def _contest(
     screen: Screen, tile: Tile, centers: Centers, bounds: Bounds, scratch: Scratch, row: int, rival: int
 ) -> None:
     """Compare a row's likeliest centre with the chain of rivals that starts at the position `rival` in the list."""
-    stage_row(screen, row, tile.staging, centers.origin)
+    frame_row(screen.rows, row, screen.scale, screen.origin, tile.staging, as_index(0))
     label, settled, n_measured = as_index(item(bounds.labels, row)), -1.0, 1
     floor, upper = _measure(screen, tile, centers, bounds, row, label)
     while rival >= 0:

@@ -49,8 +49,7 @@ class ElkanTracker:
         self._per_unit = np.float32(
             MOST_UNITS / max(1.6 * lengths[len(lengths) // 2], 1.2 * lengths[-len(lengths) // 64])
         )
-        self._origin = self._screen.origin.astype(np.float32)
-        self._framed = aligned((n_centers, len(self._origin)), np.float32)
+        self._framed = aligned((n_centers, len(self._screen.origin.exact)), np.float32)
         self._credits = np.zeros(self._n_slots)
         self._centers: Array = None
         self._successor: Tracker | None = None
@@ -88,7 +87,6 @@ class ElkanTracker:
             readonly(centers),
             packed,
             self._framed,
-            self._origin,
             drifts,
             decrements,
             credits,
