@@ -7,6 +7,7 @@ from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
 Operation: TypeAlias = Literal[
     "nearest_centers",
     "tally_moves",
+    "update_totals",
     "own_distances",
     "capped_distances",
     "cross_distances",

@@ -13,7 +13,7 @@ def merge_means(
     total = xp.where(total > 0, total, 1.0)
     share, other_share, gap = weights / total, other_weights / total, other_means - means
     # Stepping from the heavier side keeps a light or empty side's magnitude out of the rounding.
-    joint = xp.where(
-        (other_share <= 0.5)[:, None], means + other_share[:, None] * gap, other_means - share[:, None] * gap
-    )
+    from_first = other_share <= 0.5
+    joint = xp.where(from_first, other_share, -share)[:, None] * gap
+    joint += xp.where(from_first[:, None], means, other_means)
     return joint, gap, weights * other_share

@@ -13,7 +13,7 @@ from gpuclust._kernels.gaussians import Components, Moments
 from gpuclust._kernels.label_groups import Groups
 from gpuclust._kernels.portable.columns import ColumnMap
 from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
-from gpuclust._kernels.portable.moves import Reassign
+from gpuclust._kernels.portable.moves import Reassign, RunningSums
 from gpuclust._kernels.reduced_distances import ReducedDistance
 from gpuclust._kernels.request import Request
 
@@ -41,6 +41,11 @@ class Body(Protocol):
         The result is each cluster's change in the sum of w (x - anchor), and a ledger of four columns: the changes in
         the sums of w and of w |x - anchor|^2, and then their turnovers, in which leaving rows count as positive too.
         """
+
+    def update_totals(
+        self, block: Block, running: RunningSums, added: Array, entries: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        """Add a result of `tally_moves` to `running` in place, and derive the arrays of `ClusterTotals` from that."""
 
     def own_distances(self, block: Block, centers: Array, labels: Array) -> Array:
         """Measure the squared distance from each row to `centers[label]`."""

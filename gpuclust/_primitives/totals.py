@@ -7,16 +7,13 @@ from typing import Any
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
-from gpuclust._kernels.portable.moves import Reassign
+from gpuclust._kernels.portable.moves import Reassign, RunningSums
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.merge_means import merge_means
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.router import select
 
-# A cluster is summed afresh once this many times its present weight or scatter has passed through its sums.
-# Until then, the rounding error of its mean is of the order of 1e-12 of its radius at worst.
-_MAX_TURNOVER = 2.0**12
 MAX_REFRESHES = 42
 """Each fresh sum moves an anchor some 50 bits closer to the mean, and float64 spans 2,100."""
 
@@ -71,9 +68,10 @@ class Membership:
     def __init__(self, block: Block, anchors: Array, layout: FitLayout | None = None) -> None:
         backend, n_clusters = block.backend, anchors.shape[0]
         self._layout = FitLayout(backend, (n_clusters,)) if layout is None else layout
-        self._xp, self._blocks, self._anchors = backend.xp, self._layout.blocks(block), anchors
+        self._xp, self._blocks = backend.xp, self._layout.blocks(block)
+        self._body = select(self._blocks[0], Request("update_totals"))
         self.labels = [backend.full(self._blocks[0].n_rows, -1, backend.xp.int32)] * len(self._blocks)
-        self._sums, self._ledger = backend.full(anchors.shape, 0.0), backend.full((n_clusters, 4), 0.0)
+        self._running = RunningSums(backend.full(anchors.shape, 0.0), backend.full((n_clusters, 4), 0.0), anchors)
         self._means, self._stale = anchors, backend.full(n_clusters, True, backend.xp.bool)
         self._reassigners: dict[int, Reassign] = {}
 
@@ -84,7 +82,7 @@ class Membership:
             block, span, k = self._blocks[fit], self._layout.spans[fit], self._layout.sizes[fit]
             if fit not in self._reassigners:
                 self._reassigners[fit] = select(block, Request("nearest_centers", k)).reassigner(block, k)
-            found = self._reassigners[fit](centers[span, :], self.labels[fit], self._anchors[span, :])
+            found = self._reassigners[fit](centers[span, :], self.labels[fit], self._running.anchors[span, :])
             self.labels[fit], changes[fit] = found[0], found[1:]
         return self._add(changes)
 
@@ -92,15 +90,15 @@ class Membership:
         """Give the rows these int32 labels, in each of the fits that are named."""
         changes = {}
         for fit, own in labels.items():
-            anchors = self._anchors[self._layout.spans[fit], :]
+            anchors = self._running.anchors[self._layout.spans[fit], :]
             self.labels[fit], changes[fit] = own, tally_moves(self._blocks[fit], self.labels[fit], own, anchors)
         return self._add(changes)
 
     def refresh(self, fits: Sequence[int] = (0,)) -> ClusterTotals:
         """Sum the stale clusters afresh, about their means. `fits` must include every fit that has one."""
         xp, stale, labels = self._xp, self._stale[:, None], {fit: self.labels[fit] for fit in fits}
-        self._anchors = xp.where(stale, self._means, self._anchors)
-        self._sums, self._ledger = xp.where(stale, 0.0, self._sums), xp.where(stale, 0.0, self._ledger)
+        fresh = 0.0, 0.0, self._means
+        self._running = RunningSums(*(xp.where(stale, *pair) for pair in zip(fresh, self._running, strict=True)))
         for fit, own in labels.items():
             self.labels[fit] = xp.where(xp.take(self._stale[self._layout.spans[fit]], own), -1, own)
         return self.relabel(labels)
@@ -109,20 +107,12 @@ class Membership:
         """Add what `tally_moves` gave for some fits, and derive the totals of all."""
         xp, layout = self._xp, self._layout
         if len(changes) < len(layout.sizes):
-            zeros = xp.zeros_like(self._sums), xp.zeros_like(self._ledger)
+            zeros = xp.zeros_like(self._running.sums), xp.zeros_like(self._running.ledger)
             changes = {fit: (zeros[0][span, :], zeros[1][span, :]) for fit, span in enumerate(layout.spans)} | changes
-        self._sums += layout.stack([changes[fit][0] for fit in layout.fits])
-        self._ledger = self._ledger + layout.stack([changes[fit][1] for fit in layout.fits])
-        weights, squares, weight_turnover, square_turnover = (self._ledger[:, column] for column in range(4))
-        unreliable = weight_turnover >= _MAX_TURNOVER * weights
-        means = self._sums / xp.where(unreliable, xp.inf, weights)[:, None]
-        scatters = squares - row_dots(xp, means, self._sums)
-        means += self._anchors
-        # Nothing is gained where the sums hold no removed row and the anchor is the mean to the last bit.
-        improvable = (square_turnover != squares) | xp.any(means != self._anchors, axis=1)
-        blurred = (square_turnover > _MAX_TURNOVER * scatters) & improvable
-        self._means, self._stale = means, xp.where(unreliable, weight_turnover > 0, blurred)
-        return ClusterTotals(xp, weights, means, xp.maximum(scatters, 0.0), self._stale)
+        added, entries = (layout.stack([changes[fit][side] for fit in layout.fits]) for side in range(2))
+        found = self._body.update_totals(self._blocks[0], self._running, added, entries)
+        _, self._means, _, self._stale = found
+        return ClusterTotals(xp, *found)
 
 
 def cluster_totals(

@@ -17,7 +17,17 @@ from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
 from gpuclust._kernels.cpu.engine.screens import Engine
 from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
 from gpuclust._kernels.cpu.kdtree.search import MAX_FEATURES, search_tree
-from gpuclust._kernels.cpu.reductions import affine, capped, elkan_tracker, mixture, moves, neighbors, stumps, sums
+from gpuclust._kernels.cpu.reductions import (
+    affine,
+    capped,
+    elkan_tracker,
+    mixture,
+    moves,
+    neighbors,
+    stumps,
+    sums,
+    totals,
+)
 from gpuclust._kernels.cpu.reductions.cross import CrossDistances
 from gpuclust._kernels.cpu.reductions.scanner import Scanner
 from gpuclust._kernels.cpu.reductions.tracker import Tracker
@@ -27,7 +37,7 @@ from gpuclust._kernels.label_groups import Groups
 from gpuclust._kernels.mixture_tasks import sum_moments
 from gpuclust._kernels.portable.columns import ColumnMap
 from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
-from gpuclust._kernels.portable.moves import Reassign, in_two_reads
+from gpuclust._kernels.portable.moves import Reassign, RunningSums, in_two_reads
 from gpuclust._kernels.reduced_distances import ReducedDistance
 from gpuclust._kernels.request import Request
 
@@ -75,6 +85,12 @@ def _labeller(block: Block, n_centers: int, repeated: bool) -> Callable[[Array],
 
 def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:
     return moves.tally_moves(rows_of(block), block.weights, previous, labels, anchors, block.backend.threads)
+
+
+def update_totals(
+    block: Block, running: RunningSums, added: Array, entries: Array
+) -> tuple[Array, Array, Array, Array]:
+    return totals.update_totals(running, added, entries)
 
 
 def own_distances(block: Block, centers: Array, labels: Array) -> Array:

@@ -38,7 +38,10 @@ def has_kernel(block: Block, request: Request) -> bool:
         return block.factors is None
     if request.operation == "neighbors" and distance.family == "Powers":
         return _tree_pays(block, distance, request.algorithm)
-    return distance.family in exact.FAMILIES and request.operation not in ("map_columns", "best_cuts")
+    return distance.family in exact.FAMILIES and request.operation not in ("update_totals", "map_columns", "best_cuts")
+
+
+update_totals = portable.update_totals
 
 
 def _gpu(block: Block) -> launcher.Launcher:

@@ -10,7 +10,7 @@ from gpuclust._kernels.portable.distances import (
     self_label_sums,
 )
 from gpuclust._kernels.portable.mixture import memberships, moments, posteriors, total_moments
-from gpuclust._kernels.portable.moves import reassigner, tally_moves
+from gpuclust._kernels.portable.moves import reassigner, tally_moves, update_totals
 from gpuclust._kernels.portable.nearest import nearest_centers
 from gpuclust._kernels.portable.neighbors import count_within, self_top_k, top_k, within
 from gpuclust._kernels.portable.stumps import best_cuts
@@ -37,6 +37,7 @@ __all__ = [
     "tally_moves",
     "top_k",
     "total_moments",
+    "update_totals",
     "within",
 ]
 

@@ -2,16 +2,48 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._kernels.portable.nearest import nearest_centers
 
 Reassign = Callable[[Array, Array, Array], tuple[Array, Array, Array]]
 """Such a function takes centres, previous labels and anchors. It returns the new labels and their `tally_moves`."""
 
+MAX_TURNOVER = 2.0**12
+"""A cluster is summed afresh once this many times its present weight or scatter has passed through its sums. Until
+then, the rounding error of its mean is of the order of 1e-12 of its radius at worst."""
+
 _MATMUL_ROWS = 256
 _MAX_MEMBERSHIPS = 2**22
+
+
+class RunningSums(NamedTuple):
+    """These are the results of `tally_moves` about `anchors`, added up over all the moves so far."""
+
+    sums: Array
+    ledger: Array
+    anchors: Array
+
+
+def update_totals(
+    block: Block, running: RunningSums, added: Array, entries: Array
+) -> tuple[Array, Array, Array, Array]:
+    xp, (sums, ledger, anchors) = block.backend.xp, running
+    sums += added
+    ledger += entries
+    weights, squares, weight_turnover, square_turnover = (ledger[:, column] for column in range(4))
+    unreliable = weight_turnover >= MAX_TURNOVER * weights
+    means = sums / xp.where(unreliable, xp.inf, weights)[:, None]
+    scatters = squares - row_dots(xp, means, sums)
+    means += anchors
+    # Nothing is gained where the sums hold no removed row and the anchor is the mean to the last bit.
+    improvable = (square_turnover != squares) | xp.any(means != anchors, axis=1)
+    blurred = (square_turnover > MAX_TURNOVER * scatters) & improvable
+    stale = xp.where(unreliable, weight_turnover > 0, blurred)
+    return xp.asarray(weights, copy=True), means, xp.maximum(scatters, 0.0), stale
 
 
 def in_two_reads(label: Callable[[Array], Array], tally: Callable[..., tuple[Array, Array]]) -> Reassign:

@@ -20,7 +20,7 @@ from gpuclust.cluster._kmeans.relocation import relocate_untried
 
 ROWS_PER_CENTER = 2048
 """The batches hold at most this many rows for each centre between them, after which little is left to gain."""
-LEAST_ROWS_PER_CENTER = 4
+LEAST_ROWS_PER_CENTER = 6
 """A batch holds at least this many rows for each centre, or else most clusters would get none."""
 _EPOCHS, _N_BATCHES = 4, 24
 _RELOCATIONS = (2, 5, 8, 11)

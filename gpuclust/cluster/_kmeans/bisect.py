@@ -12,8 +12,6 @@ from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.totals import ClusterTotals, Membership, tally_moves
 from gpuclust.cluster._kmeans.lloyd import Lloyd
 
-_STEPS = 3
-
 
 @dataclass(frozen=True)
 class Halves:
@@ -24,7 +22,7 @@ class Halves:
     gains: Array
 
 
-def bisect(lloyd: Lloyd, draws: Draws, fits: Sequence[int] | None = None) -> Halves:
+def bisect(lloyd: Lloyd, draws: Draws, fits: Sequence[int] | None = None, n_steps: int = 3) -> Halves:
     """Find a good split of each cluster of `fits`, or of all the fits. The clusters of other fits gain nothing.
 
     The first cut goes through the cluster's mean, across a random direction that favours its far rows.
@@ -41,7 +39,7 @@ def bisect(lloyd: Lloyd, draws: Draws, fits: Sequence[int] | None = None) -> Hal
     # The halves of cluster j are the clusters 2 j and 2 j + 1 of a fit of twice the size.
     doubled = replace(layout, sizes=tuple(2 * size for size in layout.sizes))
     members = data.map(Membership, xp.reshape(xp.concat([means, means], axis=1), (-1, data.n_features)), doubled)
-    for _ in range(_STEPS):
+    for _ in range(n_steps):
         sides: ClusterTotals = data.reduce(_assign_to_halves, layout, members, labels, first, second)
         even, odd = sides[0::2], sides[1::2]
         gaps = even.means - odd.means

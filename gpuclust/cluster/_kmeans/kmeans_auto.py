@@ -38,8 +38,11 @@ _MAX_ROUNDS, _FAILED_TRIALS = 32, 2
 """Relocation goes on for at most this many rounds, or until this many doubtful moves have failed."""
 FEW_CENTERS = 4
 """Up to this many centres get this many fresh starts."""
-_EXCESS_SCATTER = 1.5
-"""A cluster with this many times the scatter that the sample foretold holds far rows that the sample missed."""
+_EXCESS_SCATTER, _LEAST_EXCESS = 1.5, 1e-3
+"""A cluster with this many times the scatter that the sample foretold holds far rows that the sample missed. They are
+looked into if they make up this share of the inertia."""
+_NOISE_IN_FIRST_GAIN = 4
+"""After annealing, the first step mostly removes the batches' noise, and gains this many times what the rest would."""
 
 
 def kmeans_auto(
@@ -56,7 +59,8 @@ def kmeans_auto(
     samples = _samples(data, k, draws)
     first = next(samples)
     starts = [seeding(first, k, draws) for _ in range(n_fits)]
-    if _cost(first.n_rows, data.n_features, k) > CHEAP_PASS and data.n_rows >= 3 * LEAST_ROWS_PER_CENTER * k:
+    annealed = _cost(first.n_rows, data.n_features, k) > CHEAP_PASS and data.n_rows >= 2 * LEAST_ROWS_PER_CENTER * k
+    if annealed:
         starts, sampled = anneal(data, starts, spherical, draws)
     else:
         pilot = _search_samples(
@@ -70,7 +74,7 @@ def kmeans_auto(
     lloyd = Lloyd(data, starts, spherical, on_iteration)
     if missed_far_rows(sampled, lloyd):
         relocate(lloyd, _briefly(stop.max_iter, 3), _MAX_ROUNDS, 0, draws)
-    return finish(lloyd, stop)
+    return finish(lloyd, stop, _NOISE_IN_FIRST_GAIN if annealed else 1)
 
 
 def _search_samples(
@@ -149,18 +153,23 @@ def missed_far_rows(sampled: ClusterTotals, lloyd: Lloyd) -> bool:
     expected = full.weights * ((sampled.scatters + one_row) / xp.maximum(sampled.weights, row_weight))
     excess = full.scatters - _EXCESS_SCATTER * expected
     return lloyd.layout.sizes[0] > 1 and any(
-        xp.max(excess[span]) > xp.min(merge_costs(lloyd.data, full[span])[0]) for span in lloyd.layout.spans
+        (most := xp.max(excess[span])) > _LEAST_EXCESS * inertia
+        and most > xp.min(merge_costs(lloyd.data, full[span])[0])
+        for span, inertia in zip(lloyd.layout.spans, lloyd.state.inertias, strict=True)
     )
 
 
-def finish(lloyd: Lloyd, stop: Stopping) -> Lloyd:
-    """Iterate on all the rows until `stop.tol` is met, or on large data, until little more is to be gained."""
+def finish(lloyd: Lloyd, stop: Stopping, first_allowance: float = 1) -> Lloyd:
+    """Iterate on all the rows until `stop.tol` is met, or on large data, until little more is to be gained.
+
+    The first step may gain `first_allowance` times as much as a later one, and still be the last.
+    """
     if lloyd.data.n_rows <= 2 * _LEAST_SAMPLE or stop.max_iter <= 2:
         return lloyd.run(stop)
     # In few dimensions the gains dwindle more slowly, and passes are cheaper.
     least_gain = stop.tol * min(20, 2.5 * math.sqrt(lloyd.data.n_features))
     costly = pass_cost(lloyd) > CHEAP_PASS and stop.tol > 0
-    lloyd.run(Stopping(1, 0.0, least_gain * costly))
+    lloyd.run(Stopping(1, 0.0, least_gain * costly * first_allowance))
     fits = [fit for fit in lloyd.layout.fits if not lloyd.converged[fit]]
     lloyd.run(replace(stop, max_iter=stop.max_iter - 1, least_gain=least_gain, stretch=STRETCH), fits, resume=True)
     # Stretched steps leave the centres beyond their means. On costly data, one plain step brings them back.

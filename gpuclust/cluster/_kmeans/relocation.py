@@ -76,7 +76,7 @@ def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: 
 
 def relocate_untried(lloyd: Lloyd, centers: Array, draws: Draws) -> Array:
     """Apply to the stacked `centers` the moves that usually pay for the clusters of `lloyd`, without trying them."""
-    halves = bisect(lloyd, draws)
+    halves = bisect(lloyd, draws, n_steps=2)
     fits = (fit for fit in lloyd.layout.fits if lloyd.layout.sizes[fit] >= 3)
     moves = [
         move for fit in fits for move in _candidate_moves(lloyd, halves, fit) if move.cost < _USUALLY_PAYS * move.gain
@@ -138,14 +138,10 @@ def _candidate_moves(lloyd: Lloyd, halves: Halves, fit: int) -> list[_Move]:
             continue
         changed.add(split)
         while merges:
-            pair = merges[-1], partners[merges[-1]]
-            # Weights that differ only by rounding must not decide which centre is freed.
-            kept, freed = (
-                sorted(pair)
-                if max(weights[each] for each in pair) < _HEAVIER * min(weights[each] for each in pair)
-                else sorted(pair, key=lambda each: -weights[each])
-            )
-            light = _HEAVIER * weights[freed] <= weights[kept]
+            # Only a wide margin in weight decides which centre is freed, so that rounding never does.
+            kept, freed = sorted((merges[-1], partners[merges[-1]]))
+            kept, freed = (freed, kept) if _HEAVIER * weights[kept] < weights[freed] else (kept, freed)
+            light = _HEAVIER * weights[freed] < weights[kept]
             if not (freed in changed or freed in staying or kept in (gone if light else changed)):
                 break
             merges.pop()

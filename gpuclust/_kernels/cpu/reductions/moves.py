@@ -1,12 +1,15 @@
 """This kernel updates each cluster's sums from the rows that changed cluster."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, optional, prefetch_row
+from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, optional, prefetch_lines
 from gpuclust._kernels.cpu.launch import aligned, launch, readonly, round_up
-from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, prefetch, stack_array
+from gpuclust._kernels.cpu.reductions.bounds import enqueue
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
     bits,
@@ -20,8 +23,9 @@ from gpuclust._kernels.cpu.simd.vectors import (
     store,
 )
 
-_BATCH = 1024  # This many rows' labels are compared, and the moved rows prefetched, before those are summed.
-_AHEAD = 8  # Prefetching runs this many rows ahead.
+_BATCH = 4096  # This many rows' labels are compared before the moved rows are summed.
+_LINES_AHEAD = 64  # Prefetching runs about this many cache lines ahead.
+_CACHED_SUMS = 2**15  # With more sums than this, rows are taken cluster by cluster, so that those stay in the cache.
 _MAX_PARTS = 32
 _MAX_PARTIAL_SUMS = 2**17
 _ELEMENTS_PER_PART = 2**17
@@ -34,20 +38,63 @@ _TO_LEDGER = np.array([[0, 1, 0, 1]] * 8 + [[0, -1, 0, 1]] * 8 + [[1, 0, 1, 0], 
 
 
 @inlined
+def _add_offsets(stored: Any, factor: float, signed: float, anchors: Array, first: int, tallies: Array, at: int) -> Any:
+    offsets = convert(stored, np.float64) * factor - load(anchors, first, 8)
+    store(tallies, at, fma(offsets, signed, load(tallies, at, 8)))
+    return offsets
+
+
+@inlined
 def _add_row(
     rows: Rows, row: int, weight: float, leaves: int, anchors: Array, cluster: int, tallies: Array, at: int
 ) -> None:
     n_features, factor, squares = rows.values.shape[1], one_if_absent(rows.factors, row), splat(0.0, 8)
-    signed, feature = -weight if leaves else weight, 0
-    while feature < n_features:
-        point = convert(load_first(rows.values, row * n_features + feature, n_features - feature, 8), np.float64)
-        offsets = point * factor - load(anchors, cluster * anchors.shape[1] + feature, 8)
-        squares = fma(offsets, offsets, squares)
-        store(tallies, at + feature, fma(offsets, signed, load(tallies, at + feature, 8)))
-        feature += 8
+    signed, first, anchor, feature = -weight if leaves else weight, row * n_features, cluster * anchors.shape[1], 0
+    while feature + 8 <= n_features:
+        stored = load(rows.values, first + feature, 8)
+        offsets = _add_offsets(stored, factor, signed, anchors, anchor + feature, tallies, at + feature)
+        squares, feature = fma(offsets, offsets, squares), feature + 8
+    if feature < n_features:
+        stored = load_first(rows.values, first + feature, n_features - feature, 8)
+        offsets = _add_offsets(stored, factor, signed, anchors, anchor + feature, tallies, at + feature)
+        squares, feature = fma(offsets, offsets, squares), feature + 8
     squares_at, weight_at = at + feature + _SQUARES + 8 * leaves, at + feature + _WEIGHTS + leaves
     store(tallies, squares_at, fma(squares, weight, load(tallies, squares_at, 8)))
     store(tallies, weight_at, item(tallies, weight_at) + weight)
+
+
+@inlined
+def _list_moved(previous: Array, labels: Array, begin: int, end: int, moved: Array) -> Any:
+    n_moved = as_index(0)
+    for start in range(begin, end, 32):
+        if start + 32 <= end:
+            changed = bits(load(previous, start, 32) != load(labels, start, 32))
+        else:
+            changed = bits(load_first(previous, start, end - start, 32) != load_first(labels, start, end - start, 32))
+        n_moved = enqueue(moved, n_moved, changed, start)
+    return n_moved
+
+
+@inlined
+def _choose(membership: Array, moved: Array, n_moved: int, clusters: Any, places: Array, chosen: Array) -> Any:
+    """List the moved rows whose cluster is in a range, in order. If `places` is not empty, sort them by cluster."""
+    (first, last), count = clusters, as_index(0)
+    if places.size == 0:
+        for move in range(n_moved):
+            store(chosen, count, item(moved, move))
+            count += (first <= item(membership, item(moved, move))) & (item(membership, item(moved, move)) < last)
+        return count
+    places[:] = 0
+    for move in range(n_moved):
+        places[item(membership, item(moved, move))] += 1  # Rows of no cluster are counted in the spare last place.
+    for cluster in range(first, last):
+        places[cluster], count = count, count + item(places, cluster)
+    for move in range(n_moved):
+        cluster = as_index(item(membership, item(moved, move)))
+        if first <= cluster < last:
+            store(chosen, item(places, cluster), item(moved, move))
+            places[cluster] += 1
+    return count
 
 
 @kernel
@@ -60,41 +107,33 @@ def _tally(
     labels: Array,
     anchors: Array,
     tallies: Array,
+    places: Array,
 ) -> None:
     """Tally the moves. A ticket is one part of the rows and one group of clusters, so each sum is in row order."""
-    n_parts, n_clusters, stride = tallies.shape
-    moved, n_features = stack_array(_BATCH, np.int64), rows.values.shape[1]
+    (n_parts, n_clusters, stride), values = tallies.shape, rows.values
+    moved, chosen = stack_array(_BATCH, np.int64), stack_array(_BATCH, np.int64)
+    n_lines = minimum((values.shape[1] * values.itemsize + 62) // 64 + 1, _LINES_AHEAD)
+    ahead = minimum(_LINES_AHEAD // n_lines, 16)
     while True:
         ticket = next_ticket(tickets)
         if ticket >= n_parts * n_groups:
             break
         part, group = ticket // n_groups, ticket % n_groups
-        first, last = group * n_clusters // n_groups, (group + 1) * n_clusters // n_groups
+        clusters = group * n_clusters // n_groups, (group + 1) * n_clusters // n_groups
         stop = (part + 1) * labels.size // n_parts
         for batch in range(part * labels.size // n_parts, stop, _BATCH):
             if cancelled(tickets):
                 return
-            n_moved = 0
-            for start in range(batch, minimum(batch + _BATCH, stop), 32):
-                if start + 32 <= stop:
-                    changed = bits(load(previous, start, 32) != load(labels, start, 32))
-                else:
-                    changed = bits(
-                        load_first(previous, start, stop - start, 32) != load_first(labels, start, stop - start, 32)
-                    )
-                while changed:
-                    row = start + lowest_bit(changed)
-                    prefetch(rows.values, row * n_features)
-                    store(moved, n_moved, row)
-                    n_moved, changed = n_moved + 1, changed & (changed - 1)
+            n_moved = _list_moved(previous, labels, batch, minimum(batch + _BATCH, stop), moved)
             for leaves in range(2):
                 membership = previous if leaves else labels
-                for move in range(n_moved):
-                    row = item(moved, move)
-                    cluster = as_index(item(membership, row))
-                    if n_features > 8 and not leaves:
-                        prefetch_row(rows.values, item(moved, minimum(move + _AHEAD, n_moved - 1)))
-                    if first <= cluster < last:
+                count = _choose(membership, moved, n_moved, clusters, places, chosen)
+                for move in range(-ahead, count):
+                    if move + ahead < count:
+                        prefetch_lines(values, item(chosen, move + ahead) * values.shape[1], n_lines)
+                    if move >= 0:
+                        row = item(chosen, move)
+                        cluster = as_index(item(membership, row))
                         at = (part * n_clusters + cluster) * stride
                         _add_row(rows, row, one_if_absent(weights, row), leaves, anchors, cluster, tallies, at)
 
@@ -112,6 +151,9 @@ def tally_moves(
     n_groups = min(n_clusters, 1 if n_parts >= 4 * threads else threads)
     tallies = aligned((n_parts, n_clusters, stride), np.float64)
     args = n_groups, rows, optional(weights), readonly(previous), readonly(labels), readonly(anchors), tallies
-    launch(lambda tickets, _: _tally(tickets, *args), n_parts * n_groups, work / 4, threads)
+    n_places = n_clusters + 1 if n_clusters * stride > _CACHED_SUMS and n_clusters <= _BATCH else 0
+    launch(
+        lambda tickets, _: _tally(tickets, *args, np.empty(n_places, np.int64)), n_parts * n_groups, work / 4, threads
+    )
     merged = tallies[0] if n_parts == 1 else tallies.sum(axis=0)
     return merged[:, :n_features], merged[:, padded:] @ _TO_LEDGER
