@@ -20,14 +20,15 @@ from gpuclust.cluster._kmeans.relocation import relocate_untried
 
 ROWS_PER_CENTER = 2048
 """The batches hold at most this many rows for each centre between them, after which little is left to gain."""
-LEAST_ROWS_PER_CENTER = 6
+LEAST_ROWS_PER_CENTER = 3
 """A batch holds at least this many rows for each centre, or else most clusters would get none."""
 _EPOCHS, _N_BATCHES = 4, 24
-_RELOCATIONS = (2, 5, 8, 11)
+_RELOCATIONS = (1, 3, 6, 9, 12)
 """Centres are relocated after these batches, while there is still time for the others to adjust."""
-_FIRST_MEMORY, _LAST_STEP = 2, 0.1
-"""At first a centre remembers about two rows. By the end, the share that it forgets has fallen to a tenth."""
-_PRIOR_ROWS = 2.0
+_ROWS_TO_RELOCATE_BY = 10
+_FIRST_MEMORY, _LAST_STEP = 2, 0.2
+"""At first a centre remembers about two rows. By the end, the share that it forgets has fallen to a fifth."""
+_PRIOR_ROWS = 3.0
 """On pure noise, the mean of all the rows counts for this many rows in each centre."""
 
 
@@ -37,17 +38,24 @@ def anneal(data: Source, starts: Sequence[Array], spherical: bool, draws: Draws)
     layout = FitLayout(data.backend, (k,) * len(starts))
     means = RunningMeans(layout.stack(starts), data.backend.full(k * len(starts), 0.0), layout)
     size = max(min(_EPOCHS * data.n_rows, ROWS_PER_CENTER * k) // _N_BATCHES, LEAST_ROWS_PER_CENTER * k)
+    size = data.n_rows // (data.n_rows // size)  # A whole number of batches then holds nearly every row.
     first_step, prior = size / (size + _FIRST_MEMORY * k), None
+    relocations = () if has_thin_batches(data, k) else _RELOCATIONS
     for number, batch in enumerate(_batches(data, size, draws)):
         prior = prior or _Prior(batch, starts[0], spherical)
         centers = prior.shrink(means)
-        lloyd = Lloyd(batch, layout.unstack(centers), spherical) if number in _RELOCATIONS else None
+        lloyd = Lloyd(batch, layout.unstack(centers), spherical) if number in relocations else None
         totals = lloyd.state.totals if lloyd else batch.reduce(cluster_totals, centers, layout, layout.fits)
         step = first_step * (1 - (1 - _LAST_STEP) * (number / (_N_BATCHES - 1)) ** 2)
         means = means.merged(batch, totals, spherical, memory=1 - step)
         if lloyd:
             means = replace(means, centers=relocate_untried(lloyd, means.centers, draws))
     return layout.unstack(means.centers), totals
+
+
+def has_thin_batches(data: Source, k: int) -> bool:
+    """Say whether a batch shows too little of each cluster to tell where a centre should be relocated."""
+    return _EPOCHS * data.n_rows < _N_BATCHES * _ROWS_TO_RELOCATE_BY * k
 
 
 def _batches(data: Source, size: int, draws: Draws) -> Iterator[Source]:

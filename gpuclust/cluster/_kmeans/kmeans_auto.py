@@ -14,7 +14,7 @@ from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
 from gpuclust._primitives.sampling import even_sample
 from gpuclust._primitives.totals import ClusterTotals
-from gpuclust.cluster._kmeans.annealing import LEAST_ROWS_PER_CENTER, ROWS_PER_CENTER, anneal
+from gpuclust.cluster._kmeans.annealing import LEAST_ROWS_PER_CENTER, ROWS_PER_CENTER, anneal, has_thin_batches
 from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, first_lowest, no_progress
 from gpuclust.cluster._kmeans.minibatch import RunningMeans, batches
 from gpuclust.cluster._kmeans.relocation import WORTHWHILE, merge_costs, relocate
@@ -41,6 +41,8 @@ FEW_CENTERS = 4
 _EXCESS_SCATTER, _LEAST_EXCESS = 1.5, 1e-3
 """A cluster with this many times the scatter that the sample foretold holds far rows that the sample missed. They are
 looked into if they make up this share of the inertia."""
+_FULL_ROUNDS = 2
+"""Where the batches were too thin to relocate by, relocation gets this many rounds on all the rows instead."""
 _NOISE_IN_FIRST_GAIN = 4
 """After annealing, the first step mostly removes the batches' noise, and gains this many times what the rest would."""
 
@@ -74,6 +76,8 @@ def kmeans_auto(
     lloyd = Lloyd(data, starts, spherical, on_iteration)
     if missed_far_rows(sampled, lloyd):
         relocate(lloyd, _briefly(stop.max_iter, 3), _MAX_ROUNDS, 0, draws)
+    elif annealed and has_thin_batches(data, k):
+        relocate(lloyd, _briefly(stop.max_iter, 1), _FULL_ROUNDS, 0, draws)
     return finish(lloyd, stop, _NOISE_IN_FIRST_GAIN if annealed else 1)
 
 

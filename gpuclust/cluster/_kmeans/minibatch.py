@@ -88,9 +88,8 @@ def draw_batches(data: Source, size: int, draws: Draws, n_wanted: int) -> tuple[
     # Each row of a batch is from its own stretch of `count`, at an offset that differs between stretches.
     offsets = xp.astype(backend.asarray(draws.uniform(size)) * count, xp.int64)
     places = backend.arange(size) * count + (offsets + backend.arange(count)[:, None]) % count
-    return xp.reshape(xp.take(rows, xp.reshape(places, (-1,))), (count, size)), None if weights is None else weights[
-        :size
-    ]
+    rows = xp.reshape(xp.take(rows, xp.reshape(places, (-1,))), (count, size))
+    return rows, None if weights is None else weights[:size]
 
 
 def read_batches(data: Source, rows: Array, weights: Array | None) -> Iterator[Source]:
