@@ -37,11 +37,16 @@ def _for_neighbors(block: Block) -> Regions | None:
     return split(block, _SHARPNESS_FOR_NEIGHBORS)
 
 
-def labeller(make: Callable[[Block, int, bool], Label], block: Block, n_centers: int, repeated: bool) -> Label:
-    """Make a function that labels the block's rows, from those that `make` gives for each region."""
+def regions_for_centers(block: Block, n_centers: int, repeated: bool = False) -> Regions | None:
+    """Return the regions in which to label the block's rows, or None if it is best labelled whole."""
     work = block.n_rows * (n_centers + 32) * (block.n_features + 8) * (_EXPECTED_PASSES if repeated else 1)
     worth_a_look = block.backend.on_host and block.n_rows >= _LEAST_ROWS and work >= _LEAST_LABELLING_WORK
-    if not worth_a_look or block.n_features > _MAX_FEATURES or (regions := block.derived(_for_centers)) is None:
+    return block.derived(_for_centers) if worth_a_look and block.n_features <= _MAX_FEATURES else None
+
+
+def labeller(make: Callable[[Block, int, bool], Label], block: Block, n_centers: int, repeated: bool) -> Label:
+    """Make a function that labels the block's rows, from those that `make` gives for each region."""
+    if (regions := regions_for_centers(block, n_centers, repeated)) is None:
         return make(block, n_centers, repeated)
     parts = [region.block for region in regions.parts]
     labellers = [make(part, n_centers, repeated) for part in parts]

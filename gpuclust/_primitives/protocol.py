@@ -32,6 +32,9 @@ class Body(Protocol):
     def nearest_centers(self, block: Block, centers: Array) -> Array:
         """Give each row the int32 index of its nearest centre, the lower one on a tie."""
 
+    def nearest_in_fits(self, block: Block, fits: Sequence[Array]) -> Array:
+        """Do `nearest_centers` for the centres of each fit, and stack the labels."""
+
     def reassigner(self, block: Block, n_centers: int) -> Reassign:
         """Make a function that does `nearest_centers` and `tally_moves` for centres that move a little each time."""
 

@@ -11,7 +11,7 @@ from gpuclust._kernels.portable.moves import Reassign, RunningSums
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.merge_means import merge_means
-from gpuclust._primitives.nearest import nearest_centers
+from gpuclust._primitives.nearest import nearest_in_fits
 from gpuclust._primitives.router import select
 
 MAX_REFRESHES = 42
@@ -122,13 +122,14 @@ def cluster_totals(
     fits: Sequence[int] = (0,),
     refresh: bool = False,
 ) -> ClusterTotals:
-    """Total the rows nearest to each centre in each of `fits`, and remember nothing.
+    """Total the rows nearest to each centre in each of `fits`, and remember nothing. All the fits see all the rows.
 
     With `refresh`, wait for the device to see whether any sums are stale, and redo those.
     """
     layout = layout or FitLayout(block.backend, (centers.shape[0],))
-    members, blocks = Membership(block, centers, layout), layout.blocks(block)
-    totals = members.relabel({fit: nearest_centers(blocks[fit], centers[layout.spans[fit], :]) for fit in fits})
+    members = Membership(block, centers, layout)
+    stacked = nearest_in_fits(block, [centers[layout.spans[fit], :] for fit in fits])
+    totals = members.relabel({fit: stacked[at, :] for at, fit in enumerate(fits)})
     return _refreshed(members, totals, fits) if refresh else totals
 
 

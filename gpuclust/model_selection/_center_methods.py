@@ -11,11 +11,11 @@ from gpuclust._backend.draws import Draws
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerFit, Source
 from gpuclust._primitives.mixture import likeliest_components, log_likelihood
-from gpuclust._primitives.nearest import nearest_centers
+from gpuclust._primitives.nearest import nearest_in_fits
 from gpuclust._primitives.totals import ClusterTotals, label_totals
 from gpuclust.cluster._distance_base import DistanceData
 from gpuclust.cluster._kmeans.kmeans import KMeans
-from gpuclust.cluster._kmeans.kmeans_path import enforce_monotone, refine
+from gpuclust.cluster._kmeans.kmeans_path import enforce_monotone, refine, steadied
 from gpuclust.cluster._kmeans.lloyd import KMeansFit
 from gpuclust.metrics._criteria import spherical_bic
 from gpuclust.metrics._silhouette import Labellings
@@ -63,16 +63,22 @@ class Fits:
 def kmeans_fits(job: Job) -> Fits:
     """Carry the sample's k-means fits over to all the rows."""
     data, path = job.data, [job.sample_fits.path[k] for k in job.ks]
-    path = _on_all_rows(job, path if job.sample.n_rows == data.n_rows else None, [fit.centers for fit in path])
+    if job.sample.n_rows == data.n_rows:
+        path = _on_all_rows(job, path, [])
+    else:
+        path = _on_all_rows(
+            job, None, steadied(data, path, job.sample.n_rows, job.rows.pairs.metric.on_directions, job.draws)
+        )
     totals = [fit.totals for fit in path]
     scores = {"inertia": [job.rows.inertia(fit.inertia) for fit in path]}
     scores["bic"] = [spherical_bic(data, own, job.rows.scale) for own in totals]
-    labellers = [partial(nearest_centers, centers=fit.centers) for fit in path]
     fits = {
         fit.k: (to_host(fit.centers / job.rows.scale), fit.n_iter, cost)
         for fit, cost in zip(path, scores["inertia"], strict=True)
     }
-    labellings = labellings_by(data, labellers, [own.weights for own in totals])
+    labellings = _labellings(
+        data, partial(nearest_in_fits, fits=[fit.centers for fit in path]), [own.weights for own in totals]
+    )
     return Fits(labellings, totals, scores, by_elbow(job.finding), partial(_kmeans_model, job.X, job.parameters, fits))
 
 
@@ -158,4 +164,8 @@ def labellings_by(data: Source, labellers: list[Any], sizes: list[Array]) -> Lab
     def of_block(block: Block) -> Array:
         return data.backend.xp.stack([label(block) for label in labellers])
 
+    return _labellings(data, of_block, sizes)
+
+
+def _labellings(data: Source, of_block: Callable[[Block], Array], sizes: list[Array]) -> Labellings:
     return Labellings(of_block, lambda rows: of_block(data.subset(rows).whole()), sizes)

@@ -1,7 +1,7 @@
 """This body runs the primitives on Numba kernels, as `_primitives.protocol` specifies. Importing it loads Numba."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from gpuclust._kernels.cpu.reductions import (
     affine,
     capped,
     elkan_tracker,
+    many_fits,
     mixture,
     moves,
     neighbors,
@@ -70,6 +71,13 @@ def family_of(distance: ReducedDistance) -> Any:
 
 def nearest_centers(block: Block, centers: Array) -> Array:
     return by_region.labeller(_labeller, block, len(centers), repeated=False)(centers)
+
+
+def nearest_in_fits(block: Block, fits: Sequence[Array]) -> Array:
+    sizes = [len(centers) for centers in fits]
+    if by_region.regions_for_centers(block, sum(sizes)) is None and many_fits.suits(block.derived(engine_of), sizes):
+        return many_fits.label_in_fits(block.derived(engine_of), fits)
+    return portable.nearest_in_fits(block, fits, nearest_centers)
 
 
 def reassigner(block: Block, n_centers: int) -> Reassign:

@@ -1,6 +1,6 @@
 """This body runs the primitives on Triton kernels, as `_primitives.protocol` specifies. Importing it loads Triton."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -95,6 +95,10 @@ def nearest_centers(block: Block, centers: Array) -> Array:
     if isinstance(packed, engine.Packed):
         return label(0, packed)
     return block.backend.xp.concat([label(span.start, _pack(block, engine.LEFT, span)) for span in packed])
+
+
+def nearest_in_fits(block: Block, fits: Sequence[Array]) -> Array:
+    return portable.nearest_in_fits(block, fits, nearest_centers)
 
 
 def reassigner(block: Block, n_centers: int) -> Reassign:

@@ -1,6 +1,6 @@
 """This module finds nearest centres. A matrix product screens them, and differences settle the close calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from gpuclust._backend.arrays import Array
@@ -50,3 +50,10 @@ def _label_rows(block: Block, centers: Array) -> Array:
     width = n_centers + block.n_features
     tile_rows = backend.tile_rows(width, at_least=min(_MATMUL_ROWS, 4 * n_centers, _MAX_SCORES // width + 1))
     return backend.fill_tiles(backend.empty(block.n_rows, xp.int32), label, tile_rows)
+
+
+def nearest_in_fits(
+    block: Block, fits: Sequence[Array], label: Callable[[Block, Array], Array] = nearest_centers
+) -> Array:
+    """Label the rows in one fit after another. Another body may pass its own `nearest_centers` as `label`."""
+    return block.backend.xp.stack([label(block, centers) for centers in fits])

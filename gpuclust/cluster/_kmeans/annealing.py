@@ -5,9 +5,9 @@ of recent batches do not hold the rows that they are given next, so they keep im
 pass over the data. E-means (arXiv:2611.09501) anneals its step for the same reason.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, cycle, islice, repeat
+from itertools import islice
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
@@ -15,7 +15,7 @@ from gpuclust._data.source import Source
 from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.totals import ClusterTotals, cluster_totals
 from gpuclust.cluster._kmeans.lloyd import Lloyd
-from gpuclust.cluster._kmeans.minibatch import RunningMeans, draw_batches, read_batches
+from gpuclust.cluster._kmeans.minibatch import RunningMeans, batches
 from gpuclust.cluster._kmeans.relocation import relocate_untried
 
 ROWS_PER_CENTER = 2048
@@ -23,12 +23,11 @@ ROWS_PER_CENTER = 2048
 LEAST_ROWS_PER_CENTER = 3
 """A batch holds at least this many rows for each centre, or else most clusters would get none."""
 _EPOCHS, _N_BATCHES = 4, 24
-_RELOCATIONS = (1, 3, 6, 9, 12)
+_RELOCATIONS = (1, 3, 6, 10)
 """Centres are relocated after these batches, while there is still time for the others to adjust."""
-_ROWS_TO_RELOCATE_BY = 10
 _FIRST_MEMORY, _LAST_STEP = 2, 0.2
 """At first a centre remembers about two rows. By the end, the share that it forgets has fallen to a fifth."""
-_PRIOR_ROWS = 3.0
+_PRIOR_ROWS = 4.0
 """On pure noise, the mean of all the rows counts for this many rows in each centre."""
 
 
@@ -40,30 +39,16 @@ def anneal(data: Source, starts: Sequence[Array], spherical: bool, draws: Draws)
     size = max(min(_EPOCHS * data.n_rows, ROWS_PER_CENTER * k) // _N_BATCHES, LEAST_ROWS_PER_CENTER * k)
     size = data.n_rows // (data.n_rows // size)  # A whole number of batches then holds nearly every row.
     first_step, prior = size / (size + _FIRST_MEMORY * k), None
-    relocations = () if has_thin_batches(data, k) else _RELOCATIONS
-    for number, batch in enumerate(_batches(data, size, draws)):
+    for number, batch in enumerate(islice(batches(data, size, draws, _N_BATCHES), _N_BATCHES)):
         prior = prior or _Prior(batch, starts[0], spherical)
         centers = prior.shrink(means)
-        lloyd = Lloyd(batch, layout.unstack(centers), spherical) if number in relocations else None
+        lloyd = Lloyd(batch, layout.unstack(centers), spherical) if number in _RELOCATIONS else None
         totals = lloyd.state.totals if lloyd else batch.reduce(cluster_totals, centers, layout, layout.fits)
         step = first_step * (1 - (1 - _LAST_STEP) * (number / (_N_BATCHES - 1)) ** 2)
         means = means.merged(batch, totals, spherical, memory=1 - step)
         if lloyd:
             means = replace(means, centers=relocate_untried(lloyd, means.centers, draws))
     return layout.unstack(means.centers), totals
-
-
-def has_thin_batches(data: Source, k: int) -> bool:
-    """Say whether a batch shows too little of each cluster to tell where a centre should be relocated."""
-    return _EPOCHS * data.n_rows < _N_BATCHES * _ROWS_TO_RELOCATE_BY * k
-
-
-def _batches(data: Source, size: int, draws: Draws) -> Iterator[Source]:
-    """Go round the same batches in each epoch. Those of data in memory are kept, with what was derived from them."""
-    rows, weights = draw_batches(data, size, draws, _N_BATCHES)
-    epochs = (read_batches(data, rows, weights) for _ in repeat(None))
-    keep = data.resident and rows.shape[0] < _N_BATCHES
-    return islice(cycle(next(epochs)) if keep else chain.from_iterable(epochs), _N_BATCHES)
 
 
 class _Prior:
@@ -78,7 +63,7 @@ class _Prior:
         self._xp, self._mean, self._row_weight = xp, (totals.weights / weight) @ totals.means, weight / batch.n_rows
         # A row and its seed are both a cluster's radius from its mean, so their squared distance is twice the variance.
         within, total = float(totals.inertia_about(seeds)) / 2, float(xp.sum(totals.scatters)) + totals.between()
-        self._n_rows = 0.0 if spherical or not total else _PRIOR_ROWS * min(1.0, within / total)
+        self._n_rows = 0.0 if spherical or not total else _PRIOR_ROWS * min(1.0, within / total) ** 2
 
     def shrink(self, means: RunningMeans) -> Array:
         """Return the centres that the next batch's rows should be assigned to."""

@@ -7,14 +7,14 @@ size depends on the shape of the data alone.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
 from gpuclust._primitives.sampling import even_sample
-from gpuclust._primitives.totals import ClusterTotals
-from gpuclust.cluster._kmeans.annealing import LEAST_ROWS_PER_CENTER, ROWS_PER_CENTER, anneal, has_thin_batches
+from gpuclust._primitives.totals import ClusterTotals, cluster_totals
+from gpuclust.cluster._kmeans.annealing import LEAST_ROWS_PER_CENTER, ROWS_PER_CENTER, anneal
 from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, first_lowest, no_progress
 from gpuclust.cluster._kmeans.minibatch import RunningMeans, batches
 from gpuclust.cluster._kmeans.relocation import WORTHWHILE, merge_costs, relocate
@@ -41,8 +41,9 @@ FEW_CENTERS = 4
 _EXCESS_SCATTER, _LEAST_EXCESS = 1.5, 1e-3
 """A cluster with this many times the scatter that the sample foretold holds far rows that the sample missed. They are
 looked into if they make up this share of the inertia."""
-_FULL_ROUNDS = 2
-"""Where the batches were too thin to relocate by, relocation gets this many rounds on all the rows instead."""
+_TINY_CLUSTERS, _FULL_ROUNDS = 0.04, 3
+"""Thin batches leave some centres on a few stray rows. Relocation gets a round on all the rows for each such share of
+the clusters, up to a limit."""
 _NOISE_IN_FIRST_GAIN = 4
 """After annealing, the first step mostly removes the batches' noise, and gains this many times what the rest would."""
 
@@ -58,39 +59,52 @@ def kmeans_auto(
     on_iteration: Callable[[], object] = no_progress,
 ) -> Lloyd:
     """Search from `n_fits` starts together. `stop.max_iter` bounds each run of Lloyd's iteration."""
-    samples = _samples(data, k, draws)
-    first = next(samples)
-    starts = [seeding(first, k, draws) for _ in range(n_fits)]
-    annealed = _cost(first.n_rows, data.n_features, k) > CHEAP_PASS and data.n_rows >= 2 * LEAST_ROWS_PER_CENTER * k
+    first_size = min(data.n_rows, max(_LEAST_SAMPLE, _ROWS_PER_CENTER * k))
+    annealed = _cost(first_size, data.n_features, k) > CHEAP_PASS and data.n_rows >= 2 * LEAST_ROWS_PER_CENTER * k
     if annealed:
+        starts = [seeding(even_sample(data, first_size // 2, draws), k, draws) for _ in range(n_fits)]
         starts, sampled = anneal(data, starts, spherical, draws)
     else:
-        pilot = _search_samples(
-            Lloyd(first, starts, spherical, on_iteration), chain([first], samples), stop, draws, on_iteration
-        )
+        pilot = _search_samples(data, k, n_fits, seeding, stop, spherical, draws, on_iteration)
         if pilot.data is data:
             return finish(pilot, stop)
         if pilot.data.n_rows == data.n_rows:  # Streamed data was small enough to be read in whole.
             return finish(Lloyd(data, pilot.layout.unstack(pilot.state.centers), spherical, on_iteration), stop)
-        starts, sampled = average_over_batches(data, pilot, draws), pilot.state.totals
+        sampled = pilot.state.totals
+        starts = average_over_batches(
+            data, RunningMeans(pilot.state.means, sampled.weights, pilot.layout), spherical, draws
+        )
     lloyd = Lloyd(data, starts, spherical, on_iteration)
     if missed_far_rows(sampled, lloyd):
         relocate(lloyd, _briefly(stop.max_iter, 3), _MAX_ROUNDS, 0, draws)
-    elif annealed and has_thin_batches(data, k):
-        relocate(lloyd, _briefly(stop.max_iter, 1), _FULL_ROUNDS, 0, draws)
+    elif annealed and (n_rounds := min(_FULL_ROUNDS, int(share_of_tiny_clusters(lloyd) / _TINY_CLUSTERS))):
+        relocate(lloyd, _briefly(stop.max_iter, 1), n_rounds, 0, draws)
     return finish(lloyd, stop, _NOISE_IN_FIRST_GAIN if annealed else 1)
 
 
 def _search_samples(
-    pilot: Lloyd, samples: Iterator[Source], stop: Stopping, draws: Draws, on_iteration: Callable[[], object]
+    data: Source,
+    k: int,
+    n_fits: int,
+    seeding: Seeding,
+    stop: Stopping,
+    spherical: bool,
+    draws: Draws,
+    on_iteration: Callable[[], object],
 ) -> Lloyd:
-    """Iterate and relocate on each sample in turn, from a `pilot` that has been started on the first."""
-    for number, sample in enumerate(samples, 1):
-        if sample is not pilot.data:
-            pilot = Lloyd(sample, pilot.layout.unstack(pilot.state.means), pilot.spherical, on_iteration)
-        elif 1 < number < _N_SAMPLES and pass_cost(pilot) <= CHEAP_PASS:
+    """Seed on the first sample, and then iterate and relocate on each in turn."""
+    pilot: Lloyd | None = None
+    for number, sample in enumerate(_samples(data, k, draws), 1):
+        if pilot is None or sample is not pilot.data:
+            starts = (
+                pilot.layout.unstack(pilot.state.means) if pilot else [seeding(sample, k, draws) for _ in range(n_fits)]
+            )
+            pilot = None  # This frees the last sample's bounds before the next are made.
+            pilot = Lloyd(sample, starts, spherical, on_iteration)
+        elif pass_cost(pilot) <= CHEAP_PASS and number < _N_SAMPLES:
             continue
         improve(pilot, stop.max_iter, draws, thorough=number == _N_SAMPLES)
+    assert pilot is not None
     restart(pilot, draws)
     return pilot
 
@@ -138,14 +152,17 @@ def restart(lloyd: Lloyd, draws: Draws) -> bool:
     return bool(better)
 
 
-def average_over_batches(data: Source, pilot: Lloyd, draws: Draws) -> list[Array]:
-    """Move the pilot's centres by mini-batches, which forget earlier ones about as fast as those become stale."""
-    n_rows = min(data.n_rows * 3 // 4, ROWS_PER_CENTER * pilot.layout.sizes[0])
+def average_over_batches(data: Source, means: RunningMeans, spherical: bool, draws: Draws) -> list[Array]:
+    """Move a sample's means by mini-batches, which forget earlier ones about as fast as those become stale."""
+    layout = means.layout
+    assert layout is not None
+    n_rows = min(data.n_rows * 3 // 4, ROWS_PER_CENTER * max(layout.sizes))
     size = max(n_rows // _N_BATCHES, 2 * _LEAST_SAMPLE)
-    means, count = RunningMeans(pilot.state.means, pilot.state.totals.weights, pilot.layout), n_rows // size
-    for batch in islice(batches(data, size, draws, count), count):
-        means, _ = means.after(batch, pilot.spherical, _MEMORY)
-    return pilot.layout.unstack(means.centers)
+    for batch in islice(batches(data, size, draws, n_rows // size), n_rows // size):
+        means = means.merged(
+            batch, batch.reduce(cluster_totals, means.centers, layout, layout.fits), spherical, _MEMORY
+        )
+    return layout.unstack(means.centers)
 
 
 def missed_far_rows(sampled: ClusterTotals, lloyd: Lloyd) -> bool:
@@ -161,6 +178,12 @@ def missed_far_rows(sampled: ClusterTotals, lloyd: Lloyd) -> bool:
         and most > xp.min(merge_costs(lloyd.data, full[span])[0])
         for span, inertia in zip(lloyd.layout.spans, lloyd.state.inertias, strict=True)
     )
+
+
+def share_of_tiny_clusters(lloyd: Lloyd) -> float:
+    """Measure what share of the clusters have under an eighth of the mean weight."""
+    xp, weights = lloyd.data.backend.xp, lloyd.state.totals.weights
+    return int(xp.count_nonzero(8 * weights < xp.mean(weights))) / int(weights.shape[0])
 
 
 def finish(lloyd: Lloyd, stop: Stopping, first_allowance: float = 1) -> Lloyd:

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
+from gpuclust._primitives.fit_layout import FitLayout
+from gpuclust.cluster._kmeans.annealing import ROWS_PER_CENTER
 from gpuclust.cluster._kmeans.bisect import Halves, bisect
-from gpuclust.cluster._kmeans.kmeans_auto import CHEAP_PASS, STRETCH, pass_cost, restart
+from gpuclust.cluster._kmeans.kmeans_auto import CHEAP_PASS, STRETCH, average_over_batches, pass_cost, restart
 from gpuclust.cluster._kmeans.lloyd import KMeansFit, Lloyd, Stopping, directions
+from gpuclust.cluster._kmeans.minibatch import RunningMeans
 from gpuclust.cluster._kmeans.relocation import relocate, with_more_centers, with_one_fewer
 
 # These budgets are from the "sweep" benchmarks.
@@ -15,6 +18,7 @@ _COSTLY_PASS = 2**32  # multiplications
 _SETTLED = Stopping(300, 1e-4)
 _LEAST_GAIN = 2e-3
 _MERGE_COST_KEPT = 0.9  # Lloyd's iteration seldom wins back more than a tenth of a merge's cost.
+_SMALL_GROUP = 1024.0
 _MAX_READS, _MAX_COSTLY_READS = 12, 3
 
 
@@ -66,11 +70,31 @@ def _settle(lloyd: Lloyd) -> Lloyd:
     return lloyd.run(_SETTLED if lloyd.data.n_rows <= 4096 else Stopping(30, _SETTLED.tol, _LEAST_GAIN))
 
 
+def steadied(data: Source, path: list[KMeansFit], n_sampled: int, spherical: bool, draws: Draws) -> list[Array]:
+    """Average the noise out of fits to a sample by mini-batches, if those cost little beside a read of the data."""
+    layout, xp = FitLayout(data.backend, tuple(fit.k for fit in path)), data.backend.xp
+    if 4 * ROWS_PER_CENTER * path[-1].k > data.n_rows:
+        return [fit.centers for fit in path]
+    # The sample's weights stand for all the rows. It holds small groups whole, and those must not be outweighed.
+    weights = layout.stack([fit.totals.weights for fit in path])
+    masses = xp.maximum(weights * (n_sampled / data.n_rows), xp.minimum(weights, _SMALL_GROUP))
+    return average_over_batches(
+        data, RunningMeans(layout.stack([fit.centers for fit in path]), masses, layout), spherical, draws
+    )
+
+
 def refine(data: Source, starts: list[Array], spherical: bool, on_read: Callable[[], object]) -> list[KMeansFit]:
     """Run Lloyd's iteration from all the starts in each read of the data, until the gains fade."""
     costly = data.n_rows * data.n_features * starts[-1].shape[0] > 16 * _COSTLY_PASS
     lloyd = Lloyd(data, starts, spherical, on_read)
-    lloyd.run(Stopping((_MAX_COSTLY_READS if costly else _MAX_READS) - 1, 0.0, _LEAST_GAIN))
+    # A fit whose centres already lie at their means, but for a trifle, needs no second read.
+    (about_means,) = lloyd.layout.fetch_sums(lloyd.state.totals.scatters)
+    fits = [
+        fit
+        for fit, inertia in enumerate(lloyd.state.inertias)
+        if about_means[fit] < (1 - _LEAST_GAIN / 2) * inertia or lloyd.state.n_empty[fit]
+    ]
+    lloyd.run(Stopping((_MAX_COSTLY_READS if costly else _MAX_READS) - 1, 0.0, _LEAST_GAIN), fits)
     return [lloyd.result(fit) for fit in lloyd.layout.fits]
 
 

@@ -33,13 +33,13 @@ class RunningMeans:
     """The weight that each centre remembers."""
     layout: FitLayout | None = None
 
-    def after(self, batch: Source, spherical: bool, memory: float = 1.0) -> tuple["RunningMeans", Array]:
-        """Take in a batch, and also return its inertia. Earlier rows keep the share `memory` of their weight."""
-        totals = batch.reduce(cluster_totals, self.centers, self.layout, self.layout.fits if self.layout else [0])
-        return self.merged(batch, totals, spherical, memory), totals.inertia_about(self.centers)
+    def after(self, batch: Source, spherical: bool) -> tuple["RunningMeans", Array]:
+        """Take in a batch for a single fit, and also return its inertia."""
+        totals = batch.reduce(cluster_totals, self.centers)
+        return self.merged(batch, totals, spherical, 1.0), totals.inertia_about(self.centers)
 
     def merged(self, batch: Source, totals: ClusterTotals, spherical: bool, memory: float) -> "RunningMeans":
-        """Take in a batch whose rows have been assigned and totalled already."""
+        """Take in a batch by its totals. Earlier rows keep the share `memory` of their weight."""
         means, _, _ = merge_means(totals.xp, memory * self.masses, self.centers, totals.weights, totals.means)
         centers = directions(batch, means, self.centers) if spherical else means
         return RunningMeans(centers, memory * self.masses + totals.weights, self.layout)
@@ -73,10 +73,10 @@ def _farthest_rows(block: Block, centers: Array, count: int) -> LargestRows:
 def batches(data: Source, size: int, draws: Draws, n_wanted: int) -> Iterator[Source]:
     """Yield even samples without end. They are drawn up to `n_wanted` at a time, and those share no row."""
     while True:
-        yield from read_batches(data, *draw_batches(data, size, draws, n_wanted))
+        yield from _read_batches(data, *_draw_batches(data, size, draws, n_wanted))
 
 
-def draw_batches(data: Source, size: int, draws: Draws, n_wanted: int) -> tuple[Array, Array | None]:
+def _draw_batches(data: Source, size: int, draws: Draws, n_wanted: int) -> tuple[Array, Array | None]:
     """Draw the ascending rows of up to `n_wanted` batches that share none, one batch to a row, and a batch's weights.
 
     Which rows they hold depends on the data's shape, its weights and the seed alone.
@@ -92,8 +92,8 @@ def draw_batches(data: Source, size: int, draws: Draws, n_wanted: int) -> tuple[
     return rows, None if weights is None else weights[:size]
 
 
-def read_batches(data: Source, rows: Array, weights: Array | None) -> Iterator[Source]:
-    """Copy the batches that `draw_batches` gave into memory. Streamed rows are read for several batches in one pass."""
+def _read_batches(data: Source, rows: Array, weights: Array | None) -> Iterator[Source]:
+    """Copy the batches that `_draw_batches` gave into memory. Streamed rows are read for several batches in one pass."""
     xp, (count, size) = data.backend.xp, rows.shape
     if size == data.n_rows:
         yield data.in_memory()

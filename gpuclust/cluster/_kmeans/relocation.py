@@ -4,10 +4,11 @@ This follows breathing k-means (Fritzke, 2020), but works out the gains and cost
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.draws import Draws
+from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.source import Source
 from gpuclust._primitives.merge_means import merge_means
 from gpuclust._primitives.metrics import SQUARED
@@ -76,7 +77,11 @@ def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: 
 
 def relocate_untried(lloyd: Lloyd, centers: Array, draws: Draws) -> Array:
     """Apply to the stacked `centers` the moves that usually pay for the clusters of `lloyd`, without trying them."""
-    halves = bisect(lloyd, draws, n_steps=2)
+    xp, halves = lloyd.data.backend.xp, bisect(lloyd, draws, n_steps=2)
+    # Cutting one stray row off gains its squared distance in this sample, and nothing in the next.
+    row_weight = xp.sum(lloyd.state.totals.weights[lloyd.layout.spans[0]]) / lloyd.data.n_rows
+    gaps = halves.first - halves.second
+    halves = replace(halves, gains=xp.maximum(halves.gains - row_weight * row_dots(xp, gaps, gaps), 0.0))
     fits = (fit for fit in lloyd.layout.fits if lloyd.layout.sizes[fit] >= 3)
     moves = [
         move for fit in fits for move in _candidate_moves(lloyd, halves, fit) if move.cost < _USUALLY_PAYS * move.gain

@@ -33,7 +33,7 @@ from gpuclust._kernels.cpu.launch import aligned, round_up
 from gpuclust._kernels.cpu.simd.target import HAS_INT8_DOT, LANES, TILE
 
 UNDERFLOW = np.float32(2.0**-100)
-_NEVER = 2.0**120  # Padding gets this score, which is above any real one.
+NEVER = 2.0**120  # Padding gets this score, which is above any real one.
 
 # Each screen starts to pay at these sizes, according to the "shapes" benchmarks.
 _PRODUCTS_FROM_FEATURES = 3
@@ -149,7 +149,7 @@ class Engine:
         slots = np.zeros(round_up(len(points), 4), np.intp)
         slots[: len(points)] = np.arange(len(points)) if order is None else order
         packed = packed.take(slots)
-        packed.stats[len(points) :, NORM] = _NEVER
+        packed.stats[len(points) :, NORM] = NEVER
         return packed
 
     def new_tile(self) -> Tile:

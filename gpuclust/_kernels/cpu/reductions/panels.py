@@ -37,7 +37,7 @@ from gpuclust._kernels.cpu.simd.vectors import (
 
 MAX_PANEL = 256
 """A score carries its place in the panel in its low bits, so that one integer minimum finds both."""
-_PLACE = MAX_PANEL - 1
+PLACE = MAX_PANEL - 1
 _TOP = np.int32(0x7F000000)
 _NEAR, _FAR, _RUNNER_UP, _SLACK, _BEST = (TILE * part for part in range(5))
 PANEL_BOUNDS_SIZE = 5 * TILE
@@ -49,25 +49,36 @@ def _fold(score: Any, place: int, best: Any, second: Any, scores: Array) -> Any:
     bound a distance by zero.
     """
     store(scores, place * TILE, score)
-    tagged = (reinterpret(score, np.int32) & ~_PLACE) | place
+    tagged = (reinterpret(score, np.int32) & ~PLACE) | place
     return minimum(best, tagged), minimum(second, maximum(best, tagged))
 
 
 @inlined
-def _screen_panel(screen: Screen, tile: Tile, points: Packed, first: int, last: int, scratch: Scratch) -> None:
-    """Bound each lane's distance to its nearest centre in the panel, and to the others, in `scratch.panel_bounds`."""
-    scores, panel_bounds = scratch.scores, scratch.panel_bounds
+def two_least_scores(
+    screen: Screen, tile: Tile, points: Packed, first: int, last: int, scores: Array, pace: int
+) -> Any:
+    """Keep a panel's scores, and return each lane's two least as integers that end in their places.
+
+    `pace` rows of the next tile are prefetched for every four centres.
+    """
     best = second = splat(_TOP, TILE)
-    per_step = fetch_pace(screen, last - first)
     for place in range(0, last - first, 4):
-        fetch_ahead(screen, tile, place // 4 * per_step, per_step)
+        fetch_ahead(screen, tile, place // 4 * pace, pace)
         a, b, c, d = score_four(screen.form, tile.words, tile.stats, points, first + place)
         best, second = _fold(a, place, best, second, scores)
         best, second = _fold(b, place + 1, best, second, scores)
         best, second = _fold(c, place + 2, best, second, scores)
         best, second = _fold(d, place + 3, best, second, scores)
+    return best, second
+
+
+@inlined
+def _screen_panel(screen: Screen, tile: Tile, points: Packed, first: int, last: int, scratch: Scratch) -> None:
+    """Bound each lane's distance to its nearest centre in the panel, and to the others, in `scratch.panel_bounds`."""
+    panel_bounds, pace = scratch.panel_bounds, fetch_pace(screen, last - first)
+    best, second = two_least_scores(screen, tile, points, first, last, scratch.scores, pace)
     slack = slacks(screen, tile)
-    store(panel_bounds, _BEST, best & _PLACE)
+    store(panel_bounds, _BEST, best & PLACE)
     store(panel_bounds, _SLACK, slack)
     store(panel_bounds, _FAR, slack)
     if screen.form == BYTES:
