@@ -14,9 +14,9 @@ STAND_IN = "array_api_strict"
 _DLPACK_CUDA = (2, 13)  # These are DLPack's codes for CUDA's device memory and managed memory.
 
 
-def is_lazy(array: object) -> bool:
-    """Say whether this is a Dask collection."""
-    return hasattr(array, "__dask_graph__") and array.__dask_graph__() is not None
+def is_lazy(array: Any) -> bool:
+    """Say whether this is a Dask collection. The type is asked, because a frame searches its columns for a name."""
+    return hasattr(type(array), "__dask_graph__") and array.__dask_graph__() is not None
 
 
 def library_of(array: Any) -> str:
@@ -29,7 +29,7 @@ def library_of(array: Any) -> str:
         return STAND_IN
     if is_lazy(array):
         return library_of(getattr(array, "_meta", None))
-    return "cupy" if hasattr(array, "__dlpack__") and array.__dlpack_device__()[0] in _DLPACK_CUDA else "numpy"
+    return "cupy" if _is_foreign(array) and array.__dlpack_device__()[0] in _DLPACK_CUDA else "numpy"
 
 
 def gpu_of(array: Any) -> int | None:
@@ -41,7 +41,7 @@ def gpu_of(array: Any) -> int | None:
 def _is_foreign(array: object) -> bool:
     """Say whether this is a PyTorch tensor, or another library's array that DLPack can share."""
     known = isinstance(array, np.ndarray) or type(array).__module__.startswith(("cupy", STAND_IN))
-    return not known and hasattr(array, "__dlpack__")
+    return not known and hasattr(type(array), "__dlpack__")
 
 
 def native(array: Any) -> Array:
@@ -88,8 +88,11 @@ def to_input_type(array: Array, model: Any) -> Array:
     if is_lazy(array):
         return array
     library = library_of(model)
-    device = import_module("cupy").cuda.Device(gpu_of(model)) if library == "cupy" else getattr(model, "device", None)
-    array = to_device(array, library, device)
+    if library == "numpy":
+        array = to_host(array)
+    else:
+        device = import_module("cupy").cuda.Device(gpu_of(model)) if library == "cupy" else model.device
+        array = to_device(array, library, device)
     can_share = _is_foreign(model) and import_module("array_api_compat").is_array_api_obj(model)
     return _namespace_of(model).from_dlpack(array) if can_share else array
 

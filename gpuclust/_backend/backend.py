@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 _CPU_TILE = 2**18
 _GPU_TILE = 2**25
 _GPU_TILE_BYTES = 64 * _GPU_TILE  # This includes the tile's temporary arrays.
+_LONG_ROW = 1024  # From this many elements, the cost of starting on a row no longer counts.
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,26 @@ class Backend:
         out = self.empty(matrix.shape[::-1])
         out[...] = matrix.T
         return out
+
+    def minus_row(self, matrix: Array, row: Array, dtype: Any) -> Array:
+        """Subtract `row` from each row of a matrix, in `dtype`. On the CPU the result is in C order."""
+        if not self.on_host:
+            return self.xp.astype(matrix, dtype, copy=False) - row
+        out = np.empty(matrix.shape, dtype)
+        if matrix.dtype != dtype or not matrix.flags.c_contiguous:
+            out[...], matrix = matrix, out
+        # NumPy is slow along short rows, so many are laid side by side.
+        count = _LONG_ROW // row.size if row.size > 1 and matrix.size >= 16 * _LONG_ROW else 0
+        whole = len(out) - len(out) % count if count > 1 else 0
+        if whole:
+            wide = -1, count * row.size
+            np.subtract(matrix[:whole].reshape(wide), row[None].repeat(count, 0).ravel(), out[:whole].reshape(wide))
+        np.subtract(matrix[whole:], row, out[whole:])
+        return out
+
+    def by_columns(self, matrix: Array) -> Array:
+        """Store a small matrix so that `matrix @ rows.T` is quickest. OpenBLAS has its small kernels for that layout."""
+        return np.asfortranarray(matrix) if self.on_host else matrix
 
     def kth_smallest(self, matrix: Array, k: int) -> Array:
         """Find the k-th smallest value of each row, as a column. The array API standard has only a full sort."""

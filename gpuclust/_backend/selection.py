@@ -113,7 +113,7 @@ def has_memory_budget() -> bool:
 
 @cache
 def _host_namespace() -> Any:
-    return import_module("array_api_compat.numpy")
+    return import_module("gpuclust._backend.host_namespace")
 
 
 def resolve_backend(requested: str | None, X: Any) -> Backend:

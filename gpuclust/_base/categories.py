@@ -9,6 +9,8 @@ from gpuclust._backend.arrays import Array
 from gpuclust._base.category_keys import category_keys
 from gpuclust._base.fields import Field, Sizes, require
 
+_FEW_CELLS = 512  # This many are looked up more quickly than they are sorted.
+
 
 class Categories:
     """These are a column's distinct values, each coded by its position. All missing values form one more category."""
@@ -35,9 +37,13 @@ class Categories:
         if isinstance(levels, list) or levels.dtype != cells.dtype:
             keys, places = _keys_and_places(cells, where)
             return self.codes_of(keys)[places]
-        values, places = distinct_codes(np.ascontiguousarray(cells))
+        values, places = (
+            (cells, slice(None)) if len(cells) <= _FEW_CELLS else distinct_codes(np.ascontiguousarray(cells))
+        )
         found_at = np.minimum(levels.searchsorted(values), len(levels) - 1)
-        same = (levels[found_at] == values) | ((values != values) & (levels[-1] != levels[-1]))
+        same = levels[found_at] == values
+        if levels[-1] != levels[-1]:
+            same |= values != values
         return np.where(same, found_at, -1)[places]
 
     def codes_of(self, keys: list[Any]) -> Array:

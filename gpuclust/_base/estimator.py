@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
@@ -137,8 +138,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self.n_features_in_
 
     def _check_names(self, frame: Any) -> None:
-        validate_data(self, frame, reset=False, skip_check_array=True)
-        if self._column_labels not in (None, labels := column_labels(frame)):
+        labels, names = column_labels(frame), getattr(self, "feature_names_in_", None)
+        # scikit-learn's check takes longer than a small call, and has nothing to say of the very same names.
+        if names is None or not np.array_equal(np.asarray(frame.columns, object), names):
+            validate_data(self, frame, reset=False, skip_check_array=True)
+        if self._column_labels not in (None, labels):
             raise ValueError(
                 f"X has the columns {labels}, but {type(self).__name__} was fitted on {self._column_labels}. "
                 "Pass the same columns in the same order."

@@ -12,7 +12,7 @@ from gpuclust._base.distance_matrices import check_dissimilarities, warn_if_dist
 from gpuclust._base.fields import Field, Flag, Floats, ListOf, Number, Text, require
 from gpuclust._base.gower_columns import GowerColumn
 from gpuclust._base.table_columns import TableColumn, table_columns
-from gpuclust._base.validation import Matrix, as_matrix, as_rows, as_weights
+from gpuclust._base.validation import Matrix, as_matrix, as_rows, as_stored_rows, as_weights
 from gpuclust._primitives.metrics import Metric, metric_named
 
 READER_FIELDS: dict[str, Field] = {
@@ -41,6 +41,10 @@ class MetricInput:
     def first(self, X: Any, backend: Backend, name: str = "X", sample_weight: Any = None) -> Matrix:
         """Read the training rows, and learn from them how to read later rows."""
         return self.later(X, backend, name)
+
+    def to_keep(self, X: Any, backend: Backend) -> Matrix:
+        """Do as `first` does for a model that only stores the rows, and converts them when it needs them."""
+        return self.first(X, backend)
 
     def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
         """Read rows that will be compared with the training rows."""
@@ -81,6 +85,9 @@ class MetricInput:
 
 class CoordinateInput(MetricInput):
     """This reader takes finite numbers."""
+
+    def to_keep(self, X: Any, backend: Backend) -> Matrix:
+        return as_stored_rows(X, backend) if self._streams else self.first(X, backend)
 
     def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
         if self._streams:

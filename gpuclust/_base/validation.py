@@ -28,10 +28,23 @@ class Matrix(NamedTuple):
 
 def as_matrix(X: Any, backend: Backend, name: str = "X", any_order: bool = False, allow_nan: bool = False) -> Matrix:
     """Check `X` and convert it to working form. It is copied only if its dtype, layout or device requires that."""
-    array = _as_real(X, name)
-    check_shape(array, name)
-    values = in_working_form(array, backend, any_order)
+    values = in_working_form(_as_real_matrix(X, name), backend, any_order)
     return check_values(values, backend, name, getattr(X, "columns", None), 0, allow_nan)
+
+
+def as_unchecked_rows(X: Any, backend: Backend) -> Matrix:
+    """Do as `as_rows` does in any order, but read no values, for a caller whose own pass shows any that are not finite."""
+    store = store_for(X, backend, keep=True)
+    values = in_working_form(_as_real_matrix(X, "X"), backend, any_order=True) if store is None else store
+    return Matrix(values, math.inf)
+
+
+def as_stored_rows(X: Any, backend: Backend) -> Matrix:
+    """Do as `as_rows` does, but on the CPU leave bytes and short integers as they are, for a caller that keeps them."""
+    narrow = type(X) is np.ndarray and X.dtype in (np.uint8, np.int8, np.uint16, np.int16)
+    if narrow and backend.on_host and store_for(X, backend, keep=True) is None:
+        return check_values(_as_real_matrix(X, "X"), backend, "X", None, 0, allow_nan=False)
+    return as_rows(X, backend)
 
 
 def as_rows(X: Any, backend: Backend, name: str = "X", any_order: bool = False, allow_nan: bool = False) -> Matrix:
@@ -81,7 +94,9 @@ def check_shape(array: Array, name: str) -> None:
 
 def column_labels(X: Any) -> list[str] | None:
     """List a frame's column labels as text, so that labels of any type can be compared."""
-    return list(map(str, X.columns)) if hasattr(X, "columns") else None
+    if (columns := getattr(X, "columns", None)) is None:
+        return None
+    return list(map(str, columns.tolist() if hasattr(columns, "tolist") else columns))
 
 
 def check_same_columns(X: Any, other: Any, name: str) -> None:
@@ -126,6 +141,11 @@ def refuse_sparse_or_masked(data: Any, name: str) -> None:
         raise ValueError(f"{name} has masked (missing) values. Fill them in or drop their rows.")
 
 
+def _as_real_matrix(data: Any, name: str) -> Array:
+    check_shape(array := _as_real(data, name), name)
+    return array
+
+
 def _as_real(data: Any, name: str) -> Array:
     """Convert `data` to an array of real numbers, in the library that it belongs to."""
     if type(data) is np.ndarray and data.dtype.kind in "biuf":
@@ -143,7 +163,7 @@ def _as_real(data: Any, name: str) -> Array:
             array = _parse_objects(array, name, getattr(data, "columns", None))
     else:
         array = data
-    if "complex" in str(array.dtype):
+    if getattr(array.dtype, "kind", "c") == "c" and "complex" in str(array.dtype):
         raise ValueError(f"Complex data not supported: {name} has dtype {array.dtype}.")
     if getattr(array.dtype, "kind", "f") not in "biuf":
         raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}.")
@@ -170,18 +190,19 @@ def _parse_objects(array: Array, name: str, columns: Any) -> Array:
 
 def check_values(values: Array, backend: Backend, name: str, columns: Any, start: int, allow_nan: bool) -> Matrix:
     """Check that the values are finite, and find their magnitude. A message counts the rows from `start`."""
-    xp, has_nan = backend.xp, False
+    xp, (n_rows, n_columns) = backend.xp, values.shape
+    unsigned = getattr(values.dtype, "kind", "f") == "u"
 
     def largest_in(tile: Array) -> float:
-        return float(max(tile.max(), -tile.min()) if backend.on_host else xp.maximum(xp.max(tile), -xp.min(tile)))
+        if not backend.on_host:
+            return float(xp.maximum(xp.max(tile), -xp.min(tile)))
+        return max(float(xp.max(tile)), 0.0 if unsigned else -float(xp.min(tile)))
 
     def check(rows: slice) -> float:
-        nonlocal has_nan
-        largest = largest_in(tile := values[rows, :])
-        if allow_nan and math.isnan(largest):
-            has_nan, tile = True, xp.where(xp.isnan(tile), 0.0, tile)
-            largest = largest_in(tile)
-        if not math.isfinite(largest):
+        tile = values[rows, :]
+        if allow_nan:
+            tile = xp.where(xp.isnan(tile), 0.0, tile)
+        if not math.isfinite(largest := largest_in(tile)):
             row, column = (int(axis[0]) for axis in xp.nonzero(~xp.isfinite(tile)))
             found = "NaN" if math.isnan(float(tile[row, column])) else "infinity"
             raise ValueError(
@@ -190,8 +211,13 @@ def check_values(values: Array, backend: Backend, name: str, columns: Any, start
             )
         return largest
 
-    magnitude = max(backend.map_tiles(check, values.shape[0], 4 * backend.tile_rows(values.shape[1])))
-    return Matrix(values, magnitude, has_nan)
+    # The values are first read in the order in which they are stored. Only a gap or a fault needs a second look.
+    stored = values.T.reshape(-1, 1) if backend.on_host and values.flags.f_contiguous else values
+    tile_rows = 4 * backend.tile_rows(stored.shape[1])
+    peaks = list(backend.map_tiles(lambda rows: largest_in(stored[rows, :]), stored.shape[0], tile_rows))
+    if all(map(math.isfinite, peaks)):
+        return Matrix(values, max(peaks))
+    return Matrix(values, max(backend.map_tiles(check, n_rows, 4 * backend.tile_rows(n_columns))), has_nan=True)
 
 
 def _place(position: tuple[int, ...], columns: Any) -> str:

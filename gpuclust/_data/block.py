@@ -46,6 +46,11 @@ class Block:
         points = xp.astype(self._select(self.values, rows), xp.float64, copy=False)
         return points if self.factors is None else points * self._select(self.factors, rows)[:, None]
 
+    def offsets(self, rows: slice | Array, origin: Array) -> Array:
+        """Return the chosen points less `origin`, as a new float64 array."""
+        points = self._select(self.values, rows) if self.factors is None else self.points(rows)
+        return self.backend.minus_row(points, origin, self.backend.xp.float64)
+
     def row_weights(self) -> Array:
         return self.backend.full(self.n_rows, 1.0) if self.weights is None else self.weights
 

@@ -88,7 +88,7 @@ def _pool(
 
 
 def column_ranges(block: Block) -> Ranges:
-    """Find each column's least and greatest value."""
+    """Find each column's least and greatest value. Both are NaN if the column has any NaN."""
     xp = block.backend.xp
 
     def measure(rows: slice) -> Ranges:
@@ -105,7 +105,7 @@ def column_spreads(block: Block) -> Spreads:
 
     def measure(rows: slice) -> Spreads:
         values, weights = block.values[rows, :], None if block.weights is None else block.weights[rows]
-        if weights is not None:
+        if weights is not None and not xp.min(weights) > 0:
             values, weights = values[weights > 0], weights[weights > 0]
             if not weights.shape[0]:
                 return Spreads(xp, 0.0, *[block.backend.full(block.n_features, 0.0)] * 2)

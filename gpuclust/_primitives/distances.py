@@ -6,12 +6,12 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.memory import checked_matrix
 from gpuclust._data.block import Block
 from gpuclust._kernels.label_groups import Groups
-from gpuclust._kernels.portable.distances import squares_by_product
+from gpuclust._kernels.portable.distances import is_worth_a_product, squares_by_product
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.router import select
 
-_PRODUCT_FEATURES = 96  # From this many features, a matrix product is quicker than differences (benchmark "calls").
+_PRODUCT_FEATURES = 96  # From this many features, a matrix product is quicker than a kernel (benchmark "calls").
 
 
 def own_distances(block: Block, centers: Array, labels: Array) -> Array:
@@ -34,12 +34,13 @@ def all_distances(block: Block, metric: Metric, others: Array, scale: float, dty
     backend, xp, n_others = block.backend, block.backend.xp, others.shape[0]
     alternative = "Pass fewer rows at a time, or ask only for the nearest, with predict or kneighbors."
     out = checked_matrix(backend, (block.n_rows, n_others), dtype, "distances", alternative)
-    large = min(block.n_features, block.n_rows, n_others) >= _PRODUCT_FEATURES
-    by_product = large and metric.reduced.has_product_form and dtype == xp.float32
+    by_product = metric.reduced.has_product_form and dtype == xp.float32
+    if not (by_product and min(block.n_features, block.n_rows, n_others) >= _PRODUCT_FEATURES):
+        body = select(block, Request("cross_distances", n_others, metric.reduced))
+        by_product = by_product and not body.FUSED and is_worth_a_product(block)
     if by_product:
         reduced = squares_by_product(block, others, 30)
     else:
-        body = select(block, Request("cross_distances", n_others, metric.reduced))
         reduced = body.reduced_distances_to(block, metric.reduced, others)
 
     def measure(rows: slice) -> Array:

@@ -1,5 +1,6 @@
 """The one place that chooses the body for a primitive. It notes each choice in the call's record."""
 
+import sys
 from collections import Counter
 
 from gpuclust._backend.backend import Backend
@@ -55,7 +56,9 @@ def _kernels_pay(block: Block, request: Request) -> bool:
     if request.for_host_routine:
         return True
     if operation == "map_columns":
-        return _has_paid(operation, 2 * block.n_rows * block.n_features)
+        # This kernel is so small that nearly all its cost is that of loading the compiler.
+        price = _WORTH_LOADING // 32 if "gpuclust._kernels.cpu.body" in sys.modules else _WORTH_LOADING
+        return _has_paid(operation, 2 * block.n_rows * block.n_features, price)
     n_rows = max(block.n_rows, request.n_others if operation == "neighbors" else block.backend.record.n_rows)
     work = (block.n_rows if operation == "neighbors" else n_rows) * request.n_others * block.n_features
     if operation == "total_moments" and on_cpu and block.n_features not in _MOMENT_KERNEL_FEATURES:
@@ -70,10 +73,10 @@ def _kernels_pay(block: Block, request: Request) -> bool:
     return on_cpu and by_differences and work > _LITTLE_DIFFERENCING
 
 
-def _has_paid(operation: Operation, work: int) -> bool:
+def _has_paid(operation: Operation, work: int, price: int = _WORTH_LOADING) -> bool:
     earlier = _work_so_far[operation]
     _work_so_far[operation] += work
-    return work >= _TRIFLING_WORK and earlier > _WORTH_LOADING
+    return work >= _TRIFLING_WORK and earlier > price
 
 
 def _fused_body(block: Block, request: Request) -> Body | None:

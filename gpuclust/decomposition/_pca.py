@@ -26,9 +26,10 @@ from gpuclust._base.validation import Matrix, as_matrix, as_rows
 from gpuclust._data.stores import Store
 from gpuclust._data.streamed import source_of
 from gpuclust.decomposition._principal_axes import principal_axes, scree_elbow
-from gpuclust.decomposition._projection import project_rows
+from gpuclust.decomposition._projection import product, project_rows
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+_IN_ANY_ORDER = partial(as_rows, any_order=True)
 
 
 @supports(streams=True)
@@ -187,7 +188,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         array of shape (n_samples, n_components)
             The coordinates. They are float32 if that holds the dtype of X exactly, and otherwise float64.
         """
-        with self._applying(X, partial(as_rows, any_order=True)) as (backend, matrix):
+        with self._applying(X, _IN_ANY_ORDER) as (backend, matrix):
             return to_input_type(self._transform(backend, matrix), X)
 
     @blockwise
@@ -254,16 +255,24 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         array of shape (n_samples,), float64
             The log densities.
         """
-        with self._applying(X) as (backend, matrix):
+        with self._applying(X, _IN_ANY_ORDER) as (backend, matrix):
             (variances, noise), (k, d), xp = self._model_variances(), self.components_.shape, backend.xp
-            constant = np.log(variances).sum() + (d - k) * math.log(noise or 1) + d * math.log(2 * math.pi)
+            constant = float(np.log(variances).sum()) + (d - k) * math.log(noise or 1) + d * math.log(2 * math.pi)
             mean, basis, precisions = map(backend.asarray, (self.mean_, self.components_, 1 / variances))
+            axes = backend.transposed(basis)
+            noise_precisions = backend.full(d, 1 / noise if noise else 0.0)
 
             def measure(rows: slice) -> Array:
-                offsets = xp.astype(matrix.values[rows, :], xp.float64) - mean
-                along = offsets @ basis.T
-                across = xp.sum((offsets - along @ basis) ** 2, axis=1) / noise if noise else 0.0
-                return -((along * along) @ precisions + across + float(constant)) / 2
+                offsets = backend.minus_row(matrix.values[rows, :], mean, xp.float64)
+                along = product(offsets, axes)
+                if noise:
+                    offsets -= product(along, basis)
+                    offsets *= offsets
+                along *= along
+                squares = product(along, precisions[:, None])[:, 0]
+                squares += offsets @ noise_precisions + constant if noise else constant
+                squares *= -0.5
+                return squares
 
             return to_input_type(
                 backend.fill_tiles(backend.empty(matrix.values.shape[0]), measure, backend.tile_rows(2 * d)), X
@@ -329,7 +338,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         )
 
     def _transform(self, backend: Backend, matrix: Matrix) -> Array:
-        basis, deviations = self.components_.T, self._deviations()
+        basis, deviations = np.ascontiguousarray(self.components_.T), self._deviations()
         if self.whiten:
             basis = basis / np.where(deviations > 0, deviations, np.inf)
         # Float32 arithmetic would leave a component far smaller than the first with few digits.

@@ -9,6 +9,11 @@ from gpuclust._backend.memory import checked_matrix
 _MATMUL_ROWS = 256
 
 
+def product(left: Array, right: Array) -> Array:
+    """Multiply matrices. NumPy would not use BLAS for an outer product, and its own loop is slow."""
+    return left * right if right.shape[0] == 1 else left @ right
+
+
 def project_rows(
     backend: Backend, values: Array, origin: Array | None, basis: Array, shift: Array | None, may_round: bool = False
 ) -> Array:
@@ -27,10 +32,9 @@ def project_rows(
     )
 
     def project(rows: slice) -> Array:
-        offsets = values[rows, :] if near is None else values[rows, :] - near
-        result = offsets * basis if n_in == 1 else xp.astype(offsets, dtype, copy=False) @ basis
-        if shift is not None:
-            result += shift
-        return result
+        tile = values[rows, :]
+        offsets = xp.astype(tile, dtype, copy=False) if near is None else backend.minus_row(tile, near, dtype)
+        result = product(offsets, basis)
+        return result if shift is None else backend.minus_row(result, -shift, dtype)
 
     return backend.fill_tiles(out, project, backend.tile_rows(n_in + n_out, at_least=_MATMUL_ROWS))

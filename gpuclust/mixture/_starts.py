@@ -76,18 +76,20 @@ class Coordinates:
     whitener: Array | None = None
 
     def of_points(self, points: Array) -> Array:
-        standard = points - self.origin
-        standard /= self.units
-        return standard if self.whitener is None else standard @ self.whitener
+        return self._scaled(points - self.origin)
 
     def of_block(self, block: Block, magnitude: float = 0.0) -> Block:
         """Copy a block into these coordinates. Points that it is compared with are at most `magnitude` in size."""
-        points = self.of_points(block.points())
+        points = self._scaled(block.offsets(slice(None), self.origin))
         largest = max(float(block.backend.xp.max(points)), -float(block.backend.xp.min(points)), magnitude)
         return Block(block.backend, points, largest, block.weights, start=block.start)
 
     def of_sample(self, sample: Source) -> Source:
         return Source([self.of_block(sample.whole())])
+
+    def _scaled(self, offsets: Array) -> Array:
+        offsets /= self.units
+        return offsets if self.whitener is None else offsets @ self.whitener
 
 
 def standardised(model: MixtureModel) -> Coordinates:

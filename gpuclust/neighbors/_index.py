@@ -9,7 +9,7 @@ from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.convert import in_working_form, working_dtype
 from gpuclust._backend.memory import require_memory
-from gpuclust._backend.selection import resolve_backend
+from gpuclust._backend.selection import host_backend, resolve_backend
 from gpuclust._base.ownership import may_be_referred_to, may_share_memory, private_copy
 from gpuclust._base.scaled_data import for_metric
 from gpuclust._base.validation import Matrix
@@ -50,7 +50,10 @@ class NeighborIndex:
         elif shared_with is not None and not may_be_referred_to(shared_with):
             values = private_copy(shared_with, backend)
         self._keep(metric, Matrix(values, rows.magnitude), algorithm, streamed)
-        self.query(backend, None)  # This checks the rows, and has the router record how they will be searched.
+        if streamed or values.dtype.kind == "f" or metric.on_directions:
+            self.query(backend, None)  # This checks the rows, and has the router record how they will be searched.
+        else:  # Integers need no more checks, so their conversion waits for the first search.
+            Search.plan(Block(backend, values, rows.magnitude), metric, self.n_rows, algorithm)
 
     @classmethod
     def restore(cls, metric: Metric, values: Array, algorithm: str) -> "NeighborIndex":
@@ -127,7 +130,11 @@ class NeighborIndex:
     def _rows_on(self, backend: Backend) -> Array:
         if not self.held:
             return self._values.on(backend)
-        return SlicedStore(self._values, backend) if self._streamed else backend.asarray(self._values)
+        if self._streamed:
+            return SlicedStore(self._values, backend)
+        if self._values.dtype.kind != "f":
+            self._values = in_working_form(self._values, host_backend(backend))
+        return backend.asarray(self._values)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the index, and take in any rows that are only referred to, so that a pickle stands alone."""

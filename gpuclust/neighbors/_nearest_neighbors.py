@@ -54,7 +54,7 @@ class NeighborsBase(Estimator):
     def _fitting_index(self, X: Any) -> Iterator[int]:
         """Yield the number of training rows, and keep those rows if the rest of the fit succeeds."""
         reader = MetricInput(self._check_parameters(), streams=True)
-        with self._fitting(X, reader.first) as (backend, matrix):
+        with self._fitting(X, reader.to_keep) as (backend, matrix):
             index = NeighborIndex(backend, reader.metric, matrix, _ALGORITHMS[self.algorithm], shared_with=X)
             yield index.n_rows
             self._keep(reader, index)

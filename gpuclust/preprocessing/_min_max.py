@@ -1,21 +1,21 @@
 """Scaling each column by its range."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.backend import Backend
 from gpuclust._backend.parameters import check_number
 from gpuclust._base.estimator import Fields
 from gpuclust._base.fields import Count, Floats, Number
+from gpuclust._base.validation import Matrix, as_unchecked_rows
 from gpuclust._data.block import Block
 from gpuclust._data.streamed import source_of
-from gpuclust._primitives.columns import (
-    column_ranges,
-    column_ranges_with_gaps,
-)
-from gpuclust.preprocessing._scaler import Affine, Scaler, divisors, per_column
+from gpuclust._primitives.columns import Ranges, column_ranges, column_ranges_with_gaps
+from gpuclust.preprocessing._scaler import AS_STORED, Affine, Scaler, divisors, per_column
 
 
 class MinMaxScaler(Scaler):
@@ -147,11 +147,10 @@ class MinMaxScaler(Scaler):
 
     def _update(self, X: Any, fresh: bool) -> Self:
         low, high = self._check_parameters()
-        with self._updating(X, fresh) as (backend, matrix):
-            step = column_ranges_with_gaps if matrix.has_nan else column_ranges
-            found = source_of(Block(backend, matrix.values, matrix.magnitude)).reduce(step)
-            lows, highs = to_host(found.lows), to_host(found.highs)
-            if matrix.has_nan:
+        with self._updating(X, fresh, as_unchecked_rows) as (backend, matrix):
+            lows, highs = _ranges(backend, matrix, column_ranges)
+            if not np.isfinite([lows, highs]).all():
+                lows, highs = _ranges(backend, AS_STORED(X, backend), column_ranges_with_gaps)
                 lows, highs = np.where(lows <= highs, [lows, highs], np.nan)
             if not fresh:
                 lows, highs = np.fmin(lows, self.data_min_), np.fmax(highs, self.data_max_)
@@ -166,6 +165,11 @@ class MinMaxScaler(Scaler):
             self._fitted = Affine(lows, divisors(self.data_range_, lows), stretch, low)
             self.scale_, self.min_ = _slope_and_intercept(self._fitted)
         return self
+
+
+def _ranges(backend: Backend, matrix: Matrix, step: Callable[[Block], Ranges]) -> tuple[Array, Array]:
+    found = source_of(Block(backend, matrix.values, matrix.magnitude)).reduce(step)
+    return to_host(found.lows), to_host(found.highs)
 
 
 def _slope_and_intercept(affine: Affine) -> tuple[Array, Array]:

@@ -12,12 +12,12 @@ from gpuclust._backend.backend import Backend
 from gpuclust._backend.memory import require_memory
 from gpuclust._base.blockwise import blockwise
 from gpuclust._base.capabilities import supports
-from gpuclust._base.estimator import Estimator, Transformer
+from gpuclust._base.estimator import Converter, Estimator, Transformer
 from gpuclust._base.validation import Matrix, as_rows
 from gpuclust._data.block import Block
 from gpuclust._primitives.columns import ColumnMap, map_columns
 
-_AS_STORED = partial(as_rows, any_order=True, allow_nan=True)
+AS_STORED = partial(as_rows, any_order=True, allow_nan=True)
 _ROUNDING = 4 * np.finfo(np.float64).eps  # A spread below this share of the values is only their rounding.
 
 
@@ -54,7 +54,7 @@ class Scaler(OneToOneFeatureMixin, Transformer, Estimator):  # type: ignore[misc
         array of shape (n_samples, n_features)
             The scaled rows. They are float32 if that holds the dtype of X exactly, and otherwise float64.
         """
-        with self._applying(X, _AS_STORED) as (backend, matrix):
+        with self._applying(X, AS_STORED) as (backend, matrix):
             affine = self._affine()
             half, limits = _headroom(matrix, affine.origins), affine.limits or (-math.inf, math.inf)
             terms = _terms(affine.origins * half, affine.units * half, affine.stretch, affine.start)
@@ -76,7 +76,7 @@ class Scaler(OneToOneFeatureMixin, Transformer, Estimator):  # type: ignore[misc
         array of shape (n_samples, n_features)
             The rows in their original units, with the dtype that `transform` would give.
         """
-        with self._applying(X, _AS_STORED, names_optional=True) as (backend, matrix):
+        with self._applying(X, AS_STORED, names_optional=True) as (backend, matrix):
             affine = self._affine()
 
             reach = (matrix.magnitude + abs(affine.start)) / affine.stretch * float(np.fmax.reduce(abs(affine.units)))
@@ -91,9 +91,9 @@ class Scaler(OneToOneFeatureMixin, Transformer, Estimator):  # type: ignore[misc
     def _n_columns(self) -> int:
         return self.n_features_in_ if hasattr(self, "n_features_in_") else len(self._affine().origins)
 
-    def _updating(self, X: Any, fresh: bool) -> Any:
+    def _updating(self, X: Any, fresh: bool, convert: Converter = AS_STORED) -> Any:
         """Open a first fit if `fresh`, and otherwise a later batch, which must have the same columns."""
-        return self._fitting(X, _AS_STORED) if fresh else self._applying(X, _AS_STORED)
+        return self._fitting(X, convert) if fresh else self._applying(X, convert)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

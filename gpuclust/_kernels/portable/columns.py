@@ -27,7 +27,10 @@ def map_columns(block: Block, formula: ColumnMap) -> Array:
 
     def apply(rows: slice) -> Array:
         wide = widened(block, block.values[rows, :])
-        result = (wide if before == 1 else xp.astype(wide, xp.float64) * before) - repeated(block, origins, wide)
+        result = xp.astype(wide, xp.float64)
+        if before != 1:
+            result *= before
+        result -= repeated(block, origins, wide)
         result /= repeated(block, units, wide)
         if stretched:
             result *= repeated(block, stretches, wide)
@@ -48,12 +51,12 @@ def rows_per_tile(block: Block) -> int:
 
 
 def widened(block: Block, tile: Array) -> Array:
-    count, by_columns = _side_by_side(block), is_stored_by_columns(tile)
-    return (
-        tile
-        if tile.shape[0] % count or by_columns or tile.shape[0] <= 2 * count
-        else block.backend.xp.reshape(tile, (-1, count * block.n_features))
-    )
+    """Lay as many rows side by side as divide the tile evenly."""
+    most, n_rows = _side_by_side(block), tile.shape[0]
+    if is_stored_by_columns(tile) or n_rows <= 2 * most:
+        return tile
+    count = next(count for count in range(most, 0, -1) if n_rows % count == 0)
+    return block.backend.xp.reshape(tile, (-1, count * block.n_features))
 
 
 def repeated(block: Block, per_column: Array, wide: Array) -> Array:

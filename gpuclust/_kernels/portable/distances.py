@@ -26,6 +26,11 @@ def paired_reduced_distances(
     return reduced
 
 
+def is_worth_a_product(block: Block) -> bool:
+    """Say whether `squares_by_product` is quicker on this block than differences in portable code."""
+    return block.n_features >= FEW_FEATURES and block.n_rows > 64
+
+
 def squares_by_product(block: Block, others: Array, bits: int) -> Callable[[slice], Array]:
     """Make a function from a slice of rows to their squared distances to `others`, good to about this many bits.
 
@@ -34,10 +39,10 @@ def squares_by_product(block: Block, others: Array, bits: int) -> Callable[[slic
     xp = block.backend.xp
     origin = xp.mean(others, axis=0)
     centred, relative_error = others - origin, 4 * block.n_features**0.5 * 2.0 ** (bits - 53)
-    other_norms, minus_twice = row_dots(xp, centred, centred), -2 * centred.T
+    other_norms, minus_twice = row_dots(xp, centred, centred), block.backend.transposed(-2 * centred)
 
     def measure(rows: slice) -> Array:
-        points = block.points(rows) - origin
+        points = block.offsets(rows, origin)
         norms = row_dots(xp, points, points)[:, None]
         reduced = block.backend.interruptible(
             points.shape[0] * minus_twice.size / 4, operator.matmul, points, minus_twice
@@ -65,7 +70,7 @@ def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Ar
     if points.shape[0] > (most := 16 * backend.tile_rows(64)):  # A tile of 64 rows would take too much time and memory.
         parts = spans(points.shape[0], most)
         return xp.concat([label_sums(block, distance, rooted, points[part, :], groups) for part in parts])
-    by_product = distance.has_product_form and block.n_features >= FEW_FEATURES and block.n_rows > 64
+    by_product = distance.has_product_form and is_worth_a_product(block)
     reduced_of = squares_by_product(block, points, 40) if by_product else reduced_distances_to(block, distance, points)
 
     def measure(rows: slice) -> Array:
@@ -95,7 +100,9 @@ def own_distances(block: Block, centers: Array, labels: Array) -> Array:
     backend, xp = block.backend, block.backend.xp
 
     def measure(rows: slice) -> Array:
-        return SQUARES.of_differences(xp, block.points(rows) - xp.take(centers, labels[rows], axis=0))
+        differences = xp.take(centers, labels[rows], axis=0)
+        differences -= block.points(rows)
+        return SQUARES.of_differences(xp, differences)
 
     return backend.fill_tiles(backend.empty(block.n_rows), measure, backend.tile_rows(2 * block.n_features))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._kernels.portable.nearest import nearest_centers
 
@@ -37,13 +38,14 @@ def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) ->
         def tally(span: slice) -> Array:
             rows = moved[span]
             own = xp.take(membership, rows)
-            offsets = block.points(rows) - xp.take(anchors, own, axis=0)
-            squares = xp.sum(offsets * offsets, axis=1, keepdims=True)
-            terms = xp.concat([offsets, xp.ones_like(squares), squares], axis=1)
-            if block.weights is not None:
-                terms *= xp.take(block.weights, rows)[:, None]
+            offsets = block.points(rows)
+            offsets -= xp.take(anchors, own, axis=0)
             # The standard has no scatter-add, and CuPy's uses float atomics; a product is repeatable everywhere.
-            return xp.astype(clusters == own, xp.float64) @ terms
+            shares = xp.astype(clusters == own, xp.float64)
+            if block.weights is not None:
+                shares *= xp.take(block.weights, rows)
+            squares = shares @ row_dots(xp, offsets, offsets)[:, None]
+            return xp.concat([shares @ offsets, xp.sum(shares, axis=1, keepdims=True), squares], axis=1)
 
         width = 2 * (n_clusters + n_features)
         tile_rows = backend.tile_rows(width, at_least=min(_MATMUL_ROWS, 2 * n_clusters, _MAX_MEMBERSHIPS // width + 1))

@@ -26,7 +26,7 @@ class Screen:
         framed = xp.astype(others * self.frame.scale - self.frame.origin, self.dtype, copy=False)
         self._ones = backend.full(block.n_features, 1.0, self.dtype)
         self._norms = ((framed * framed) @ self._ones)[:, None]
-        self._minus_twice = -2 * framed
+        self._minus_twice = backend.by_columns(-2 * framed)
 
     def frame_rows(self, rows: slice) -> tuple[Array, Array]:
         """Return these rows in the frame, and their squared norms."""
