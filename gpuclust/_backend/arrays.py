@@ -41,7 +41,7 @@ def gpu_of(array: Any) -> int | None:
 def _is_foreign(array: object) -> bool:
     """Say whether this is a PyTorch tensor, or another library's array that DLPack can share."""
     known = isinstance(array, np.ndarray) or type(array).__module__.startswith(("cupy", STAND_IN))
-    return not known and hasattr(type(array), "__dlpack__")
+    return not known and not hasattr(type(array), "columns") and hasattr(array, "__dlpack__")
 
 
 def native(array: Any) -> Array:

@@ -152,6 +152,12 @@ class CategoryInput(MetricInput):
             out[:, at] = categories.encode(column.cells, f"Column {at} of {name}")
         return Matrix(backend.asarray(out), float(n_codes))
 
+    def both(self, X: Any, Y: Any, backend: Backend) -> tuple[Matrix, Matrix]:
+        """Take two arrays of plain numbers as their own codes, since no later rows have to be coded alike."""
+        if _are_codes(X) and _are_codes(Y):
+            return as_matrix(X, backend), as_matrix(Y, backend, "Y")
+        return super().both(X, Y, backend)
+
     def to_fields(self) -> dict[str, Any]:
         return super().to_fields() | {"categories": [own.levels for own in self._columns]}
 
@@ -164,6 +170,12 @@ class CategoryInput(MetricInput):
     @staticmethod
     def _empty(columns: list[TableColumn], n_codes: int) -> Array:
         return np.full((len(columns[0].cells), len(columns)), -1, np.float32 if n_codes <= 2**24 else np.float64)
+
+
+def _are_codes(X: Any) -> bool:
+    """Say whether X is a NumPy array with no missing values, all of whose numbers float64 tells apart."""
+    plain = type(X) is np.ndarray and X.size and X.dtype.kind in "biuf" and X.itemsize <= 8
+    return bool(plain and -(2**53) < float(X.min()) <= float(X.max()) < 2**53)
 
 
 class MixedInput(MetricInput):

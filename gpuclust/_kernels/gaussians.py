@@ -54,6 +54,12 @@ def outer(left: Array, right: Array, full: bool) -> Array:
     return left[:, :, None] * right[:, None, :] if full else left * right
 
 
+def mirrored(xp: Any, matrices: Array) -> Array:
+    """Make matrices symmetric, from their lower triangles."""
+    numbers = xp.arange(matrices.shape[-1], device=matrices.device)
+    return xp.where(numbers[:, None] >= numbers, matrices, matrices.mT)
+
+
 def diagonals(xp: Any, matrices: Array) -> Array:
     return xp.linalg.diagonal(matrices) if matrices.ndim == 3 else matrices
 

@@ -12,6 +12,7 @@ from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.router import select
 
 _PRODUCT_FEATURES = 96  # From this many features, a matrix product is quicker than a kernel (benchmark "calls").
+_PADDED_OTHERS = 64  # A kernel pads its rows of results to as many as this.
 
 
 def own_distances(block: Block, centers: Array, labels: Array) -> Array:
@@ -46,9 +47,8 @@ def all_distances(block: Block, metric: Metric, others: Array, scale: float, dty
     def measure(rows: slice) -> Array:
         return xp.astype(metric.from_reduced(xp, reduced(rows), scale, block.n_features), dtype, copy=False)
 
-    return backend.fill_tiles(
-        out, measure, backend.tile_rows(2 * n_others + block.n_features, at_least=128 if by_product else 32)
-    )
+    width = 2 * max(n_others, _PADDED_OTHERS) + block.n_features
+    return backend.fill_tiles(out, measure, backend.tile_rows(width, at_least=128 if by_product else 32))
 
 
 def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> Array:

@@ -6,14 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.backend import spans
 from gpuclust._backend.eigenpairs import descending_eigenpairs
 from gpuclust._backend.pairwise_sum import row_dots
+from gpuclust._data.block import Block
 from gpuclust._data.source import Source
+from gpuclust._kernels.gaussians import mirrored
+from gpuclust._primitives.columns import column_spreads
 from gpuclust._primitives.mixture import total_moments
-from gpuclust.decomposition._lanczos import leading_eigenpairs
+from gpuclust.decomposition._lanczos import affordable_passes, lanczos, leading_eigenpairs
 
 _ANCHOR_ROWS = 33
 _MAX_PASSES = 4
+_LEAST_PASSES = 8  # Lanczos seldom converges in fewer.
 _FLOAT32_PAYS_FROM = 2**24  # This counts multiplications: rows times columns squared.
 # Products in float32 leave about 1e-7 of the largest variance in doubt, and an eigensolver about 1e-16.
 _LEAST_IN_FLOAT32, _LEAST_FROM_SQUARES = 2.0**-13, 2.0**-26
@@ -36,12 +41,15 @@ class Axes:
 
 def principal_axes(data: Source, how_many: Callable[[list[float]], int], count: int | None = None) -> Axes:
     """Find the axes. `how_many(squares)` says how many to keep, and `count` is its answer if that is already known."""
+    xp = data.backend.xp
+    single = data.single and 2**-20 < data.magnitude < 2**30 and data.n_rows * data.n_features**2 >= _FLOAT32_PAYS_FROM
+    precisions = [(xp.float32, _LEAST_IN_FLOAT32)] * single + [(xp.float64, _LEAST_FROM_SQUARES)]
+    if count and (axes := _leading_axes_from_rows(data, count, *precisions[0])):
+        return axes
     if data.n_features > data.n_rows and not data.weighted:
         # The rows are smaller than their covariance, so they are held even if they were streamed.
         return _axes_of_wide_data(data.in_memory(), how_many, count)
-    xp = data.backend.xp
-    single = data.single and 2**-20 < data.magnitude < 2**30 and data.n_rows * data.n_features**2 >= _FLOAT32_PAYS_FROM
-    for dtype, least in [(xp.float32, _LEAST_IN_FLOAT32)] * single + [(xp.float64, _LEAST_FROM_SQUARES)]:
+    for dtype, least in precisions:
         mean, weight, scatter = _centred_scatter(data, dtype)
         squares, vectors = _spectrum(data, scatter, count, data.n_features)
         n_kept, directions = how_many(squares), vectors.T
@@ -53,16 +61,60 @@ def principal_axes(data: Source, how_many: Callable[[list[float]], int], count: 
     return Axes(mean, weight, squares, _fix_signs(data, directions[: how_many(squares), :]))
 
 
+def _leading_axes_from_rows(data: Source, count: int, dtype: Array, least: float) -> Axes | None:
+    """Find a few axes of many columns with no covariance, or return None if that would be slower or less accurate."""
+    backend, xp, max_passes = data.backend, data.backend.xp, affordable_passes(data.n_rows, data.n_features, count)
+    if max_passes < _LEAST_PASSES or data.weighted or not data.resident or backend.waits_to_read:
+        return None
+    spreads = data.reduce(column_spreads)
+    anchor, weight = xp.astype(spreads.means, dtype), spreads.weight
+    shift, total = (spreads.means - anchor)[:, None], weight * float(xp.sum(spreads.deviations**2))
+
+    def times(vectors: Array) -> Array:
+        return data.reduce(_scatter_times, anchor, vectors) - shift * (weight * shift.T @ vectors)
+
+    rounding = 4 * float(xp.finfo(dtype).eps)
+    if not (found := lanczos(backend, times, data.n_features, count, max_passes, _tolerance(data), rounding)):
+        return None
+    squares = _with_equal_rest(to_host(found[0]).tolist(), total, min(data.n_rows, data.n_features))
+    if squares[-1] <= max(least * squares[0], _input_rounding(data, spreads.means, weight, total)):
+        return None
+    return Axes(spreads.means, weight, squares, _fix_signs(data, found[1].T), count)
+
+
+def _scatter_times(block: Block, anchor: Array, vectors: Array) -> Array:
+    """Multiply the rows' scatter about `anchor` by some columns. Each tile is multiplied in the anchor's dtype."""
+    backend, xp = block.backend, block.backend.xp
+    narrowed, tile_rows = xp.astype(vectors, anchor.dtype), backend.tile_rows(4 * block.n_features, at_least=16)
+
+    def multiply(part: slice) -> Array:
+        total = backend.full(vectors.shape[::-1], 0.0)
+        for rows in spans(part.stop, tile_rows, part.start):
+            points = block.values[rows, :] if anchor.dtype == xp.float32 else block.points(rows)
+            offsets = backend.minus_row(points, anchor, anchor.dtype)
+            total += (offsets @ narrowed).T @ offsets
+        return total.T
+
+    return sum(backend.map_tiles(multiply, block.n_rows, 16 * tile_rows))
+
+
+def _tolerance(data: Source) -> float:
+    return 1e-7 if data.stored_in_float32 else 1e-11
+
+
+def _with_equal_rest(squares: list[float], total: float, rank: int) -> list[float]:
+    """Extend the leading sums of squares to `rank` of them, by equal shares of what they leave of `total`."""
+    n_left = rank - len(squares)
+    return squares + [max(total - sum(squares), 0.0) / max(n_left, 1)] * n_left
+
+
 def _spectrum(data: Source, matrix: Array, count: int | None, rank: int) -> tuple[list[float], Array]:
     """Find the `rank` largest eigenvalues and their vectors, as columns; or only `count`, if that is far quicker."""
     xp = data.backend.xp
-    leading = count and leading_eigenpairs(data.backend, matrix, count, 1e-7 if data.stored_in_float32 else 1e-11)
+    leading = count and leading_eigenpairs(data.backend, matrix, count, _tolerance(data))
     values, vectors = leading or descending_eigenpairs(data.backend, matrix, count)
     squares = to_host(xp.maximum(values, 0.0)).tolist()[:rank]
-    if len(squares) == rank:
-        return squares, vectors
-    rest = max(float(xp.linalg.trace(matrix)) - sum(squares), 0.0)
-    return squares + [rest / (rank - len(squares))] * (rank - len(squares)), vectors
+    return _with_equal_rest(squares, float(xp.linalg.trace(matrix)), rank), vectors
 
 
 def _least_needed(squares: list[float], n_kept: int, how_many: Callable[[list[float]], int]) -> float:
@@ -79,10 +131,10 @@ def _centred_scatter(data: Source, dtype: Array) -> tuple[Array, float, Array]:
         anchor = xp.astype(mean, dtype)
         sums = data.reduce(total_moments, anchor)
         weight, firsts = float(sums.masses[0]), sums.firsts[0, :]
-        mean, scatter = anchor + firsts / weight, xp.tril(sums.seconds[0, ...] - firsts[:, None] * (firsts / weight))
+        mean, scatter = anchor + firsts / weight, sums.seconds[0, ...] - firsts[:, None] * (firsts / weight)
         if xp.all(firsts * (firsts / weight) <= 4 * xp.linalg.diagonal(scatter)):
             break
-    return mean, weight, scatter + xp.tril(scatter, k=-1).T
+    return mean, weight, mirrored(xp, scatter)
 
 
 def _precision(data: Source) -> float:

@@ -7,7 +7,15 @@ from functools import cached_property
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
-from gpuclust._kernels.gaussians import Components, Moments, diagonals, outer, precision_factors, tentative_factors
+from gpuclust._kernels.gaussians import (
+    Components,
+    Moments,
+    diagonals,
+    mirrored,
+    outer,
+    precision_factors,
+    tentative_factors,
+)
 from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.mixture import float32_will_do
 from gpuclust.mixture._column_scales import ColumnScales, column_scales
@@ -108,7 +116,7 @@ def _centred(model: MixtureModel, moments: Moments, anchors: Array) -> tuple[Arr
     limit = _MAX_SQUARED_SHIFT if anchors.dtype == xp.float64 else _MAX_SQUARED_SHIFT_IN_FLOAT32
     blurred = moments.firsts * shifts > limit * (diagonals(xp, scatters) + masses * model.ridge)
     if model.kind.full:
-        scatters = xp.tril(scatters) + xp.tril(scatters, k=-1).mT
+        scatters = mirrored(xp, scatters)
     return means, scatters, xp.any(blurred & (means != anchors), axis=1)
 
 

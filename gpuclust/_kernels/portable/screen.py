@@ -1,10 +1,13 @@
 """This module estimates squared distances by a matrix product, and bounds their error."""
 
+from typing import Any
+
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 from gpuclust._kernels.frame import frame_of
 
 _MAX_FLOAT32_FEATURES = 2**14  # This keeps the relative error under 2**-9.
+_KEPT_VALUES = 2**18  # A block of up to this many values keeps its framed rows for later passes.
 
 
 class Screen:
@@ -18,25 +21,19 @@ class Screen:
 
     def __init__(self, block: Block, others: Array) -> None:
         backend, xp = block.backend, block.backend.xp
-        single = backend.true_float32 and block.n_features <= _MAX_FLOAT32_FEATURES
-        self.dtype = xp.float32 if single else xp.float64
-        self._block = block
-        self._error = 2 * (block.n_features + 8) * 2.0 ** (-24 if single else -53)
+        self._block, self.dtype = block, _dtype_for(block)
+        self._error = 2 * (block.n_features + 8) * 2.0 ** (-24 if self.dtype == xp.float32 else -53)
         self.frame = block.derived(frame_of)
         framed = xp.astype(others * self.frame.scale - self.frame.origin, self.dtype, copy=False)
-        self._ones = backend.full(block.n_features, 1.0, self.dtype)
-        self._norms = ((framed * framed) @ self._ones)[:, None]
+        self._norms = _squared_norms(block, framed)[:, None]
         self._minus_twice = backend.by_columns(-2 * framed)
 
     def frame_rows(self, rows: slice) -> tuple[Array, Array]:
         """Return these rows in the frame, and their squared norms."""
-        block, frame, xp = self._block, self.frame, self._block.backend.xp
-        if frame.narrow and self.dtype == xp.float32:
-            framed = block.values[rows, :] * frame.scale
-            framed -= xp.astype(frame.origin, xp.float32)
-        else:
-            framed = xp.astype(block.points(rows) * frame.scale - frame.origin, self.dtype, copy=False)
-        return framed, (framed * framed) @ self._ones
+        if self._block.values.size > _KEPT_VALUES:
+            return _framed_rows(self._block, rows)
+        framed, norms = self._block.derived(_framed_rows)
+        return framed[rows, :], norms[rows]
 
     def scores(self, framed: Array) -> Array:
         """Score the rows, giving shape (n_others, n_rows), in which a reduction over the others is elementwise."""
@@ -52,3 +49,21 @@ class Screen:
     def slack(self, norms: Array, squared: Array) -> Array:
         """Bound a score's error, for pairs up to about `squared` apart. The constant covers underflow."""
         return 1.125 * self._error * (3 * norms + 2 * abs(squared)) + 2.0**-100
+
+
+def _dtype_for(block: Block) -> Any:
+    single = block.backend.true_float32 and block.n_features <= _MAX_FLOAT32_FEATURES
+    return block.backend.xp.float32 if single else block.backend.xp.float64
+
+
+def _framed_rows(block: Block, rows: slice = slice(None)) -> tuple[Array, Array]:
+    xp, frame, dtype = block.backend.xp, block.derived(frame_of), _dtype_for(block)
+    narrow = frame.narrow and dtype == xp.float32
+    framed = (block.values[rows, :] if narrow else block.points(rows)) * frame.scale
+    framed -= xp.astype(frame.origin, framed.dtype, copy=False)
+    framed = xp.astype(framed, dtype, copy=False)
+    return framed, _squared_norms(block, framed)
+
+
+def _squared_norms(block: Block, framed: Array) -> Array:
+    return (framed * framed) @ block.backend.full(block.n_features, 1.0, framed.dtype)
