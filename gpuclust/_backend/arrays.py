@@ -39,7 +39,10 @@ def gpu_of(array: Any) -> int | None:
 
 
 def _is_foreign(array: object) -> bool:
-    """Say whether this is a PyTorch tensor, or another library's array that DLPack can share."""
+    """Say whether this is a PyTorch tensor, or another library's array that DLPack can share.
+
+    A frame is ruled out by its type, because it would search its columns for the name of the method.
+    """
     known = isinstance(array, np.ndarray) or type(array).__module__.startswith(("cupy", STAND_IN))
     return not known and not hasattr(type(array), "columns") and hasattr(array, "__dlpack__")
 

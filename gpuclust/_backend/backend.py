@@ -110,7 +110,7 @@ class Backend:
         return out
 
     def by_columns(self, matrix: Array) -> Array:
-        """Store a small matrix so that `matrix @ rows.T` is quickest. OpenBLAS has its small kernels for that layout."""
+        """Store a small matrix so that `matrix @ rows.T` is quickest. OpenBLAS has small kernels for that layout."""
         return np.asfortranarray(matrix) if self.on_host else matrix
 
     def kth_smallest(self, matrix: Array, k: int) -> Array:

@@ -33,7 +33,7 @@ def as_matrix(X: Any, backend: Backend, name: str = "X", any_order: bool = False
 
 
 def as_unchecked_rows(X: Any, backend: Backend) -> Matrix:
-    """Do as `as_rows` does in any order, but read no values, for a caller whose own pass shows any that are not finite."""
+    """Do as `as_rows` does in any order, but read no values, for a caller whose own pass checks them."""
     store = store_for(X, backend, keep=True)
     values = in_working_form(_as_real_matrix(X, "X"), backend, any_order=True) if store is None else store
     return Matrix(values, math.inf)

@@ -23,7 +23,7 @@ def leading_eigenpairs(backend: Backend, matrix: Array, count: int, tolerance: f
 
 
 def affordable_passes(n_rows: int, n_features: int, count: int) -> int:
-    """Count the steps of `lanczos` on the rows themselves that take half as long as multiplying out their covariance."""
+    """Count the steps of `lanczos` on the rows themselves that take half as long as forming their covariance."""
     return min(n_rows, n_features) // (12 * (count + _SPARE + 4))
 
 

@@ -93,7 +93,7 @@ def _in_pieces(block: Block, n_components: int, measure: Callable[[slice], Array
 
 
 def _expanded_squares(block: Block, components: Components) -> Callable[[slice], Array] | None:
-    """Do as `_whitened_squares` does, with all the rows centred on one mean, or return None if too much would cancel."""
+    """Do as `_whitened_squares` does, with the rows centred on one mean, or return None if too much would cancel."""
     backend, xp, factors, origin = block.backend, block.backend.xp, components.factors, components.means[0, :]
     (k, d), offsets, shared = components.means.shape, components.means - origin, None
     if components.full:
