@@ -32,16 +32,16 @@ def project_rows(
     )
 
     # A shift is added on the narrower side, where it is one more row of the basis that meets a column of ones.
-    folded = shift is not None and n_in < n_out
-    basis = xp.concat([basis, shift[None, :]]) if folded else basis
+    if shift is not None and n_in < n_out:
+        basis, shift = xp.concat([basis, shift[None, :]]), None
 
     def project(rows: slice) -> Array:
         tile = values[rows, :]
         offsets = xp.astype(tile, dtype, copy=False) if near is None else backend.minus_row(tile, near, dtype)
-        if folded:
+        if basis.shape[0] > n_in:
             offsets = xp.concat([offsets, backend.full((tile.shape[0], 1), 1.0, dtype)], axis=1)
         result = product(offsets, basis)
-        return result if folded or shift is None else backend.minus_row(result, -shift, dtype)
+        return result if shift is None else backend.minus_row(result, -shift, dtype)
 
     least_rows = min(_MATMUL_ROWS, 8 * min(n_in, n_out))
     return backend.fill_tiles(out, project, backend.tile_rows(2 * (n_in + n_out), at_least=least_rows))
