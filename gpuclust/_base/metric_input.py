@@ -12,7 +12,7 @@ from gpuclust._base.distance_matrices import check_dissimilarities, warn_if_dist
 from gpuclust._base.fields import Field, Flag, Floats, ListOf, Number, Text, require
 from gpuclust._base.gower_columns import GowerColumn
 from gpuclust._base.table_columns import TableColumn, table_columns
-from gpuclust._base.validation import Matrix, as_matrix, as_rows, as_weights
+from gpuclust._base.validation import Matrix, as_matrix, as_rows, as_stored_rows, as_weights
 from gpuclust._primitives.metrics import Metric, metric_named
 
 READER_FIELDS: dict[str, Field] = {
@@ -41,6 +41,10 @@ class MetricInput:
     def first(self, X: Any, backend: Backend, name: str = "X", sample_weight: Any = None) -> Matrix:
         """Read the training rows, and learn from them how to read later rows."""
         return self.later(X, backend, name)
+
+    def to_keep(self, X: Any, backend: Backend) -> Matrix:
+        """Do as `first` does for a model that only stores the rows, and converts them when it needs them."""
+        return self.first(X, backend)
 
     def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
         """Read rows that will be compared with the training rows."""
@@ -81,6 +85,9 @@ class MetricInput:
 
 class CoordinateInput(MetricInput):
     """This reader takes finite numbers."""
+
+    def to_keep(self, X: Any, backend: Backend) -> Matrix:
+        return as_stored_rows(X, backend) if self._streams else self.first(X, backend)
 
     def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
         if self._streams:
@@ -145,6 +152,12 @@ class CategoryInput(MetricInput):
             out[:, at] = categories.encode(column.cells, f"Column {at} of {name}")
         return Matrix(backend.asarray(out), float(n_codes))
 
+    def both(self, X: Any, Y: Any, backend: Backend) -> tuple[Matrix, Matrix]:
+        """Take two arrays of plain numbers as their own codes, since no later rows have to be coded alike."""
+        if _are_codes(X) and _are_codes(Y):
+            return as_matrix(X, backend), as_matrix(Y, backend, "Y")
+        return super().both(X, Y, backend)
+
     def to_fields(self) -> dict[str, Any]:
         return super().to_fields() | {"categories": [own.levels for own in self._columns]}
 
@@ -157,6 +170,12 @@ class CategoryInput(MetricInput):
     @staticmethod
     def _empty(columns: list[TableColumn], n_codes: int) -> Array:
         return np.full((len(columns[0].cells), len(columns)), -1, np.float32 if n_codes <= 2**24 else np.float64)
+
+
+def _are_codes(X: Any) -> bool:
+    """Say whether X is a NumPy array with no missing values, all of whose numbers float64 tells apart."""
+    plain = type(X) is np.ndarray and X.size and X.dtype.kind in "biuf" and X.itemsize <= 8
+    return bool(plain and -(2**53) < float(X.min()) <= float(X.max()) < 2**53)
 
 
 class MixedInput(MetricInput):

@@ -9,6 +9,11 @@ from gpuclust._backend.memory import checked_matrix
 _MATMUL_ROWS = 256
 
 
+def product(left: Array, right: Array) -> Array:
+    """Multiply matrices. NumPy would not use BLAS for an outer product, and its own loop is slow."""
+    return left * right if right.shape[0] == 1 else left @ right
+
+
 def project_rows(
     backend: Backend, values: Array, origin: Array | None, basis: Array, shift: Array | None, may_round: bool = False
 ) -> Array:
@@ -26,11 +31,17 @@ def project_rows(
         None if each is None else xp.astype(backend.asarray(each), dtype, copy=False) for each in (basis, near, shift)
     )
 
-    def project(rows: slice) -> Array:
-        offsets = values[rows, :] if near is None else values[rows, :] - near
-        result = offsets * basis if n_in == 1 else xp.astype(offsets, dtype, copy=False) @ basis
-        if shift is not None:
-            result += shift
-        return result
+    # A shift is added on the narrower side, where it is one more row of the basis that meets a column of ones.
+    if shift is not None and n_in < n_out:
+        basis, shift = xp.concat([basis, shift[None, :]]), None
 
-    return backend.fill_tiles(out, project, backend.tile_rows(n_in + n_out, at_least=_MATMUL_ROWS))
+    def project(rows: slice) -> Array:
+        tile = values[rows, :]
+        offsets = xp.astype(tile, dtype, copy=False) if near is None else backend.minus_row(tile, near, dtype)
+        if basis.shape[0] > n_in:
+            offsets = xp.concat([offsets, backend.full((tile.shape[0], 1), 1.0, dtype)], axis=1)
+        result = product(offsets, basis)
+        return result if shift is None else backend.minus_row(result, -shift, dtype)
+
+    least_rows = min(_MATMUL_ROWS, 8 * min(n_in, n_out))
+    return backend.fill_tiles(out, project, backend.tile_rows(2 * (n_in + n_out), at_least=least_rows))
