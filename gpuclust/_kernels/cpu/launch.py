@@ -4,6 +4,7 @@ The work is cut into numbered pieces, and a ticket is the number of one piece. `
 each thread takes its next ticket. Setting the counter past the last ticket cancels the work.
 """
 
+import ctypes
 import math
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -54,13 +55,13 @@ def aligned(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """Allocate zeros that start on a cache line, so that no vector load straddles two lines."""
     n_bytes = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(n_bytes + 128, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % 64)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64)
 
 
 def readonly(array: Array) -> Array:
     """Return a read-only, C-ordered view. Numba would compile separately for writable and read-only arrays."""
     view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -93,7 +93,7 @@ def _draw_batches(data: Source, size: int, draws: Draws, n_wanted: int) -> tuple
 
 
 def _read_batches(data: Source, rows: Array, weights: Array | None) -> Iterator[Source]:
-    """Copy the batches that `_draw_batches` gave into memory. Streamed rows are read for several batches in one pass."""
+    """Copy the batches that `_draw_batches` gave into memory. One pass reads several from streamed data."""
     xp, (count, size) = data.backend.xp, rows.shape
     if size == data.n_rows:
         yield data.in_memory()

@@ -89,6 +89,7 @@ class Engine:
         padded = np.zeros(round_up(self.n_features, LANES))
         padded[: self.n_features] = origin
         self._origin = Origin(padded, padded[: len(padded) * narrow].astype(np.float32))
+        self._screens: dict[Form, Screen] = {}
         self.pair_trackers: WeakSet[Any] = WeakSet()
         """These trackers keep a bound for every pair of one of these rows and a centre, and share one budget."""
         self._quickest = Form.BYTES if HAS_INT8_DOT else Form.PRODUCTS
@@ -114,7 +115,7 @@ class Engine:
 
     def review(self, form: Form, n_screened: int, n_settled: int) -> bool:
         """Give up a screen if it left so many pairs open that a finer one would be quicker, and say if it did."""
-        if form == Form.DIFFERENCES:
+        if form == Form.DIFFERENCES or not n_settled:
             return False
         saved = n_screened * (self.cycles_per_pair(Form(form - 1)) - self.cycles_per_pair(form))
         too_coarse = bool(n_settled * (0.6 * self.n_features + 40) > 1.5 * saved)
@@ -123,6 +124,11 @@ class Engine:
         return too_coarse
 
     def screen(self, form: Form) -> Screen:
+        if form not in self._screens:
+            self._screens[form] = self._new_screen(form)
+        return self._screens[form]
+
+    def _new_screen(self, form: Form) -> Screen:
         d, u = self.n_features, 2.0**-24
         error = (2.0**-32, (3 * d + 16) * u, (d + 32) * u)[form]
         relative = 2 * error + (d + 3) * u + 2.0**-13

@@ -80,18 +80,26 @@ def _full_squares(tile: Array, centred: Array, whiteners: Whiteners, component: 
 
 
 @inlined
+def _add_square(tile: Array, whiteners: Whiteners, component: int, feature: int, squares: Any) -> Any:
+    lanes, at = lanes_of(squares), component * tile.shape[0] + feature
+    centred = load(tile, feature * lanes, lanes) - item(whiteners.means, at)
+    offset = item(whiteners.offsets, component * whiteners.offsets.shape[1] + feature)
+    z = fma(centred, item(whiteners.factors, at), offset)
+    return fma(z, z, squares)
+
+
+@inlined
 def _diagonal_squares(tile: Array, whiteners: Whiteners, component: int, zeros: Any) -> Any:
-    n_features, lanes, squares = tile.shape[0], lanes_of(zeros), zeros
-    for feature in range(n_features):
-        at = component * n_features + feature
-        centred = load(tile, feature * lanes, lanes) - item(whiteners.means, at)
-        z = fma(
-            centred,
-            item(whiteners.factors, at),
-            item(whiteners.offsets, component * whiteners.offsets.shape[1] + feature),
-        )
-        squares = fma(z, z, squares)
-    return squares
+    """Sum the squares in four running sums, since one would wait for its own last addition."""
+    n_features, a, b, c, d = tile.shape[0], zeros, zeros, zeros, zeros
+    for feature in range(0, n_features & -4, 4):
+        a = _add_square(tile, whiteners, component, feature, a)
+        b = _add_square(tile, whiteners, component, feature + 1, b)
+        c = _add_square(tile, whiteners, component, feature + 2, c)
+        d = _add_square(tile, whiteners, component, feature + 3, d)
+    for feature in range(n_features & -4, n_features):
+        a = _add_square(tile, whiteners, component, feature, a)
+    return (a + b) + (c + d)
 
 
 @kernel

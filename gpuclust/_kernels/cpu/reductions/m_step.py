@@ -104,6 +104,30 @@ def _add_outer_products(
             _add(seconds, at + 7 * width, h)
 
 
+@inlined
+def _add_row(
+    values: Array,
+    scratch: Scratch,
+    row: int,
+    feature: int,
+    left: int,
+    anchor: Any,
+    full: bool,
+    firsts: Any,
+    seconds: Any,
+) -> Any:
+    """Add one vector of a listed row to the running sums. For `full` moments, also stage it for the products."""
+    lanes, at = lanes_of(anchor), item(scratch.rows, row) + feature
+    centred = (
+        convert(load(values, at, lanes) if left >= lanes else load_first(values, at, left, lanes), anchor) - anchor
+    )
+    weighted = centred * item(scratch.weights, row)
+    if full:
+        store(scratch.centred, feature * BATCH + row * lanes, centred)
+        store(scratch.weighted, feature * BATCH + row * lanes, weighted)
+    return firsts + weighted, fma(centred, weighted, seconds)
+
+
 @kernel
 def accumulate(
     values: Array, weights: Array, responsibilities: Array, least: float, anchors: Array, scratch: Scratch, sums: Sums
@@ -128,15 +152,17 @@ def accumulate(
                 continue
             store(sums.masses, component, item(sums.masses, component) + mass)
             for feature in range(0, n_features, lanes):
-                anchor, firsts, seconds = load(anchors, component * width + feature, lanes), zeros, zeros
-                for row in range(count):
-                    stored = load_first(values, item(scratch.rows, row) + feature, n_features - feature, lanes)
-                    centred = convert(stored, anchors) - anchor
-                    weighted = centred * item(scratch.weights, row)
-                    firsts, seconds = firsts + weighted, fma(centred, weighted, seconds)
-                    if full:
-                        store(scratch.centred, feature * BATCH + row * lanes, centred)
-                        store(scratch.weighted, feature * BATCH + row * lanes, weighted)
+                anchor, left = load(anchors, component * width + feature, lanes), n_features - feature
+                firsts = seconds = more_firsts = more_seconds = zeros
+                # Alternate rows go to separate sums, so that no addition waits for the one before it.
+                for row in range(0, count - 1, 2):
+                    firsts, seconds = _add_row(values, scratch, row, feature, left, anchor, full, firsts, seconds)
+                    more_firsts, more_seconds = _add_row(
+                        values, scratch, row + 1, feature, left, anchor, full, more_firsts, more_seconds
+                    )
+                if count & 1:
+                    firsts, seconds = _add_row(values, scratch, count - 1, feature, left, anchor, full, firsts, seconds)
+                firsts, seconds = firsts + more_firsts, seconds + more_seconds
                 _add(sums.firsts, component * width + feature, firsts)
                 if not full:
                     _add(sums.seconds, component * width + feature, seconds)

@@ -1,4 +1,4 @@
-"""This kernel finds each row's nearest centre in each of several fits, and loads each tile of rows once for them all."""
+"""This kernel finds each row's nearest centre in several fits, and loads each tile of rows once for them all."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ class Fits(NamedTuple):
 
 @inlined
 def _settle(screen: Screen, fits: Fits, row: int, first: int, last: int, scores: Array, lane: int, limit: float) -> Any:
-    """Measure the centres whose scores are within the limit. Return the nearest one's place, and how many there were."""
+    """Measure the centres whose scores are within the limit. Return the nearest one's place, and their number."""
     nearest, least, count = 0, np.inf, 0
     for place in range(last - first):
         if item(scores, place * TILE + lane) <= limit:

@@ -39,6 +39,7 @@ class Tracker:
         self._upper, self._lower = aligned(padded, np.float32), aligned((n_groups, padded + 16), np.float32)
         piece = min(_MAX_PIECE_ROWS, PIECE / (4 * n_centers * pair_cycles), engine.n_rows / (4 * engine.threads))
         self._piece = round_up(max(1, int(piece)), 64)
+        self._group_starts = np.arange(0, n_centers, self._group_size)
         self._labels = np.empty(0, np.int32)
         self._centers: Array = None
         self._in_slot: Array = None
@@ -79,23 +80,25 @@ class Tracker:
             panel_of=self._panel_of,
             group_of=self._group_of,
             drifts=drifts,
-            group_drifts=np.maximum.reduceat(drifts[self._in_slot], np.arange(0, self._n_centers, self._group_size)),
+            group_drifts=np.maximum.reduceat(drifts[self._in_slot], self._group_starts),
         )
 
     def _run(self, form: Form, centers: Centers, bounds: Bounds, begin: int, end: int) -> bool:
         """Label some rows, and say whether the engine then gave up this screen."""
         engine, screen = self._engine, self._engine.screen(form)
 
-        def run(tickets: Array, worker: int) -> Array:
+        def run(tickets: Array, worker: int) -> list[int]:
             if worker not in self._workspaces:
                 self._workspaces[worker] = engine.new_tile(), self._new_scratch()
             tile, scratch = self._workspaces[worker]
             scratch.counts[:] = 0
             assign(tickets, begin, end, screen, centers, bounds, tile, scratch)
-            return scratch.counts
+            counts: list[int] = scratch.counts.tolist()
+            return counts
 
         cycles = (end - begin) * (self._n_centers * engine.cycles_per_pair(form) + engine.n_features + 16)
-        n_screened, n_settled = np.sum(launch(run, -(-(end - begin) // self._piece), cycles, engine.threads), axis=0)
+        counts = launch(run, -(-(end - begin) // self._piece), cycles, engine.threads)
+        n_screened, n_settled = map(sum, zip(*counts, strict=True))
         return engine.review(form, n_screened, n_settled)
 
     def _new_scratch(self) -> Scratch:
