@@ -159,8 +159,11 @@ def until_cancelled(items: Iterable[Item]) -> Iterator[Item]:
 
 
 def ordered_map(task: Callable[[Item], Result], items: Sequence[Item], threads: int) -> Iterator[Result]:
-    """Yield `task(item)` in order, with at most `threads` running and few results waiting."""
-    if threads == 1 or len(items) <= 1:
+    """Yield `task(item)` in order, with at most `threads` running and few results waiting.
+
+    Within such a task the items run one after another, since the pool's threads would otherwise wait for themselves.
+    """
+    if threads == 1 or len(items) <= 1 or hasattr(_current_task, "abandoned"):
         yield from map(task, items)
         return
     slots, abandoned = threading.Semaphore(threads), threading.Event()
