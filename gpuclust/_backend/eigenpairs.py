@@ -10,10 +10,15 @@ from gpuclust._backend.backend import Backend
 _SIZES_FOR_SUBSETS = range(256, 1600)
 
 
+def finds_subsets(backend: Backend, size: int) -> bool:
+    """Say whether `descending_eigenpairs` saves time on a matrix of this size when few vectors are wanted."""
+    return backend.on_host and size in _SIZES_FOR_SUBSETS
+
+
 def descending_eigenpairs(backend: Backend, matrix: Array, count: int | None = None) -> tuple[Array, Array]:
     """Find the eigenvalues in descending order, and their vectors as columns. All past `count` may be left out."""
     xp, size = backend.xp, matrix.shape[0]
-    if backend.on_host and count and size in _SIZES_FOR_SUBSETS and 4 * count <= size:
+    if count and finds_subsets(backend, size) and 4 * count <= size:
         values, vectors = linalg.eigh(matrix, subset_by_index=(size - count, size - 1), check_finite=False)
     else:
         values, vectors = backend.interruptible(size**3, xp.linalg.eigh, matrix)

@@ -6,6 +6,7 @@ from functools import partial
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
+from gpuclust._backend.eigenpairs import finds_subsets
 
 _SPARE = 6  # A block has this many vectors beyond those wanted.
 _LEAST_SIZE = 256  # Below this size, a full decomposition takes a few milliseconds.
@@ -17,7 +18,7 @@ def leading_eigenpairs(backend: Backend, matrix: Array, count: int, tolerance: f
     Each residual is within `tolerance` of its value. The result is None if a full decomposition would be quicker.
     """
     size, width = matrix.shape[0], count + _SPARE
-    if size < max(_LEAST_SIZE, 24 * width):
+    if size < max(_LEAST_SIZE, (24 if finds_subsets(backend, size) else 8) * width):
         return None
     return lanczos(backend, partial(_product, backend, matrix), size, count, size // (2 * width), tolerance)
 

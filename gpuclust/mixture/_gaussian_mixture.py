@@ -72,7 +72,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         Runs from different starts; the highest likelihood wins.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
         How centres are chosen, on standardised columns; both random forms draw rows. A component starts as the rows
-        nearest its centre. For "full" and "tied", "kmeans" also starts from whitened data, and keeps the likelier fit.
+        nearest its centre. "kmeans" makes a second start, from whitened data for "full" and "tied" and from plainly
+        standardised columns for "diag", and keeps the likelier fit.
         On large data the starts first converge on a sample, which `n_iter_` does not count.
     weights_init, means_init, precisions_init : array, optional
         Starting values, shaped like `weights_`, `means_` and `precisions_`. Given means are also the centres.

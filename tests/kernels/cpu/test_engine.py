@@ -9,6 +9,7 @@ from gpuclust._kernels.cpu.body import engine_of
 from gpuclust._kernels.cpu.compiler import kernel
 from gpuclust._kernels.cpu.engine import tiles
 from gpuclust._kernels.cpu.engine.screens import Form
+from gpuclust._kernels.cpu.reductions import many_fits
 from gpuclust._kernels.cpu.reductions.tracker import Tracker
 from gpuclust._kernels.cpu.simd import target
 from gpuclust._kernels.cpu.simd.vectors import load, store
@@ -151,3 +152,29 @@ def test_all_distances(rng, n, d, m):
     X, others = rng.normal(size=(n, d)), rng.normal(size=(m, d))
     found = distances.all_distances(block_of(X), metric_named("euclidean"), others, 1.0, np.float64)
     assert_allclose(found, np.sqrt(oracles.squared_distances(X, others)), rtol=1e-14)
+
+
+@pytest.mark.parametrize("form", FORMS[:2], ids=lambda form: form.name)
+@every_adversary
+@pytest.mark.parametrize(("n", "d", "sizes"), [(1, 1, [1, 2]), (301, 2, [3, 1, 256, 8]), (600, 37, [5, 6, 7, 64])])
+def test_many_fits_are_labelled_exactly(rng, form, kind, n, d, sizes):
+    data = oracles.ADVERSARIES[kind](rng, (n + 256, d))
+    X, fits = data[:n].astype(rng.choice(["f4", "f8"])), [data[rng.integers(len(data), size=size)] for size in sizes]
+    found = many_fits.label_in_fits(pinned_engine(X, data, form), fits)
+    assert_array_equal(found, [oracles.nearest(X, centers) for centers in fits])
+
+
+@pytest.mark.parametrize("d", [1, 8, 21])
+def test_fused_totals_equal_portable_ones(rng, d):
+    """The clusters are ordinary, emptied, never used, and blurred by a far row that came and went."""
+    X, anchors, found = np.concatenate([rng.normal(size=(40, d)), np.full((1, d), 1e9)]), rng.normal(size=(4, d)), []
+    moves = [np.int32([0] * 20 + [1] * 10 + [3] * 11), np.int32([0] * 30 + [3] * 10 + [0])]
+    for kernels in ("fused", "portable"):
+        with use_backend(kernels=kernels):
+            members = totals.Membership(block_of(X), anchors)
+            found.append([members.relabel({0: labels}) for labels in moves][-1])
+    fused, portable = found
+    assert fused.stale.tolist() == portable.stale.tolist() == [False, True, False, True]
+    assert fused.weights.tolist() == portable.weights.tolist() == [31, 0, 0, 10]
+    assert_allclose(fused.means[:3], portable.means[:3], rtol=1e-12)
+    assert_allclose(fused.scatters[0], portable.scatters[0], rtol=1e-12)
