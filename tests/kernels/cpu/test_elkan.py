@@ -52,6 +52,14 @@ def test_steps_far_smaller_than_a_unit_add_up(rng):
         assert_array_equal(tracker.assign(centers), oracles.nearest(X, centers))
 
 
+def test_a_vanishing_step_and_then_none_keep_the_bounds(rng):
+    X, centers = rng.normal(size=(64, 96)), np.concatenate([np.zeros((1, 96)), rng.normal(size=(3, 96))])
+    tracker, nudged = ElkanTracker(pinned_engine(X, [9]), 4), centers + 1e-30
+    for each in (centers, nudged):
+        tracker.assign(each)
+    assert not tracker._prepare(nudged).decrements.any()
+
+
 def test_moving_one_centre_costs_little(rng, monkeypatch):
     monkeypatch.setattr("gpuclust._kernels.cpu.reductions.elkan_tracker._SKIPPED_BY_GROUPS", 10**9)
     X, _ = oracles.blobs(rng, rng.normal(size=(200, 128)), 10, dtype=np.float32)
@@ -74,9 +82,9 @@ def test_a_blunt_screen_is_handed_over(rng):
 
 
 def test_all_the_fits_on_one_block_share_a_budget(rng):
-    engine = engine_of(block_of(rng.normal(size=(500, 128))))
-    assert not suits(engine, 400)
-    trackers = [ElkanTracker(engine, 150) for _ in range(2)]
-    assert not suits(engine, 150)
+    engine = engine_of(block_of(rng.normal(size=(500, 256))))
+    assert not suits(engine, 800)
+    trackers = [ElkanTracker(engine, 300) for _ in range(2)]
+    assert not suits(engine, 300)
     trackers.pop()
-    assert suits(engine, 150)
+    assert suits(engine, 300)

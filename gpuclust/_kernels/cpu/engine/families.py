@@ -191,6 +191,14 @@ def limit(metric: Any, screen: Any, reduced: Any) -> Any:
 
 
 @by_type
+def known_least(metric: Any, score: Any) -> Any:
+    """Return a reduced distance that a pair is sure to reach. A count of mismatches is exact, and ties often."""
+    return (
+        (lambda metric, score: np.float64(score)) if metric.instance_class is Mismatches else lambda metric, score: 0.0
+    )
+
+
+@by_type
 def slack(metric: Any, screen: Any, tile: Any) -> Any:
     return {
         Squares: lambda metric, screen, tile: slacks(screen, tile),

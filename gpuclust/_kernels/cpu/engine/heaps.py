@@ -60,10 +60,10 @@ def worst_wanted(heaps: Heaps, heap: int) -> Any:
 
 
 @inlined
-def cannot_enter(heaps: Heaps, heap: int, row: int) -> Any:
-    """Say whether the heap is full of earlier copies of its query, so that later rows need not be measured."""
+def cannot_enter(heaps: Heaps, heap: int, row: int, least: float = 0.0) -> Any:
+    """Say whether the heap is full of earlier rows that are no farther than `least`, the least that this row can be."""
     top = item(heaps.starts, heap)
-    return heaps.radius < 0 and item(heaps.reduced_distances, top) == 0 and item(heaps.rows, top) < row
+    return heaps.radius < 0 and item(heaps.reduced_distances, top) <= least and item(heaps.rows, top) < row
 
 
 @inlined

@@ -19,7 +19,8 @@ from gpuclust._kernels.cpu.reductions.elkan import (
 from gpuclust._kernels.cpu.reductions.tracker import PROBE_ROWS, Tracker, drifts_between
 from gpuclust._kernels.cpu.simd.target import TILE
 
-_FROM_FEATURES = 96  # With fewer columns, a pair is too cheap to be worth a bound of its own ("shapes" benchmarks).
+# With fewer columns, or fewer products for each row, bounds for groups of centres are quicker ("shapes" benchmarks).
+_FROM_FEATURES, _FROM_PRODUCTS = 96, 2**15
 _SHARE_OF_ROWS = 0.75  # All the bounds on one block take at most this share of the memory of float32 rows.
 _SKIPPED_BY_GROUPS = 4  # The bounds for groups of centres would screen about one pair in this many.
 
@@ -29,6 +30,7 @@ def suits(engine: Engine, n_centers: int) -> bool:
     taken = sum(tracker.n_centers for tracker in engine.pair_trackers)
     return (
         engine.n_features >= _FROM_FEATURES
+        and engine.n_features * n_centers >= _FROM_PRODUCTS
         and engine.choose(n_centers, repeated=True) == Form.BYTES
         and taken + n_centers <= _SHARE_OF_ROWS * 4 * engine.n_features
     )
@@ -75,7 +77,7 @@ class ElkanTracker:
         if self._centers is not None:
             drifts[: self.n_centers] = drifts_between(self._centers, centers, engine.scale)
             owed = np.minimum(drifts * np.float64(self._per_unit) - self._credits, MOST_UNITS)
-            whole = np.ceil(owed)
+            whole = np.ceil(np.maximum(owed, 0))
             self._credits, decrements = whole - owed, np.repeat(whole.astype(np.uint8), TILE)
         # A pair on its own costs about d / 28 + 12 cycles, and one in a tile about d / 52 + 1.5.
         most_listed = int(self._n_slots * TILE * (d / 52 + 1.5) / (d / 28 + 12))

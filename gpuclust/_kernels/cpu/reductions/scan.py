@@ -125,7 +125,8 @@ def _shortlist_four(
             place, row = (start + lane, query_row) if index >= 4 else (query, item(scratch.tile.rows, lane))
             if score - slack > item(limits, place):
                 continue
-            if item(limits, place) == 0 and cannot_enter(heaps, job.heap_0 + number_at(order, place), row):
+            least, heap = families.known_least(metric, score), job.heap_0 + number_at(order, place)
+            if (least > 0 or item(limits, place) == 0) and cannot_enter(heaps, heap, row, least):
                 continue
             margin = slack + gap(scratch.tile, lane, work.packed, query) if screen.form == BYTES else slack
             _count(job, LISTED, as_index(1))

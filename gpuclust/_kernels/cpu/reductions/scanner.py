@@ -12,7 +12,7 @@ from gpuclust._backend.threads import serial_blas
 from gpuclust._kernels.cpu.engine.families import Powers, Squares
 from gpuclust._kernels.cpu.engine.heaps import Heaps, new_heaps
 from gpuclust._kernels.cpu.engine.rows import Rows, rows_from
-from gpuclust._kernels.cpu.engine.screens import Engine, Form, Screen
+from gpuclust._kernels.cpu.engine.screens import Engine, Form
 from gpuclust._kernels.cpu.launch import launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions import cells
 from gpuclust._kernels.cpu.reductions.cells import BUNDLE, CELL_ROWS, NO_BOUNDS, Cells
@@ -41,7 +41,6 @@ class Scanner:
         self.engine, self._budget = engine, budget
         self.counts = np.zeros(N_COUNTS, np.int64)
         """These are the totals of the `scan` module's counts, for tests and benchmarks."""
-        self._screens: dict[Form, Screen] = {}
         self._spare: list[Scratch] = []
         self._n_asked = 0
 
@@ -52,7 +51,7 @@ class Scanner:
         by_cells = n_shards == 1 and self._cells_pay(metric, form, n_queries, k)
         bounds = cells.bounds_for(self._cells, self._project(rows)) if by_cells else NO_BOUNDS
         packed = engine.pack(form, rows, bounds.queries.order if by_cells else None)
-        work = Work(self._screen(form), Queries(rows.values, bounds.queries.order, heaps), packed, bounds)
+        work = Work(self.engine.screen(form), Queries(rows.values, bounds.queries.order, heaps), packed, bounds)
         plan = _one_way_plan(engine.n_rows, n_queries, n_shards, packed.words.strides[0], by_cells, engine.threads)
         n_uppers = k if heaps.radius < 0 and k <= MAX_UPPERS and not isinstance(metric, Powers) else 0
         counts = self._launch(metric, form, work, plan, n_uppers)
@@ -75,7 +74,7 @@ class Scanner:
         bounds = cells.bounds_for(self._cells, None) if by_cells else NO_BOUNDS
         packed = engine.pack(form, engine.rows, bounds.queries.order if by_cells else None)
         heaps, lists = new_heaps(n_rows, k), new_shortlists(round_up(n_rows, CELL_ROWS), n_rows, k)
-        work = Work(self._screen(form), Queries(_NO_POINTS, bounds.queries.order, heaps), packed, bounds)
+        work = Work(self.engine.screen(form), Queries(_NO_POINTS, bounds.queries.order, heaps), packed, bounds)
         largest = min(_largest_group(packed.words.strides[0]), max(CELL_ROWS, n_rows // (4 * engine.threads)))
         group_size, n_rounds = plan_rounds(n_rows, largest, CELL_ROWS)
         for number in range(n_rounds + 1):  # The extra round meets no rows, and only settles.
@@ -117,11 +116,6 @@ class Scanner:
             tried = form
         return form
 
-    def _screen(self, form: Form) -> Screen:
-        if form not in self._screens:
-            self._screens[form] = self.engine.screen(form)
-        return self._screens[form]
-
     def _cells_pay(self, metric: Any, form: Form, n_queries: int, k: int) -> bool:
         n_rows, per_pair = self.engine.n_rows, self.engine.cycles_per_pair(form)
         if not isinstance(metric, Squares) or not max(_CELLS_FROM_ROWS, _ROWS_PER_NEIGHBOR * k) <= n_rows < 2**31:
@@ -138,14 +132,14 @@ class Scanner:
     @cached_property
     def _axes_and_share_skipped(self) -> tuple[Array, float]:
         with serial_blas():
-            return cells.leading_axes(self._screen(Form.DIFFERENCES))
+            return cells.leading_axes(self.engine.screen(Form.DIFFERENCES))
 
     @cached_property
     def _cells(self) -> Cells:
         return cells.build_cells(self._axes_and_share_skipped[0], self._project(self.engine.rows))
 
     def _project(self, rows: Rows) -> Array:
-        screen, (axes, _) = self._screen(Form.DIFFERENCES), self._axes_and_share_skipped
+        screen, (axes, _) = self.engine.screen(Form.DIFFERENCES), self._axes_and_share_skipped
         with serial_blas():
             return cells.project(screen, rows, axes, self.engine.threads)
 
