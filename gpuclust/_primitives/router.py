@@ -1,6 +1,5 @@
 """The one place that chooses the body for a primitive. It notes each choice in the call's record."""
 
-import sys
 from collections import Counter
 
 from gpuclust._backend.backend import Backend
@@ -26,6 +25,7 @@ _MOMENT_KERNEL_FEATURES = range(3, 1024)
 # Work that gives the same bits on any body moves to a kernel once this process has done enough to pay for loading it.
 _TRIFLING_WORK, _WORTH_LOADING = 2**16, 2**27
 _work_so_far: Counter[Operation] = Counter()
+_loaded_bodies: set[Body] = set()
 
 
 def select(block: Block, request: Request) -> Body:
@@ -57,7 +57,7 @@ def _kernels_pay(block: Block, request: Request) -> bool:
         return True
     if operation == "map_columns":
         # This kernel is so small that nearly all its cost is that of loading the compiler.
-        price = _WORTH_LOADING // 32 if "gpuclust._kernels.cpu.body" in sys.modules else _WORTH_LOADING
+        price = _WORTH_LOADING // 32 if _loaded_bodies else _WORTH_LOADING
         return _has_paid(operation, 2 * block.n_rows * block.n_features, price)
     n_rows = max(block.n_rows, request.n_others if operation == "neighbors" else block.backend.record.n_rows)
     work = (block.n_rows if operation == "neighbors" else n_rows) * request.n_others * block.n_features
@@ -97,6 +97,7 @@ def _fused_body(block: Block, request: Request) -> Body | None:
     if kernels == "cpu":
         from gpuclust._kernels.cpu import body as cpu
 
+        _loaded_bodies.add(cpu)
         return cpu
     from gpuclust._kernels.cuda import body as cuda
 

@@ -21,7 +21,7 @@ from gpuclust.neighbors._index import NeighborIndex
 from gpuclust.neighbors._queries import Neighborhoods, Query, in_radius, k_nearest
 
 _ALGORITHMS = {"auto": "auto", "brute": "brute", "kd_tree": "tree", "ball_tree": "tree"}
-_BYTES_PER_NEIGHBOR = 16
+_BYTES_PER_NEIGHBOR, _BYTES_PER_EDGE = 16, 12
 
 
 @supports(streams=True, note="queries, training rows or both")
@@ -155,6 +155,8 @@ class NeighborsBase(Estimator):
     def _graph(self, found: Neighborhoods, mode: str) -> Any:
         from scipy.sparse import csr_matrix
 
+        what, alternative = f"A graph of {len(found.rows):,} edges", "Use fewer queries at a time."
+        require_memory(resolve_backend("numpy", None), _BYTES_PER_EDGE * len(found.rows), what, alternative)
         entries = found.distances if mode == "distance" else np.ones(len(found.rows))
         starts = np.concatenate([[0], np.cumsum(found.counts)])
         return csr_matrix((entries, found.rows, starts), shape=(len(found.counts), self.n_samples_fit_))
