@@ -132,6 +132,18 @@ class Backend:
         list(ordered_map(copy, spans(len(out), 16 * step), self.threads))
         return out
 
+    def take_rows(self, array: Array, rows: Array) -> Array:
+        """Copy out the listed rows of an array. On the CPU, the threads share a large copy."""
+        if not self.on_host or array.ndim != 2 or rows.shape[0] * array.shape[1] <= 2 * _CPU_TILE:
+            return self.xp.take(array, rows, axis=0)
+        out, step = np.empty((len(rows), array.shape[1]), array.dtype), -(-len(rows) // (2 * self.threads))
+
+        def copy(part: slice) -> None:
+            np.take(array, rows[part], axis=0, out=out[part], mode="wrap")  # In its default mode, `take` copies twice.
+
+        list(self.map_tiles(copy, len(rows), min(step, 16 * self.tile_rows(array.shape[1]))))
+        return out
+
     def tile_rows(self, width: int, at_least: int = 1) -> int:
         """Return the number of rows in one tile, if each row takes `width` elements."""
         return max(at_least, (_GPU_TILE if self.name == "cupy" else _CPU_TILE) // width)

@@ -81,10 +81,4 @@ class Block:
         return cast(Derived, self._derived[build])
 
     def _select(self, array: Array, rows: slice | Array) -> Array:
-        backend, xp = self.backend, self.backend.xp
-        if isinstance(rows, slice):
-            return array[rows, ...]
-        if backend.threads == 1 or array.ndim == 1 or rows.shape[0] <= 2 * (step := backend.tile_rows(array.shape[1])):
-            return xp.take(array, rows, axis=0)
-        out = backend.empty((rows.shape[0], array.shape[1]), array.dtype)
-        return backend.fill_tiles(out, lambda span: xp.take(array, rows[span], axis=0), step)
+        return array[rows, ...] if isinstance(rows, slice) else self.backend.take_rows(array, rows)
