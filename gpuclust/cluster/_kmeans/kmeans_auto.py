@@ -1,4 +1,4 @@
-"""The default k-means: seed and relocate on samples, average over mini-batches, and finish on all the rows.
+"""The default k-means: search on samples or anneal mini-batches, and then finish on all the rows.
 
 docs/architecture.md sets out the schedule, and `python -m benchmarks.ablation` shows what each stage is worth. Every
 size depends on the shape of the data alone.
@@ -26,6 +26,8 @@ _LEAST_SAMPLE = 2048
 """A smaller sample is hardly quicker, and data of up to twice this size is not sampled at all."""
 _ROWS_PER_CENTER, _N_SAMPLES = 16, 4
 """The first sample has this many rows for each centre, the second twice as many, and so on."""
+_MANY = 32
+"""Annealing needs at least this many centres, and as many columns."""
 _N_BATCHES = 16
 """After the samples, this many mini-batches hold up to three quarters of the data between them."""
 _MEMORY = 0.7
@@ -59,10 +61,8 @@ def kmeans_auto(
     on_iteration: Callable[[], object] = no_progress,
 ) -> Lloyd:
     """Search from `n_fits` starts together. `stop.max_iter` bounds each run of Lloyd's iteration."""
-    first_size = min(data.n_rows, max(_LEAST_SAMPLE, _ROWS_PER_CENTER * k))
-    annealed = _cost(first_size, data.n_features, k) > CHEAP_PASS and data.n_rows >= 2 * LEAST_ROWS_PER_CENTER * k
-    if annealed:
-        starts = [seeding(even_sample(data, first_size // 2, draws), k, draws) for _ in range(n_fits)]
+    if annealed := _suits_annealing(data, k):
+        starts = [seeding(even_sample(data, _first_sample_size(k) // 2, draws), k, draws) for _ in range(n_fits)]
         starts, sampled = anneal(data, starts, spherical, draws)
     else:
         pilot = _search_samples(data, k, n_fits, seeding, stop, spherical, draws, on_iteration)
@@ -80,6 +80,19 @@ def kmeans_auto(
     elif annealed and (n_rounds := min(_FULL_ROUNDS, int(share_of_tiny_clusters(lloyd) / _TINY_CLUSTERS))):
         relocate(lloyd, _briefly(stop.max_iter, 1), n_rounds, 0, draws)
     return finish(lloyd, stop, _NOISE_IN_FIRST_GAIN if annealed else 1)
+
+
+def _first_sample_size(k: int) -> int:
+    return max(_LEAST_SAMPLE, _ROWS_PER_CENTER * k)
+
+
+def _suits_annealing(data: Source, k: int) -> bool:
+    """Say whether the data is large, with many centres in many dimensions. Elsewhere the samples find better optima."""
+    return (
+        min(k, data.n_features) >= _MANY
+        and data.n_rows > 2 * max(_LEAST_SAMPLE, LEAST_ROWS_PER_CENTER * k)
+        and _cost(_first_sample_size(k), data.n_features, k) > CHEAP_PASS
+    )
 
 
 def _search_samples(
@@ -111,7 +124,7 @@ def _search_samples(
 
 def _samples(data: Source, k: int, draws: Draws) -> Iterator[Source]:
     """Yield growing samples. The last is repeated once the next would be over half of the data."""
-    step = max(_LEAST_SAMPLE, _ROWS_PER_CENTER * k)
+    step = _first_sample_size(k)
     sizes = [step * number for number in range(1, _N_SAMPLES + 1) if 2 * step * number <= data.n_rows]
     # A sample of streamed data costs a read of it, so where they are a small part of it, all are cut from one.
     pool = even_sample(data, 2 * sum(sizes), draws) if sizes and 8 * sum(sizes) <= data.n_rows else data

@@ -1,5 +1,7 @@
 """The default k-means anneals where passes are costly, and must find what the search on samples finds."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -50,5 +52,10 @@ def test_one_seed_gives_one_result_in_memory_and_streamed(rng, tmp_path, options
 
 def test_identical_rows_do_not_break_it():
     with pytest.warns(match="too few distinct rows"):
-        model = KMeans(100, random_state=0).fit(np.ones((3000, 400)))
+        model = KMeans(100, random_state=0).fit(np.ones((5000, 400)))
     assert model.inertia_ == 0
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(200, 20_000, 5), (70_000, 784, 10), (60_000, 3, 1500), (3000, 784, 100)])
+def test_few_rows_centres_or_columns_are_not_annealed(n, d, k):
+    assert not kmeans_auto._suits_annealing(SimpleNamespace(n_rows=n, n_features=d), k)
