@@ -55,7 +55,7 @@ def aligned(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """Allocate zeros that start on a cache line, so that no vector load straddles two lines."""
     n_bytes = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(n_bytes + 128, np.uint8)
-    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64)
 
 
 def readonly(array: Array) -> Array:
