@@ -10,6 +10,7 @@ from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, prefetch_row
 from gpuclust._kernels.cpu.launch import aligned, launch, round_up
 from gpuclust._kernels.cpu.simd.byte_products import HALF_LENGTH, OFFSET, PEAK, RUN_WORDS, SUMS_IN_HALVES
 from gpuclust._kernels.cpu.simd.intrinsics import next_ticket
+from gpuclust._kernels.cpu.simd.shuffles import total_by_halves
 from gpuclust._kernels.cpu.simd.target import LANES
 from gpuclust._kernels.cpu.simd.vectors import (
     absolute,
@@ -23,7 +24,6 @@ from gpuclust._kernels.cpu.simd.vectors import (
     rounded,
     splat,
     store,
-    unordered_total,
 )
 
 # These statistics are kept with each point x. The last five describe its int8 form, x' = STEP * bytes.
@@ -100,7 +100,7 @@ def _step(framed: Array, first: int) -> Any:
 def _half_totals(values: Any) -> Any:
     """Add up the columns that go in the low half of a word, and those that go in the high half."""
     high = values * load(_IN_HIGH_HALF, 0, LANES)
-    return unordered_total(values - high), unordered_total(high)
+    return total_by_halves(values - high), total_by_halves(high)
 
 
 @inlined
@@ -109,7 +109,7 @@ def _first_sum(byte_sums: Any) -> Any:
     if SUMS_IN_HALVES:
         low, high = _half_totals(byte_sums)
         return (-OFFSET * np.int64(low) & 0xFFFF) | (-OFFSET * np.int64(high) << 16)
-    return -OFFSET * np.int64(unordered_total(byte_sums))
+    return -OFFSET * np.int64(total_by_halves(byte_sums))
 
 
 @kernel
@@ -137,14 +137,14 @@ def _quantise(tickets: Array, piece: int, rows: Rows, scale: float, origin: Orig
                     store(out.words, row * n_words + (feature >> 2), convert(convert(steps, np.int32), np.int8))
                 store(out.first_sums, row * n_runs + run, _first_sum(byte_sums))
                 all_sums = all_sums + byte_sums
-            norm, error = unordered_total(norms), np.sqrt(unordered_total(errors)) * _ERROR_MARGIN + _UNDERFLOW
+            norm, error = total_by_halves(norms), np.sqrt(total_by_halves(errors)) * _ERROR_MARGIN + _UNDERFLOW
             at = row * N_STATS
             store(out.stats, at + NORM, norm)
             store(out.stats, at + STEP, step)
             store(out.stats, at + ERROR, error)
             store(out.stats, at + LENGTH, np.sqrt(norm) * _ERROR_MARGIN + error + _UNDERFLOW)
-            store(out.stats, at + BYTE_SUM, unordered_total(all_sums))
-            store(out.stats, at + CODED_NORM, unordered_total(coded) * step * step)
+            store(out.stats, at + BYTE_SUM, total_by_halves(all_sums))
+            store(out.stats, at + CODED_NORM, total_by_halves(coded) * step * step)
 
 
 def pack_bytes(rows: Rows, scale: float, origin: Origin, threads: int, framed: Array | None = None) -> Packed:

@@ -20,6 +20,7 @@ from gpuclust._kernels.cpu.engine.screens import Screen
 from gpuclust._kernels.cpu.engine.tiles import at_least, at_most, byte_scores, gaps, slacks_for
 from gpuclust._kernels.cpu.simd.byte_products import OFFSET, add_offset, dot_bytes, widen
 from gpuclust._kernels.cpu.simd.intrinsics import gather, stack_array
+from gpuclust._kernels.cpu.simd.shuffles import total_by_halves, totals_of_four
 from gpuclust._kernels.cpu.simd.target import LANES
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
@@ -32,8 +33,6 @@ from gpuclust._kernels.cpu.simd.vectors import (
     minimum,
     splat,
     store,
-    totals_of_four,
-    unordered_total,
 )
 
 _STRIDE = 4 * LANES  # Four running sums hide the latency of an addition.
@@ -122,6 +121,6 @@ def difference_bounds(screen: Screen, row: int, staging: Array, framed: Array, p
     for feature in range(whole, padded, LANES):
         last = load(staging, feature, LANES) - load(framed, at + feature, LANES)
         rest = fma(last, last, rest)
-    score = splat(unordered_total(sums) + unordered_total(rest), 1)
+    score = splat(total_by_halves(sums) + total_by_halves(rest), 1)
     slack = slacks_for(screen, splat(item(screen.codes.stats, row * N_STATS + NORM), 1))
     return at_least(screen, score, slack), at_most(screen, score, slack)

@@ -5,7 +5,8 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import kernel
 from gpuclust._kernels.cpu.launch import readonly
-from gpuclust._kernels.cpu.simd.vectors import bits, fma, item, load, splat, store, unordered_total
+from gpuclust._kernels.cpu.simd.shuffles import total_by_halves
+from gpuclust._kernels.cpu.simd.vectors import bits, fma, item, load, splat, store
 from gpuclust._kernels.portable.moves import MAX_TURNOVER, RunningSums
 
 
@@ -39,7 +40,7 @@ def _update(
             store(sums, first + feature, last)
             store(means, first + feature, last / divisor + last_anchor)
             product, moved = product + last / divisor * last, moved | (last / divisor + last_anchor != last_anchor)
-        scatter = squares - (unordered_total(products) + product)
+        scatter = squares - (total_by_halves(products) + product)
         blurred = square_turnover > MAX_TURNOVER * scatter and (square_turnover != squares or moved != 0)
         scatters[cluster], stale[cluster] = max(scatter, 0.0), weight_turnover > 0 if unreliable else blurred
 

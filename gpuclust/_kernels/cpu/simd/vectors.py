@@ -253,41 +253,6 @@ smallest = _fold(lambda builder, dtype, left, right: _pick(builder, "<", dtype, 
 
 
 @instruction
-def unordered_total(typing: Any, vector: Any) -> Any:
-    """Add up the lanes of floats in whichever order is quickest."""
-
-    def emit(call: Call) -> Any:
-        sums = call.args[0]
-        while half := sums.type.count // 2:
-            sums = call.builder.fadd(
-                call.shuffle(sums, sums, range(half)), call.shuffle(sums, sums, range(half, 2 * half))
-            )
-        return call.builder.extract_element(sums, ir.IntType(32)(0))
-
-    return vector.dtype(vector), lowering(emit)
-
-
-@instruction
-def totals_of_four(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """Add up each of four integer vectors, and return the totals as a vector. This shares the shuffles among them."""
-
-    def emit(call: Call) -> Any:
-        def add_picks(left: Any, right: Any, first: list[int], second: list[int]) -> Any:
-            return call.builder.add(call.shuffle(left, right, first), call.shuffle(left, right, second))
-
-        def add_neighbours(left: Any, right: Any) -> Any:
-            evens = [base + side + lane for base in range(0, a.lanes, 4) for side in (0, a.lanes) for lane in (0, 2)]
-            return add_picks(left, right, evens, [lane + 1 for lane in evens])
-
-        sums = add_neighbours(add_neighbours(*call.args[:2]), add_neighbours(*call.args[2:]))
-        while (half := sums.type.count // 2) >= 4:
-            sums = add_picks(sums, sums, list(range(half)), list(range(half, 2 * half)))
-        return sums
-
-    return Vector(a.dtype, 4)(a, b, c, d), lowering(emit)
-
-
-@instruction
 def bits(typing: Any, mask: Any) -> Any:
     """Pack the result of a comparison into an int64, with lane 0 in the lowest bit."""
 
