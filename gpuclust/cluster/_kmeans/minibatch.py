@@ -73,7 +73,10 @@ def _farthest_rows(block: Block, centers: Array, count: int) -> LargestRows:
 def batches(data: Source, size: int, draws: Draws, n_wanted: int) -> Iterator[Source]:
     """Yield even samples without end. They are drawn up to `n_wanted` at a time, and those share no row."""
     while True:
-        yield from _read_batches(data, *_draw_batches(data, size, draws, n_wanted))
+        if size >= data.n_rows:
+            yield data.in_memory()
+        else:
+            yield from _read_batches(data, *_draw_batches(data, size, draws, n_wanted))
 
 
 def _draw_batches(data: Source, size: int, draws: Draws, n_wanted: int) -> tuple[Array, Array | None]:
@@ -82,8 +85,6 @@ def _draw_batches(data: Source, size: int, draws: Draws, n_wanted: int) -> tuple
     Which rows they hold depends on the data's shape, its weights and the seed alone.
     """
     backend, xp, count = data.backend, data.backend.xp, max(1, min(n_wanted, data.n_rows // size))
-    if size >= data.n_rows:
-        return backend.arange(data.n_rows)[None, :], None
     rows, weights = even_rows(data, size * count, draws)
     # Each row of a batch is from its own stretch of `count`, at an offset that differs between stretches.
     offsets = xp.astype(backend.asarray(draws.uniform(size)) * count, xp.int64)
@@ -95,9 +96,6 @@ def _draw_batches(data: Source, size: int, draws: Draws, n_wanted: int) -> tuple
 def _read_batches(data: Source, rows: Array, weights: Array | None) -> Iterator[Source]:
     """Copy the batches that `_draw_batches` gave into memory. One pass reads several from streamed data."""
     xp, (count, size) = data.backend.xp, rows.shape
-    if size == data.n_rows:
-        yield data.in_memory()
-        return
     for turns in spans(count, max(1, _ELEMENTS_PER_READ // (data.n_features * size))):
         source, chosen = data, rows[turns, :]
         if not data.resident and chosen.shape[0] > 1:
