@@ -21,9 +21,8 @@ from gpuclust._primitives.neighbors import Search
 from gpuclust.neighbors._queries import Query
 
 _HEADROOM = 2.0**10  # Queries up to this many times as large as the rows need no new index.
-_FEW_VALUES = (
-    2**12
-)  # For up to this many values of queries or of results, planning a search costs as much as running it.
+# For up to this many values of queries or of results, planning a search costs as much as running it.
+_FEW_VALUES = 2**12
 
 
 def _suits(reach: float, magnitude: float) -> bool:

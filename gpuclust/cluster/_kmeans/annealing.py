@@ -1,4 +1,4 @@
-"""k-means by mini-batches that are forgotten quickly at first and slowly at the end, for data whose passes are costly.
+"""Mini-batch k-means whose step size shrinks from batch to batch, for many centres in many dimensions.
 
 A row is drawn toward the centre that it helped to place, which in many dimensions stops Lloyd's iteration early. Means
 of recent batches do not hold the rows that they are given next, so they keep improving, and do so many times in each

@@ -44,8 +44,8 @@ _EXCESS_SCATTER, _LEAST_EXCESS = 1.5, 1e-3
 """A cluster with this many times the scatter that the sample foretold holds far rows that the sample missed. They are
 looked into if they make up this share of the inertia."""
 _TINY_CLUSTERS, _FULL_ROUNDS = 0.04, 3
-"""Thin batches leave some centres on a few stray rows. Relocation gets a round on all the rows for each such share of
-the clusters, up to a limit."""
+"""Batches with few rows for each centre leave some clusters tiny. For every 4% of the clusters that are tiny,
+relocation gets one more round on all the rows, up to three."""
 _NOISE_IN_FIRST_GAIN = 4
 """After annealing, the first step mostly removes the batches' noise, and gains this many times what the rest would."""
 

@@ -18,7 +18,7 @@ _COSTLY_PASS = 2**32  # multiplications
 _SETTLED = Stopping(300, 1e-4)
 _LEAST_GAIN = 2e-3
 _MERGE_COST_KEPT = 0.9  # Lloyd's iteration seldom wins back more than a tenth of a merge's cost.
-_SMALL_GROUP = 1024.0
+_SMALL_GROUP = 1024.0  # A cluster keeps up to this much of its weight when mini-batches are averaged into it.
 _MAX_READS, _MAX_COSTLY_READS = 12, 3
 
 
@@ -87,7 +87,7 @@ def refine(data: Source, starts: list[Array], spherical: bool, on_read: Callable
     """Run Lloyd's iteration from all the starts in each read of the data, until the gains fade."""
     costly = data.n_rows * data.n_features * starts[-1].shape[0] > 16 * _COSTLY_PASS
     lloyd = Lloyd(data, starts, spherical, on_read)
-    # A fit whose centres already lie at their means, but for a trifle, needs no second read.
+    # A fit needs no second read if moving its centres to their means would hardly lower its inertia.
     (about_means,) = lloyd.layout.fetch_sums(lloyd.state.totals.scatters)
     fits = [
         fit
