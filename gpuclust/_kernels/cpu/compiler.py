@@ -5,7 +5,9 @@ arrays would make threads contend.
 """
 
 import hashlib
+import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -18,22 +20,33 @@ from gpuclust._kernels.cpu.cache import cache_on_disk
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_IMPORT = re.compile(rb"^ *from gpuclust\._kernels\.cpu\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
 
-def _build_tag() -> str:
-    """Hash the kernels' sources, since Numba's cache misses edits to a callee in another file, and bounds checks."""
-    digest = hashlib.sha256(repr(config.BOUNDSCHECK).encode())
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
+@cache
+def _read(path: Path) -> tuple[bytes, list[Path]]:
+    """Read a source file, and list the files of this package that it imports."""
+    source, imported = path.read_bytes(), []
+    for module, names in _IMPORT.findall(source):
+        found = Path(__file__).parent.joinpath(*module.decode().split("."))
+        modules = [found / name for name in re.findall(r"\w+", names.decode())] if found.is_dir() else [found]
+        imported += [each.with_suffix(".py") for each in modules]
+    return source, imported
 
 
-_BUILD_TAG = _build_tag()
+@cache
+def build_tag(path: Path) -> str:
+    """Hash a kernel's file and all that it imports, since Numba's cache misses edits to a callee in another file."""
+    paths = [path]
+    for reached in paths:
+        paths += [other for other in dict.fromkeys(_read(reached)[1]) if other not in paths]
+    sources = b"".join(_read(reached)[0] for reached in paths)
+    return hashlib.sha256(repr(config.BOUNDSCHECK).encode() + sources).hexdigest()[:12]
 
 
 def kernel(function: Function) -> Function:
     """Compile an entry point that is serial, releases the GIL, and is cached on disk if a folder is writable."""
-    function.__qualname__ += f"_{_BUILD_TAG}"
+    function.__qualname__ += f"_{build_tag(Path(function.__code__.co_filename))}"
     dispatcher = njit(nogil=True, **_OPTIONS)(function)
     cache_on_disk(dispatcher)
     return cast(Function, dispatcher)
