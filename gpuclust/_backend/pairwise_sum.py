@@ -43,6 +43,20 @@ def pairwise_sum(xp: Any, terms: Array) -> Array:
     return waiting[0]
 
 
+def lane_sums(xp: Any, terms: Array) -> Array:
+    """Add every eighth column of a matrix in order, as a kernel's vector does, giving eight columns."""
+    n_rows, whole = terms.shape[0], terms.shape[1] // 8 * 8
+    if whole > 32:
+        lanes = xp.sum(xp.reshape(terms[:, :whole], (n_rows, whole // 8, 8)), axis=1)
+    else:
+        lanes = xp.zeros((n_rows, 8), dtype=terms.dtype, device=terms.device)
+        for first in range(0, whole, 8):
+            lanes += terms[:, first : first + 8]
+    if whole < terms.shape[1]:
+        lanes[:, : terms.shape[1] - whole] += terms[:, whole:]
+    return lanes
+
+
 def row_dots(xp: Any, left: Array, right: Array) -> Array:
     """Take dot products over the last axis. CuPy would run `vecdot` as a slow batch of tiny matrix products."""
     return xp.vecdot(left, right) if library_of(left) == "numpy" else xp.sum(left * right, axis=-1)

@@ -116,8 +116,8 @@ def serial_blas() -> Any:
 
 
 def submit(workers: int, task: Callable[..., Result], *args: Any) -> Future[Result]:
-    """Start `task(*args)` on the pool, grown to at least `workers` threads."""
-    return _pool.submit(workers, task, *args)
+    """Start `task(*args)` on the pool, grown to at least `workers` threads, in a copy of the caller's context."""
+    return _pool.submit(workers, copy_context().run, task, *args)
 
 
 def wait_for(future: Future[Result]) -> Result:

@@ -6,6 +6,8 @@ from functools import cached_property
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.threads import SORT_CYCLES
+from gpuclust._data.block import Block
+from gpuclust._kernels.request import SMALL_DATA
 
 _LONGEST_RUN = 2048  # A run of this many rows is short enough to be shared out, and for Ctrl-C not to wait long.
 _MIXER = 0x9E3779B97F4A7C15 - 2**64
@@ -51,3 +53,12 @@ class Groups:
         (firsts,) = xp.nonzero(starts)
         edges = xp.concat([firsts, backend.full(1, n_rows, firsts.dtype)])
         return Runs(order, edges, xp.take(columns, firsts, axis=1))
+
+
+def sums_in_float32(block: Block, n_points: int) -> bool:
+    """Say whether a kernel may measure the distances that it sums in float32, which rounds unlike the portable body.
+
+    Such work always goes to the kernel, so it must be large enough to pay for compiling that.
+    """
+    large = block.values.size > SMALL_DATA or block.values.size * n_points >= 2**32
+    return bool(large and block.values.dtype == block.backend.xp.float32)

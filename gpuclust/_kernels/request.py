@@ -4,6 +4,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
 
+SMALL_DATA = 2**20
+"""On up to this many values kernels work in float64, so that the portable body can stand in for them."""
+
 Operation: TypeAlias = Literal[
     "nearest_centers",
     "tally_moves",
@@ -33,6 +36,6 @@ class Request(NamedTuple):
     full: bool = True
     """For moments, this says whether whole covariance matrices are summed, and not only their diagonals."""
     in_float32: bool = False
-    """For moments, this says whether a kernel may sum each tile of rows in float32."""
+    """For moments and sums of distances, this says whether a kernel may work on each tile of rows in float32."""
     for_host_routine: bool = False
     """This says whether the result goes to a compiled host routine, for which the compiler is loaded anyway."""

@@ -5,11 +5,12 @@ from typing import Any
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.memory import checked_matrix
 from gpuclust._data.block import Block
-from gpuclust._kernels.label_groups import Groups
+from gpuclust._kernels.label_groups import Groups, sums_in_float32
 from gpuclust._kernels.portable.distances import is_worth_a_product, squares_by_product
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.metrics import Metric
-from gpuclust._primitives.router import select
+from gpuclust._primitives.protocol import Body
+from gpuclust._primitives.router import run_on_body, select
 
 _PRODUCT_FEATURES = 96  # From this many features, a matrix product is quicker than a kernel (benchmark "calls").
 _PADDED_OTHERS = 64  # A kernel pads its rows of results to as many as this.
@@ -35,20 +36,23 @@ def all_distances(block: Block, metric: Metric, others: Array, scale: float, dty
     backend, xp, n_others = block.backend, block.backend.xp, others.shape[0]
     alternative = "Pass fewer rows at a time, or ask only for the nearest, with predict or kneighbors."
     out = checked_matrix(backend, (block.n_rows, n_others), dtype, "distances", alternative)
-    by_product = metric.reduced.has_product_form and dtype == xp.float32
-    if not (by_product and min(block.n_features, block.n_rows, n_others) >= _PRODUCT_FEATURES):
-        body = select(block, Request("cross_distances", n_others, metric.reduced))
-        by_product = by_product and not body.FUSED and is_worth_a_product(block)
-    if by_product:
-        reduced = squares_by_product(block, others, 30)
-    else:
-        reduced = body.reduced_distances_to(block, metric.reduced, others)
+    may_multiply = metric.reduced.has_product_form and dtype == xp.float32
 
-    def measure(rows: slice) -> Array:
-        return xp.astype(metric.from_reduced(xp, reduced(rows), scale, block.n_features), dtype, copy=False)
+    def fill(body: Body | None) -> Array:
+        if by_product := body is None or (may_multiply and not body.FUSED and is_worth_a_product(block)):
+            reduced = squares_by_product(block, others, 30)
+        else:
+            reduced = body.reduced_distances_to(block, metric.reduced, others)
 
-    width = 2 * max(n_others, _PADDED_OTHERS) + block.n_features
-    return backend.fill_tiles(out, measure, backend.tile_rows(width, at_least=128 if by_product else 32))
+        def measure(rows: slice) -> Array:
+            return xp.astype(metric.from_reduced(xp, reduced(rows), scale, block.n_features), dtype, copy=False)
+
+        width = 2 * max(n_others, _PADDED_OTHERS) + block.n_features
+        return backend.fill_tiles(out, measure, backend.tile_rows(width, at_least=128 if by_product else 32))
+
+    if may_multiply and min(block.n_features, block.n_rows, n_others) >= _PRODUCT_FEATURES:
+        return fill(None)
+    return run_on_body(block, Request("cross_distances", n_others, metric.reduced), fill)
 
 
 def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> Array:
@@ -56,11 +60,16 @@ def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> A
 
     The unit of the sums is `metric.from_reduced` of 1. A kernel may measure float32 rows in float32.
     """
-    body = select(block, Request("label_sums", points.shape[0], metric.reduced))
+    body = _body_for_sums(block, metric, points.shape[0])
     return body.label_sums(block, metric.reduced, metric.rooted, points, groups)
 
 
 def self_label_sums(block: Block, metric: Metric, groups: Groups) -> Array | None:
     """Do as `label_sums` does for all the block's own points at once, or return None if batches are as good."""
-    body = select(block, Request("label_sums", block.n_rows, metric.reduced))
+    body = _body_for_sums(block, metric, block.n_rows)
     return body.self_label_sums(block, metric.reduced, metric.rooted, groups)
+
+
+def _body_for_sums(block: Block, metric: Metric, n_points: int) -> Body:
+    single = block.backend.on_host and sums_in_float32(block, n_points)
+    return select(block, Request("label_sums", n_points, metric.reduced, in_float32=single))

@@ -1,6 +1,7 @@
 """One pass of EM over a block, and each row's posterior. No array of rows x components is kept unless asked for."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.memory import checked_matrix
@@ -9,9 +10,11 @@ from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._kernels.gaussians import Components, Moments, diagonals
 from gpuclust._kernels.mixture_tasks import rows_per_task, sum_moments
-from gpuclust._kernels.request import Request
+from gpuclust._kernels.request import SMALL_DATA, Request
 from gpuclust._primitives.protocol import Body
-from gpuclust._primitives.router import select
+from gpuclust._primitives.router import run_on_body, select
+
+Result = TypeVar("Result")
 
 _FLOAT32_PAYS_FROM = 2**25  # products in a pass
 
@@ -21,16 +24,22 @@ def expected_moments(block: Block, components: Components, anchors: Array) -> Mo
 
     With float32 `anchors`, a kernel does the arithmetic within each tile of rows in float32.
     """
-    body = _body(block, anchors, components.full)
-    return sum_moments(body.moments, block, body.posteriors(block, components, anchors.dtype), anchors, components.full)
+
+    def measure(body: Body) -> Moments:
+        posteriors = body.posteriors(block, components, anchors.dtype)
+        return sum_moments(body.moments, block, posteriors, anchors, components.full)
+
+    return _run(block, anchors, components.full, measure)
 
 
 def labelled_moments(block: Block, labels: Array, full: bool, anchors: Array) -> Moments:
     """Sum the moments of the rows that have each label."""
-    body = _body(block, anchors, full)
-    return sum_moments(
-        body.moments, block, body.memberships(block, labels, anchors.shape[0], anchors.dtype), anchors, full
-    )
+
+    def measure(body: Body) -> Moments:
+        memberships = body.memberships(block, labels, anchors.shape[0], anchors.dtype)
+        return sum_moments(body.moments, block, memberships, anchors, full)
+
+    return _run(block, anchors, full, measure)
 
 
 def total_moments(block: Block, anchor: Array) -> Moments:
@@ -41,7 +50,8 @@ def total_moments(block: Block, anchor: Array) -> Moments:
 
 def float32_pays(data: Source, components: Components) -> bool:
     """Say whether the data is float32, and a pass so large that summing its tiles in float32 is worth the checks."""
-    return data.single and data.magnitude < 2**26 and data.n_rows * components.factors.size >= _FLOAT32_PAYS_FROM
+    large = data.n_rows * data.n_features > SMALL_DATA and data.n_rows * components.factors.size >= _FLOAT32_PAYS_FROM
+    return data.single and data.magnitude < 2**26 and large
 
 
 def float32_will_do(components: Components) -> Array:
@@ -80,21 +90,23 @@ def responsibility_matrix(block: Block, components: Components) -> Array:
     return _for_each_row(block, components, out, lambda responsibilities, densities: responsibilities.T)
 
 
-def _body(block: Block, anchors: Array, full: bool) -> Body:
-    n_others = anchors.shape[0] * (block.n_features if full else 1)
-    return select(block, Request("mixture", n_others, full=full, in_float32=anchors.dtype == block.backend.xp.float32))
+def _run(block: Block, anchors: Array, full: bool, job: Callable[[Body], Result]) -> Result:
+    n_others, single = anchors.shape[0] * (block.n_features if full else 1), anchors.dtype == block.backend.xp.float32
+    return run_on_body(block, Request("mixture", n_others, full=full, in_float32=single), job)
 
 
 def _for_each_row(block: Block, components: Components, out: Array, pick: Callable[[Array, Array], Array]) -> Array:
     xp = block.backend.xp
-    posteriors = _body(block, components.means, components.full).posteriors(block, components, xp.float64)
 
-    def fill(part: slice) -> None:
-        for span, responsibilities, densities in posteriors(part):
-            out[span, ...] = xp.astype(
-                pick(responsibilities[:, : span.stop - span.start], densities), out.dtype, copy=False
-            )
+    def fill_all(body: Body) -> Array:
+        posteriors = body.posteriors(block, components, xp.float64)
 
-    for _ in block.backend.map_tiles(fill, block.n_rows, rows_per_task(block, components.means, components.full)):
-        pass
-    return out
+        def fill(part: slice) -> None:
+            for span, responsibilities, densities in posteriors(part):
+                picked = pick(responsibilities[:, : span.stop - span.start], densities)
+                out[span, ...] = xp.astype(picked, out.dtype, copy=False)
+
+        list(block.backend.map_tiles(fill, block.n_rows, rows_per_task(block, components.means, components.full)))
+        return out
+
+    return _run(block, components.means, components.full, fill_all)

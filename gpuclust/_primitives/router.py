@@ -1,40 +1,77 @@
-"""The one place that chooses the body for a primitive. It notes each choice in the call's record."""
+"""The one place that chooses the body for a primitive. It notes each choice in the call's record.
 
-from collections import Counter
+On the CPU, a call never waits for a compiler that costs more than it saves. Work runs on portable code until one call,
+or the calls so far, would take as long as it takes to load the kernels from disk. If they are not there, it stays on
+portable code until it would also pay for compiling them. This is the rule for renting or buying skis, and it never
+loses much more than the price. It is safe because both paths give one answer; where they do not, the shape alone decides.
+"""
+
+import threading
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TypeVar, cast
 
 from gpuclust._backend.backend import Backend
 from gpuclust._data.block import Block
 from gpuclust._kernels import portable
-from gpuclust._kernels.request import Operation, Request
+from gpuclust._kernels.compiling import BuildError, NotCompiledError, building, may_compile
+from gpuclust._kernels.request import Request
 from gpuclust._primitives import gpu_status
+from gpuclust._primitives.late_choice import LateChoice
+from gpuclust._primitives.portable_costs import portable_seconds
 from gpuclust._primitives.protocol import Body
+
+Result = TypeVar("Result")
 
 KERNELS_OF = {"numpy": "cpu", "cupy": "cuda"}
 # On the CPU, a longer int8 dot product could overflow; on a GPU, an exact sum's halves would outgrow their registers.
 MAX_FUSED_FEATURES = {"cpu": 2**16, "cuda": 2**14}
 _COLUMN_OPERATIONS = ("map_columns", "best_cuts")  # They take one column at a time, and only the CPU has kernels.
+_KMEANS_OPERATIONS = ("nearest_centers", "tally_moves", "update_totals", "own_distances", "capped_distances")
 
-# Below both of these, loading a compiler and its kernels costs more than whole portable fits (benchmark "small").
-_FEW_ROWS, _LITTLE_WORK = 2_500, 2**29
-# No matrix product gives or screens some distances, so kernels pay sooner for those (benchmark "calls").
-_LITTLE_DIFFERENCING = 2**24
-# Distances among a block's own rows go to compiled host routines, so the compiler is loaded for them anyway.
-_FEW_ROWS_FOR_HOST_ROUTINES = _FEW_ROWS // 8
+_LOAD_SECONDS = 0.5
+"""Importing Numba takes about this long."""
+_COMPILE_SECONDS = 2.0
+"""Compiling the kernels for one kind of work takes two to six seconds. They are then kept, so less must repay them."""
+_PASSES_PER_FIT = 10
+"""A fit passes over its data at least about this many times."""
+_TRIFLING_SECONDS = 5e-6
+"""The portable body does a smaller search, for centres or neighbours, before a kernel has been set up."""
+_SHAPE_DECIDES_FROM = {"best_cuts": 0.001}
+"""Where bodies round differently, kernels take the work whose forecast is at least this, or else `_LOAD_SECONDS`."""
 # Outside this range of columns, the CPU's BLAS sums one covariance as quickly as the kernel (benchmark "pca").
 _MOMENT_KERNEL_FEATURES = range(3, 1024)
-# Work that gives the same bits on any body moves to a kernel once this process has done enough to pay for loading it.
-_TRIFLING_WORK, _WORTH_LOADING = 2**16, 2**27
-_work_so_far: Counter[Operation] = Counter()
-_loaded_bodies: set[Body] = set()
+# Below both of these, building a GPU's kernels costs more than whole portable fits.
+_FEW_ROWS, _LITTLE_WORK = 2_500, 2**29
+
+
+@dataclass
+class _Account:
+    """This holds what one kind of work has cost this process for lack of kernels, and what is known of those."""
+
+    spent: float = 0.0
+    loaded: set[Hashable] = field(default_factory=set)
+    missing: set[Hashable] = field(default_factory=set)
+    broken: bool = False
+
+
+_accounts: defaultdict[Hashable, _Account] = defaultdict(_Account)
+_everything = _Account()
+"""This sums all the accounts, since every kind of work shares the import of Numba."""
+_warning_lock = threading.Lock()
 
 
 def select(block: Block, request: Request) -> Body:
-    """Choose the body that runs `request` on the block's rows.
-
-    Where bodies round differently, the choice depends on shapes alone, so that a call always gives one result.
-    """
+    """Choose the body that runs `request` on the block's rows."""
     backend = block.backend
-    if backend.kernels == "portable" or (backend.kernels == "auto" and not _kernels_pay(block, request)):
+    if backend.kernels == "auto" and backend.on_host:
+        loaded = request.operation in _accounts[_kind_of(block, request)].loaded
+        return cast(Body, LateChoice(run_on_body, request, loaded))
+    if backend.kernels == "portable" or (backend.kernels == "auto" and not _pays_on_a_gpu(block, request)):
         return portable
     body = _fused_body(block, request)
     if body is None or not body.has_kernel(block, request):
@@ -47,36 +84,103 @@ def select(block: Block, request: Request) -> Body:
     return body
 
 
-def _kernels_pay(block: Block, request: Request) -> bool:
-    """Say whether the work is large enough to gain from kernels.
+def run_on_body(block: Block, request: Request, job: Callable[[Body], Result]) -> Result:
+    """Call `job` with the body for `request`. If a kernel turns out to be missing, call it again with portable code."""
+    backend, operation = block.backend, request.operation
+    if backend.kernels != "auto" or not backend.on_host:
+        return job(select(block, request))
+    seconds = portable_seconds(block, request)
+    if not _cpu_kernels_gain(block, request, seconds):
+        return job(portable)
+    if request.in_float32 or request.for_host_routine:
+        seconds = _COMPILE_SECONDS
+    elif operation == "best_cuts" or not request.distance.rounds_alike:
+        if seconds < _SHAPE_DECIDES_FROM.get(operation, _LOAD_SECONDS):
+            return job(portable)
+        seconds = _COMPILE_SECONDS
+    elif operation in _KMEANS_OPERATIONS or operation == "mixture":
+        seconds *= _PASSES_PER_FIT
 
-    A sample or a block of large data is judged by the size of that data, for which the kernels are needed anyway.
+    def run(compiled: bool) -> Result:
+        body = _fused_body(block, request) if compiled else portable
+        if body is None or not body.has_kernel(block, request):
+            raise NotCompiledError
+        return job(body)
+
+    return _run_when_paid(backend, _kind_of(block, request), operation, seconds, run)
+
+
+def compiled_or_plain(backend: Backend, work: str, seconds: float, run: Callable[[bool], Result]) -> Result:
+    """Call `run(True)` for the compiled form of a host routine, or `run(False)` for its plain form.
+
+    `work` names the family of routines, and `seconds` forecasts the plain form's time. If a kernel turns out to be
+    missing, `run(False)` follows `run(True)`, so `run` must be able to start again.
     """
-    operation, on_cpu = request.operation, block.backend.on_host
-    if request.for_host_routine:
-        return True
-    if operation == "map_columns":
-        # This kernel is so small that nearly all its cost is that of loading the compiler.
-        price = _WORTH_LOADING // 32 if _loaded_bodies else _WORTH_LOADING
-        return _has_paid(operation, 2 * block.n_rows * block.n_features, price)
-    n_rows = max(block.n_rows, request.n_others if operation == "neighbors" else block.backend.record.n_rows)
-    work = (block.n_rows if operation == "neighbors" else n_rows) * request.n_others * block.n_features
-    if operation == "total_moments" and on_cpu and block.n_features not in _MOMENT_KERNEL_FEATURES:
-        return False
-    if operation == "neighbors" and on_cpu and request.distance.rounds_alike and _has_paid(operation, work):
-        return True
-    if n_rows > (_FEW_ROWS_FOR_HOST_ROUTINES if operation == "self_distances" else _FEW_ROWS) or work > _LITTLE_WORK:
-        return True
-    by_differences = operation in ("cross_distances", "self_distances") or (
-        operation == "label_sums" and not request.distance.has_product_form
-    )
-    return on_cpu and by_differences and work > _LITTLE_DIFFERENCING
+    if backend.kernels == "auto":
+        return _run_when_paid(backend, work, work, seconds, run)
+    backend.record.fused |= backend.kernels == "fused"
+    return run(backend.kernels == "fused")
 
 
-def _has_paid(operation: Operation, work: int, price: int = _WORTH_LOADING) -> bool:
-    earlier = _work_so_far[operation]
-    _work_so_far[operation] += work
-    return work >= _TRIFLING_WORK and earlier > price
+def _run_when_paid(
+    backend: Backend, kind: Hashable, kernel: Hashable, seconds: float, run: Callable[[bool], Result]
+) -> Result:
+    """Apply the rule at the top of this module to a job whose plain form would take `seconds`."""
+    account = _accounts[kind]
+    pays_to_compile = max(account.spent, seconds) >= _COMPILE_SECONDS
+    pays_to_load = max(_everything.spent, seconds) >= _LOAD_SECONDS
+    if not account.broken and (pays_to_compile or (pays_to_load and kernel not in account.missing)):
+        _everything.spent = max(_everything.spent, _LOAD_SECONDS)
+        token = may_compile.set(pays_to_compile)
+        try:
+            result = run(True)
+        except NotCompiledError:
+            account.missing.add(kernel)
+        except BuildError as error:
+            account.broken = True
+            _warn_once(error)
+        else:
+            account.loaded.add(kernel)
+            account.missing.discard(kernel)
+            backend.record.fused = True
+            return result
+        finally:
+            may_compile.reset(token)
+    start = time.perf_counter()
+    result = run(False)
+    seconds = time.perf_counter() - start
+    account.spent += seconds
+    _everything.spent += seconds
+    return result
+
+
+def _warn_once(error: BuildError) -> None:
+    with _warning_lock:
+        warned, _everything.broken = _everything.broken, True
+    if not warned:
+        advice = "Install another release of numba, and report this with the output of `gpuclust backends`."
+        warnings.warn(f"gpuclust is running slower, portable code. {error} {advice}", stacklevel=2)
+
+
+def _kind_of(block: Block, request: Request) -> Hashable:
+    """Name the kernels that are compiled together. Each dtype and family of metrics has its own."""
+    work = "kmeans" if request.operation in _KMEANS_OPERATIONS else request.operation
+    return work, block.values.dtype, request.distance.family
+
+
+def _cpu_kernels_gain(block: Block, request: Request, seconds: float) -> bool:
+    """Say whether a kernel that had been loaded would be quicker than portable code."""
+    if request.operation == "total_moments":
+        return block.n_features in _MOMENT_KERNEL_FEATURES
+    return seconds >= _TRIFLING_SECONDS or request.operation not in ("nearest_centers", "capped_distances", "neighbors")
+
+
+def _pays_on_a_gpu(block: Block, request: Request) -> bool:
+    """Say whether the work is large enough for a GPU's kernels. A sample of large data is judged by that data's size."""
+    searches = request.operation == "neighbors"
+    n_rows = max(block.n_rows, request.n_others if searches else block.backend.record.n_rows)
+    work = (block.n_rows if searches else n_rows) * request.n_others * block.n_features
+    return request.for_host_routine or n_rows > _FEW_ROWS or work > _LITTLE_WORK
 
 
 def _fused_body(block: Block, request: Request) -> Body | None:
@@ -95,13 +199,18 @@ def _fused_body(block: Block, request: Request) -> Body | None:
     if not _is_usable(backend, obstacle):
         return None
     if kernels == "cpu":
-        from gpuclust._kernels.cpu import body as cpu
-
-        _loaded_bodies.add(cpu)
-        return cpu
+        return _cpu_body()
     from gpuclust._kernels.cuda import body as cuda
 
     return cuda
+
+
+@cache
+def _cpu_body() -> Body:
+    with building():
+        from gpuclust._kernels.cpu import body
+
+    return body
 
 
 def _is_usable(backend: Backend, obstacle: str) -> bool:

@@ -19,7 +19,8 @@ from gpuclust.decomposition._lanczos import affordable_passes, lanczos, leading_
 _ANCHOR_ROWS = 33
 _MAX_PASSES = 4
 _LEAST_PASSES = 8  # Lanczos seldom converges in fewer.
-_FLOAT32_PAYS_FROM = 2**24  # This counts multiplications: rows times columns squared.
+# This counts multiplications: rows times columns squared. Work in float32 always has its kernel compiled.
+_FLOAT32_PAYS_FROM = 2**28
 # Products in float32 leave about 1e-7 of the largest variance in doubt, and an eigensolver about 1e-16.
 _LEAST_IN_FLOAT32, _LEAST_FROM_SQUARES = 2.0**-13, 2.0**-26
 _ROUNDING = 2.0**-50

@@ -34,7 +34,7 @@ from gpuclust._kernels.cpu.reductions.scanner import Scanner
 from gpuclust._kernels.cpu.reductions.tracker import Tracker
 from gpuclust._kernels.frame import frame_of
 from gpuclust._kernels.gaussians import Components, Moments
-from gpuclust._kernels.label_groups import Groups
+from gpuclust._kernels.label_groups import Groups, sums_in_float32
 from gpuclust._kernels.mixture_tasks import sum_moments
 from gpuclust._kernels.portable.columns import ColumnMap
 from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
@@ -116,7 +116,8 @@ def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array)
 def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:
     runs, threads = _runs_of(block, groups), block.backend.threads
     if (
-        block.derived(_float32_squares_will_do)
+        sums_in_float32(block, len(points))
+        and block.derived(_float32_squares_will_do)
         and _squares_fit(single := points.astype(np.float32))
         and (single == points).all()
     ):
@@ -126,7 +127,8 @@ def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Ar
 
 def self_label_sums(block: Block, distance: ReducedDistance, rooted: bool, groups: Groups) -> Array | None:
     runs, threads = _runs_of(block, groups), block.backend.threads
-    dtype = np.float32 if block.derived(_float32_squares_will_do) else np.float64
+    single = sums_in_float32(block, block.n_rows) and block.derived(_float32_squares_will_do)
+    dtype = np.float32 if single else np.float64
     return sums.self_label_sums(family_of(distance), rooted, rows_of(block), runs, dtype, groups.n_columns, threads)
 
 
@@ -136,8 +138,7 @@ def _runs_of(block: Block, groups: Groups) -> sums.Runs:
 
 def _float32_squares_will_do(block: Block) -> bool:
     return (
-        block.values.dtype == np.float32
-        and block.factors is None
+        block.factors is None
         and block.magnitude < 2**50
         and _squares_fit(block.values)
     )

@@ -15,11 +15,14 @@ from numba import njit
 from numba.core import config
 from numba.extending import overload
 
+from gpuclust._kernels.compiling import building
 from gpuclust._kernels.cpu.cache import cache_on_disk
+from gpuclust._kernels.cpu.pipelines import KernelCompiler, PartCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_PART_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": PartCompiler}
 _IMPORT = re.compile(rb"^ *from gpuclust\._kernels\.cpu\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
 
@@ -47,19 +50,20 @@ def build_tag(path: Path) -> str:
 def kernel(function: Function) -> Function:
     """Compile an entry point that is serial, releases the GIL, and is cached on disk if a folder is writable."""
     function.__qualname__ += f"_{build_tag(Path(function.__code__.co_filename))}"
-    dispatcher = njit(nogil=True, **_OPTIONS)(function)
+    dispatcher = njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
+    dispatcher.compile = building()(dispatcher.compile)
     cache_on_disk(dispatcher)
     return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:
     """Compile a part of a kernel for LLVM to inline, which compiles far faster than Numba's own inlining."""
-    return cast(Function, njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, njit(forceinline=True, **_PART_OPTIONS)(function))
 
 
 def spliced(function: Function) -> Function:
     """Have Numba itself inline a large step that one kernel calls once, so that LLVM need not optimise it twice."""
-    return cast(Function, njit(inline="always", no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, njit(inline="always", **_PART_OPTIONS)(function))
 
 
 def by_type(choose: Function) -> Callable[..., Any]:
@@ -68,10 +72,10 @@ def by_type(choose: Function) -> Callable[..., Any]:
     def piece(*args: Any) -> Any:
         raise TypeError(f"{choose.__name__} can only be called from a kernel")
 
-    overload(piece, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(choose)
+    overload(piece, jit_options=_PART_OPTIONS | {"forceinline": True}, strict=False)(choose)
     return piece
 
 
 def subroutine(function: Function) -> Function:
     """Compile a part of a kernel that is long or seldom run, and so is not inlined."""
-    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, njit(**_PART_OPTIONS)(function))

@@ -1,9 +1,10 @@
-"""This kernel updates each cluster's sums from the rows that changed cluster."""
+"""This kernel updates each cluster's sums from the rows that changed cluster, to the same bits as the portable body."""
 
 from typing import Any
 
 import numpy as np
 
+from gpuclust._backend import host_namespace
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, optional, prefetch_lines
@@ -14,7 +15,6 @@ from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
     bits,
     convert,
-    fma,
     item,
     load,
     load_first,
@@ -22,25 +22,22 @@ from gpuclust._kernels.cpu.simd.vectors import (
     splat,
     store,
 )
+from gpuclust._kernels.portable.moves import count_parts, ledger_from
 
 _BATCH = 4096  # This many rows' labels are compared before the moved rows are summed.
+_ENTRIES = 2 * _BATCH
 _LINES_AHEAD = 64  # Prefetching runs about this many cache lines ahead.
 _CACHED_SUMS = 2**15  # With more sums than this, rows are taken cluster by cluster, so that those stay in the cache.
-_MAX_PARTS = 32
-_MAX_PARTIAL_SUMS = 2**17
-_ELEMENTS_PER_PART = 2**17
-
 
 # A cluster's tally holds its sums, padded to whole vectors, and then a ledger. The ledger has one vector for the rows
 # that joined and one for those that left, which add up to their weighted squared offsets. Their two weights follow.
 _SQUARES, _WEIGHTS, _LEDGER = 0, 16, 24
-_TO_LEDGER = np.array([[0, 1, 0, 1]] * 8 + [[0, -1, 0, 1]] * 8 + [[1, 0, 1, 0], [-1, 0, 1, 0]] + [[0] * 4] * 6, float)
 
 
 @inlined
 def _add_offsets(stored: Any, factor: float, signed: float, anchors: Array, first: int, tallies: Array, at: int) -> Any:
     offsets = convert(stored, np.float64) * factor - load(anchors, first, 8)
-    store(tallies, at, fma(offsets, signed, load(tallies, at, 8)))
+    store(tallies, at, offsets * signed + load(tallies, at, 8))
     return offsets
 
 
@@ -49,17 +46,17 @@ def _add_row(
     rows: Rows, row: int, weight: float, leaves: int, anchors: Array, cluster: int, tallies: Array, at: int
 ) -> None:
     n_features, factor, squares = rows.values.shape[1], one_if_absent(rows.factors, row), splat(0.0, 8)
-    signed, first, anchor, feature = -weight if leaves else weight, row * n_features, cluster * anchors.shape[1], 0
+    signed, first, anchor, feature = weight * (1 - 2 * leaves), row * n_features, cluster * anchors.shape[1], 0
     while feature + 8 <= n_features:
         stored = load(rows.values, first + feature, 8)
         offsets = _add_offsets(stored, factor, signed, anchors, anchor + feature, tallies, at + feature)
-        squares, feature = fma(offsets, offsets, squares), feature + 8
+        squares, feature = offsets * offsets + squares, feature + 8
     if feature < n_features:
         stored = load_first(rows.values, first + feature, n_features - feature, 8)
         offsets = _add_offsets(stored, factor, signed, anchors, anchor + feature, tallies, at + feature)
-        squares, feature = fma(offsets, offsets, squares), feature + 8
+        squares, feature = offsets * offsets + squares, feature + 8
     squares_at, weight_at = at + feature + _SQUARES + 8 * leaves, at + feature + _WEIGHTS + leaves
-    store(tallies, squares_at, fma(squares, weight, load(tallies, squares_at, 8)))
+    store(tallies, squares_at, squares * weight + load(tallies, squares_at, 8))
     store(tallies, weight_at, item(tallies, weight_at) + weight)
 
 
@@ -76,25 +73,34 @@ def _list_moved(previous: Array, labels: Array, begin: int, end: int, moved: Arr
 
 
 @inlined
-def _choose(membership: Array, moved: Array, n_moved: int, clusters: Any, places: Array, chosen: Array) -> Any:
-    """List the moved rows whose cluster is in a range, in order. If `places` is not empty, sort them by cluster."""
+def _choose(previous: Array, labels: Array, moved: Array, n_moved: int, clusters: Any, entries: Array) -> Any:
+    """List the entries whose cluster is in a range, in order.
+
+    An entry holds its cluster in the high half, and in the low half twice its place in `moved`, plus 1 if it leaves.
+    """
     (first, last), count = clusters, as_index(0)
-    if places.size == 0:
-        for move in range(n_moved):
-            store(chosen, count, item(moved, move))
-            count += (first <= item(membership, item(moved, move))) & (item(membership, item(moved, move)) < last)
-        return count
-    places[:] = 0
     for move in range(n_moved):
-        places[item(membership, item(moved, move))] += 1  # Rows of no cluster are counted in the spare last place.
-    for cluster in range(first, last):
-        places[cluster], count = count, count + item(places, cluster)
-    for move in range(n_moved):
-        cluster = as_index(item(membership, item(moved, move)))
-        if first <= cluster < last:
-            store(chosen, item(places, cluster), item(moved, move))
-            places[cluster] += 1
+        for leaves in range(2):
+            cluster = as_index(item(previous if leaves else labels, item(moved, move)))
+            store(entries, count, cluster << 32 | 2 * move + leaves)
+            count += (first <= cluster) & (cluster < last)
     return count
+
+
+@inlined
+def _sort_by_cluster(entries: Array, count: int, places: Array, out: Array) -> None:
+    for cluster in range(places.size):
+        store(places, cluster, 0)
+    for at in range(count):
+        store(places, item(entries, at) >> 32, item(places, item(entries, at) >> 32) + 1)
+    start = as_index(0)
+    for cluster in range(places.size):
+        start += item(places, cluster)
+        store(places, cluster, start - item(places, cluster))
+    for at in range(count):
+        cluster = item(entries, at) >> 32
+        store(out, item(places, cluster), item(entries, at))
+        store(places, cluster, item(places, cluster) + 1)
 
 
 @kernel
@@ -111,7 +117,8 @@ def _tally(
 ) -> None:
     """Tally the moves. A ticket is one part of the rows and one group of clusters, so each sum is in row order."""
     (n_parts, n_clusters, stride), values = tallies.shape, rows.values
-    moved, chosen = stack_array(_BATCH, np.int64), stack_array(_BATCH, np.int64)
+    moved, listed = stack_array(_BATCH, np.int64), stack_array(_ENTRIES, np.int64)
+    entries = stack_array(_ENTRIES, np.int64) if places.size else listed
     n_lines = minimum((values.shape[1] * values.itemsize + 62) // 64 + 1, _LINES_AHEAD)
     ahead = minimum(_LINES_AHEAD // n_lines, 16)
     while True:
@@ -125,17 +132,18 @@ def _tally(
             if cancelled(tickets):
                 return
             n_moved = _list_moved(previous, labels, batch, minimum(batch + _BATCH, stop), moved)
-            for leaves in range(2):
-                membership = previous if leaves else labels
-                count = _choose(membership, moved, n_moved, clusters, places, chosen)
-                for move in range(-ahead, count):
-                    if move + ahead < count:
-                        prefetch_lines(values, item(chosen, move + ahead) * values.shape[1], n_lines)
-                    if move >= 0:
-                        row = item(chosen, move)
-                        cluster = as_index(item(membership, row))
-                        at = (part * n_clusters + cluster) * stride
-                        _add_row(rows, row, one_if_absent(weights, row), leaves, anchors, cluster, tallies, at)
+            count = _choose(previous, labels, moved, n_moved, clusters, listed)
+            if places.size:
+                _sort_by_cluster(listed, count, places, entries)
+            for place in range(-ahead, count):
+                if place + ahead < count:
+                    later = item(moved, (item(entries, place + ahead) & 0xFFFFFFFF) >> 1)
+                    prefetch_lines(values, later * values.shape[1], n_lines)
+                if place >= 0:
+                    entry = item(entries, place)
+                    row, cluster = item(moved, (entry & 0xFFFFFFFF) >> 1), entry >> 32
+                    at = (part * n_clusters + cluster) * stride
+                    _add_row(rows, row, one_if_absent(weights, row), entry & 1, anchors, cluster, tallies, at)
 
 
 def tally_moves(
@@ -146,14 +154,14 @@ def tally_moves(
     stride = padded + _LEDGER
     if padded > n_features:
         anchors = np.concatenate([anchors, np.zeros((n_clusters, padded - n_features))], axis=1)
-    # The parts fix the order of the sums, so their number depends on the shape alone. The groups affect no result.
-    n_parts = max(1, min(_MAX_PARTS, _MAX_PARTIAL_SUMS // (n_clusters * stride), work // _ELEMENTS_PER_PART))
-    n_groups = min(n_clusters, 1 if n_parts >= 4 * threads else threads)
+    n_parts = count_parts(n_rows, n_clusters, n_features)
+    n_groups = min(n_clusters, 1 if n_parts >= 4 * threads else threads)  # The groups affect no result.
     tallies = aligned((n_parts, n_clusters, stride), np.float64)
     args = n_groups, rows, optional(weights), readonly(previous), readonly(labels), readonly(anchors), tallies
-    n_places = n_clusters + 1 if n_clusters * stride > _CACHED_SUMS and n_clusters <= _BATCH else 0
+    n_places = n_clusters if n_clusters * stride > _CACHED_SUMS and n_clusters <= _BATCH else 0
     launch(
         lambda tickets, _: _tally(tickets, *args, np.empty(n_places, np.int64)), n_parts * n_groups, work / 4, threads
     )
     merged = tallies[0] if n_parts == 1 else tallies.sum(axis=0)
-    return merged[:, :n_features], merged[:, padded:] @ _TO_LEDGER
+    ledgers = merged[:, padded:].reshape(n_clusters, 3, 8)
+    return merged[:, :n_features], ledger_from(host_namespace, ledgers[:, :2], ledgers[:, 2, :2])

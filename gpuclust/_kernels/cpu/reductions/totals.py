@@ -5,8 +5,8 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import kernel
 from gpuclust._kernels.cpu.launch import readonly
-from gpuclust._kernels.cpu.simd.shuffles import total_by_halves
-from gpuclust._kernels.cpu.simd.vectors import bits, fma, item, load, splat, store
+from gpuclust._kernels.cpu.simd.intrinsics import stack_array
+from gpuclust._kernels.cpu.simd.vectors import bits, item, load, splat, store, total
 from gpuclust._kernels.portable.moves import MAX_TURNOVER, RunningSums
 
 
@@ -21,26 +21,28 @@ def _update(
     scatters: Array,
     stale: Array,
 ) -> None:
-    n_features = sums.shape[1]
+    n_features, lanes = sums.shape[1], stack_array(8, np.float64)
     for cluster in range(len(sums)):
         for column in range(4):
             ledger[cluster, column] += entries[cluster, column]
         weight, squares, weight_turnover, square_turnover = ledger[cluster]
         unreliable = weight_turnover >= MAX_TURNOVER * weight
         divisor, first, change = np.inf if unreliable else weight, cluster * n_features, added[cluster]
-        products, product, moved = splat(0.0, 8), 0.0, 0
+        products, moved = splat(0.0, 8), 0
         for feature in range(0, n_features & -8, 8):
             own, anchor = load(sums, first + feature, 8) + load(change, feature, 8), load(anchors, first + feature, 8)
             offset = own / divisor
             store(sums, first + feature, own)
             store(means, first + feature, offset + anchor)
-            products, moved = fma(offset, own, products), moved | bits(offset + anchor != anchor)
+            products, moved = offset * own + products, moved | bits(offset + anchor != anchor)
+        store(lanes, 0, products)
         for feature in range(n_features & -8, n_features):
             last, last_anchor = item(sums, first + feature) + item(change, feature), item(anchors, first + feature)
             store(sums, first + feature, last)
             store(means, first + feature, last / divisor + last_anchor)
-            product, moved = product + last / divisor * last, moved | (last / divisor + last_anchor != last_anchor)
-        scatter = squares - (total_by_halves(products) + product)
+            store(lanes, feature & 7, item(lanes, feature & 7) + last / divisor * last)
+            moved |= last / divisor + last_anchor != last_anchor
+        scatter = squares - total(load(lanes, 0, 8))
         blurred = square_turnover > MAX_TURNOVER * scatter and (square_turnover != squares or moved != 0)
         scatters[cluster], stale[cluster] = max(scatter, 0.0), weight_turnover > 0 if unreliable else blurred
 
