@@ -18,7 +18,7 @@ DATA = """
 import numpy as np
 rng = np.random.default_rng(0)
 y = rng.integers(8, size={rows})
-X = (rng.standard_normal(({rows}, {columns}), np.float32) + rng.normal(size=(8, {columns})).astype("f4")[y]).astype("{dtype}")
+X = rng.standard_normal(({rows}, {columns}), "{dtype}") + rng.standard_normal((8, {columns}), "{dtype}")[y]
 """
 
 
@@ -87,7 +87,9 @@ def run(arguments: list[str], cache: str | None = None) -> tuple[float, str]:
     """Time one process, whose kernel cache is empty unless a folder is given, and return its output too."""
     with tempfile.TemporaryDirectory() as empty:
         start, variables = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache or empty}
-        done = subprocess.run([sys.executable, *arguments], env=variables, check=True, stdout=subprocess.PIPE, text=True)
+        done = subprocess.run(
+            [sys.executable, *arguments], env=variables, check=True, stdout=subprocess.PIPE, text=True
+        )
         return time.perf_counter() - start, done.stdout
 
 

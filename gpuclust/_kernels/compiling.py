@@ -1,6 +1,6 @@
 """This module stands between the router and the compilers, without importing any.
 
-The router says whether a call may wait for a kernel to be compiled, and a long wait is explained to whoever is watching.
+The router says whether a call may wait for a kernel to be compiled, and a long wait is explained to anyone watching.
 """
 
 import gc

@@ -33,6 +33,8 @@ class Request(NamedTuple):
     distance: ReducedDistance = SQUARES
     algorithm: str = "auto"
     """For "neighbors", this is the user's choice of "auto", "brute" or "tree"."""
+    in_radius: bool = False
+    """For "neighbors", this says whether all the rows within a radius are wanted, and not the k nearest."""
     full: bool = True
     """For moments, this says whether whole covariance matrices are summed, and not only their diagonals."""
     in_float32: bool = False

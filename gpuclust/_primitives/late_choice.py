@@ -8,6 +8,7 @@ from gpuclust._kernels.request import Request
 
 _FACTORIES = ("reassigner", "reduced_distances_to")
 """These primitives return a function, which does the work."""
+_IN_RADIUS = ("within", "count_within")
 
 
 class LateChoice:
@@ -28,7 +29,8 @@ class LateChoice:
             raise AttributeError(name)
 
         def call(block: Block, *args: Any) -> Any:
-            return self._run(block, self._request, lambda body: getattr(body, name)(block, *args))
+            request = self._request._replace(in_radius=True) if name in _IN_RADIUS else self._request
+            return self._run(block, request, lambda body: getattr(body, name)(block, *args))
 
         def make(block: Block, *args: Any) -> Callable[..., Any]:
             made: dict[bool, Callable[..., Any]] = {}

@@ -1,6 +1,7 @@
-"""This module forecasts how long the portable body takes on a laptop's CPU, for the router to weigh against compiling."""
+"""This module forecasts how long the portable body takes on a CPU, for the router to weigh against compiling."""
 
 from gpuclust._data.block import Block
+from gpuclust._kernels.portable.host_screens import has_estimator, tree_suits
 from gpuclust._kernels.request import Request
 
 _SCREENED = ("nearest_centers", "capped_distances")
@@ -13,7 +14,12 @@ def portable_seconds(block: Block, request: Request) -> float:
     The nanoseconds for each row were measured on two cores, for 2 to 256 columns and 8 to 256 other points.
     """
     operation, d, k = request.operation, block.n_features, request.n_others
-    if operation in _SCREENED or (operation == "neighbors" and request.distance.has_product_form):
+    searches = operation == "neighbors"
+    if searches and not request.in_radius and tree_suits(block, request.distance, request.algorithm, k):
+        return (200 * block.n_rows + k * (1500 + 60 * 2.0**d)) / 1e9
+    if searches and has_estimator(block, request.distance):
+        per_row = k * (1 + d / 5)
+    elif operation in _SCREENED or (searches and request.distance.has_product_form):
         per_row = 15 + 1.2 * d + k * (1 + d / 50)
     elif operation == "label_sums" and request.distance.has_product_form:
         per_row = 2 * d + k * (3 + d / 25)

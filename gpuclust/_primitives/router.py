@@ -3,7 +3,7 @@
 On the CPU, a call never waits for a compiler that costs more than it saves. Work runs on portable code until one call,
 or the calls so far, would take as long as it takes to load the kernels from disk. If they are not there, it stays on
 portable code until it would also pay for compiling them. This is the rule for renting or buying skis, and it never
-loses much more than the price. It is safe because both paths give one answer; where they do not, the shape alone decides.
+loses much more than the price. It is safe because both paths give one answer. Where they do not, the shape decides.
 """
 
 import threading
@@ -176,7 +176,7 @@ def _cpu_kernels_gain(block: Block, request: Request, seconds: float) -> bool:
 
 
 def _pays_on_a_gpu(block: Block, request: Request) -> bool:
-    """Say whether the work is large enough for a GPU's kernels. A sample of large data is judged by that data's size."""
+    """Say whether the work is large enough for a GPU's kernels. A sample of large data is judged by that data."""
     searches = request.operation == "neighbors"
     n_rows = max(block.n_rows, request.n_others if searches else block.backend.record.n_rows)
     work = (block.n_rows if searches else n_rows) * request.n_others * block.n_features

@@ -137,11 +137,7 @@ def _runs_of(block: Block, groups: Groups) -> sums.Runs:
 
 
 def _float32_squares_will_do(block: Block) -> bool:
-    return (
-        block.factors is None
-        and block.magnitude < 2**50
-        and _squares_fit(block.values)
-    )
+    return block.factors is None and block.magnitude < 2**50 and _squares_fit(block.values)
 
 
 def _squares_fit(values: Array) -> bool:

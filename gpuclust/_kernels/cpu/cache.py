@@ -9,6 +9,8 @@ from typing import Any
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.serialize import dumps
 
+from gpuclust._kernels.compiling import NotCompiledError, may_compile
+
 
 class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
     """Each entry carries a checksum and its own key.
@@ -48,6 +50,8 @@ class _TolerantCache(FunctionCache):  # type: ignore[misc]
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        if not may_compile.get() and not self._cache_file._load_index():
+            raise NotCompiledError  # Numba would first spend a quarter of a second on setting up its compiler.
         try:
             return super().load_overload(signature, context)
         except Exception:  # Unpickling damaged bytes can raise almost anything.

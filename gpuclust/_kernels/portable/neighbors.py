@@ -9,6 +9,7 @@ from gpuclust._backend.backend import spans
 from gpuclust._backend.threads import SORT_CYCLES, interruptible, until_cancelled
 from gpuclust._data.block import Block
 from gpuclust._kernels import by_region
+from gpuclust._kernels.portable import host_screens
 from gpuclust._kernels.portable.distances import paired_reduced_distances, reduced_distances_to
 from gpuclust._kernels.portable.screen import Screen
 from gpuclust._kernels.reduced_distances import ReducedDistance
@@ -49,7 +50,10 @@ def top_k(
     k: int,
     against: ReducedDistancesTo = reduced_distances_to,
 ) -> tuple[Array, Array]:
-    return by_region.top_k(partial(_top_k, against), block, distance, points, k)
+    scan = partial(by_region.top_k, partial(_top_k, against), block, distance, k=k)
+    if host_screens.tree_suits(block, distance, algorithm, points.shape[0]):
+        return host_screens.top_k_by_tree(block, distance, points, k, scan)
+    return scan(points)
 
 
 def self_top_k(block: Block, distance: ReducedDistance, algorithm: str, k: int) -> None:
@@ -72,10 +76,12 @@ def _top_k(
         if known is not None:
             limits, queries = known[span], backend.arange(n_queries * k) // k
             best = [Matches(queries, xp.take(limits, queries), xp.zeros_like(queries))]
+        waiting: list[Matches] = []
         for rows in until_cancelled(spans(block.n_rows, finder.tile_rows(at_least=4 * k))):
-            found = finder.pairs(rows, limits, k)
-            if found.reduced.shape[0]:
-                merged = in_order(xp, [*best, found])
+            waiting.append(finder.pairs(rows, limits, k))
+            # Sorting is slow, so the limits are tightened only once as many pairs are waiting as are kept.
+            if rows.stop == block.n_rows or sum(found.rows.shape[0] for found in waiting) >= n_queries * k:
+                merged, waiting = in_order(xp, [*best, *waiting]), []
                 firsts = xp.searchsorted(merged.queries, backend.arange(n_queries))
                 kept = xp.reshape(firsts[:, None] + backend.arange(k), (-1,))
                 best = [Matches(*(xp.take(column, kept) for column in merged))]
@@ -151,6 +157,8 @@ class _Finder:
         )
         large = points.shape[0] * block.n_rows * block.n_features > _TOO_SMALL_TO_SCREEN
         self._screen = Screen(block, points) if large and distance.has_product_form else None
+        estimated = large and host_screens.has_estimator(block, distance)
+        self._estimate = host_screens.estimator(block, distance, points) if estimated else None
 
     def tile_rows(self, at_least: int) -> int:
         backend = self._block.backend
@@ -165,15 +173,30 @@ class _Finder:
             yield Matches(*(column[inside] for column in found))
 
     def pairs(self, rows: slice, limits: Array, k: int | None) -> Matches:
-        block, screen, xp = self._block, self._screen, self._block.backend.xp
-        if screen is None:
+        block, xp = self._block, self._block.backend.xp
+        if self._screen is not None:
+            wanted = self._screened(self._screen, rows, limits, k)
+        elif self._estimate is not None:
+            wanted = self._least(self._estimate(rows), limits, k, host_screens.MARGIN)
+        else:
             reduced = self._reduced(rows).T
-            wanted = reduced <= limits[:, None]
-            if k and self._too_many(wanted, k):
-                wanted &= reduced <= block.backend.kth_smallest(reduced, k)
+            wanted = self._least(reduced, limits, k, 1.0)
             queries, columns = xp.nonzero(wanted)
             return Matches(queries, reduced[wanted], columns + rows.start)
+        (flat,) = xp.nonzero(xp.reshape(wanted, (-1,)))
+        queries, found = flat // wanted.shape[1], flat % wanted.shape[1] + rows.start
+        return Matches(queries, paired_reduced_distances(block, self._distance, found, self._points, queries), found)
 
+    def _least(self, reduced: Array, limits: Array, k: int | None, margin: float) -> Array:
+        """Mark the wanted pairs, from reduced distances that may err by up to the root of the factor `margin`."""
+        wanted = reduced <= limits[:, None] * margin
+        if k and self._too_many(wanted, k):
+            wanted &= reduced <= self._block.backend.kth_smallest(reduced, k) * margin
+        return wanted
+
+    def _screened(self, screen: Screen, rows: slice, limits: Array, k: int | None) -> Array:
+        """Mark the pairs that a matrix product cannot rule out."""
+        backend, xp = self._block.backend, self._block.backend.xp
         framed, norms = screen.frame_rows(rows)
         reach = xp.astype(screen.in_frame(limits), screen.dtype)[:, None]
         lowest = screen.scores(framed)
@@ -181,11 +204,9 @@ class _Finder:
         wanted = lowest <= reach + screen.slack(0.0, reach)
         if k and self._too_many(wanted, k):
             # A score plus its slack bounds the distance from above, to first order. The second slack covers the rest.
-            reach = xp.abs(block.backend.kth_smallest(lowest + 2 * screen.slack(norms, 0.0), k))
+            reach = xp.abs(backend.kth_smallest(lowest + 2 * screen.slack(norms, 0.0), k))
             wanted &= lowest <= reach + 3 * screen.slack(0.0, reach)
-        (flat,) = xp.nonzero(xp.reshape(wanted, (-1,)))
-        queries, found = flat // wanted.shape[1], flat % wanted.shape[1] + rows.start
-        return Matches(queries, paired_reduced_distances(block, self._distance, found, self._points, queries), found)
+        return wanted
 
     def _too_many(self, wanted: Array, k: int) -> bool:
         return bool(self._block.backend.xp.count_nonzero(wanted) > 2 * k * wanted.shape[0])
