@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks import environment, harness, headline, report
 from benchmarks.harness import BASELINE, OURS, Case, Record
 from benchmarks.results import COMMITTED, Results
-from benchmarks.timing import LocalTimer
+from benchmarks.timing import LocalTimer, compile_at_once
 from benchmarks.worker import Worker
 
 
@@ -121,6 +121,7 @@ def main(argv: list[str] | None = None) -> int:
         parser.error(f"{args.json} is from another set-up ({error}); delete it, or name another file with --json")
     print(json.dumps(results.machine))
     local_mode = {"both": "native", "laptop": None}.get(mode, mode) if args.backend == "numpy" else f"cupy-{mode}"
+    compile_at_once()
     with ExitStack() as stack:
         stack.enter_context(use_backend(args.backend, kernels="portable" if mode == "portable" else "auto"))
         laptop = stack.enter_context(Worker(environment.LAPTOP_TARGET)) if mode in ("both", "laptop") else None

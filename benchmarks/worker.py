@@ -9,11 +9,12 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from benchmarks.harness import OURS, Contest
-from benchmarks.timing import LocalTimer, Timing
+from benchmarks.timing import LocalTimer, Timing, compile_at_once
 
 _ROOT = Path(__file__).parent.parent
 _START = (
@@ -65,6 +66,8 @@ def serve() -> None:
     """Answer the parent's requests until it closes the pipe."""
     import numpy as np
 
+    with suppress(ImportError):  # The checkout may be a release that has no router.
+        compile_at_once()
     replies, timer = os.fdopen(os.dup(1), "wb"), None
     os.dup2(2, 1)  # Whatever a library prints must stay out of the replies.
     while sys.stdin.buffer.peek(1):

@@ -24,7 +24,7 @@ the rows that are not below the limit with the limit itself and any row number."
 # Centres lie farther apart than neighbouring rows, so a coarser screen can tell them apart (benchmarks/cliffs.py).
 _SHARPNESS_FOR_NEIGHBORS, _SHARPNESS_FOR_CENTERS = 2.0**6, 2.0**10
 # For less than this, looking at a sample would add noticeably to the time that ordinary data takes.
-_LEAST_ROWS, _LEAST_LABELLING_WORK, _EXPECTED_PASSES = 2048, 2**24, 8
+_LEAST_ROWS, _LEAST_PAIRS, _LEAST_LABELLING_WORK, _EXPECTED_PASSES = 2048, 2**15, 2**24, 8
 _MAX_FEATURES = 2**16  # The clipping of centres in `labeller` is proved up to this width.
 _MARGIN = 1 - 2.0**-40  # This outweighs the rounding of a reduced distance.
 
@@ -40,7 +40,9 @@ def _for_neighbors(block: Block) -> Regions | None:
 def regions_for_centers(block: Block, n_centers: int, repeated: bool = False) -> Regions | None:
     """Return the regions in which to label the block's rows, or None if it is best labelled whole."""
     work = block.n_rows * (n_centers + 32) * (block.n_features + 8) * (_EXPECTED_PASSES if repeated else 1)
-    worth_a_look = block.backend.on_host and block.n_rows >= _LEAST_ROWS and work >= _LEAST_LABELLING_WORK
+    pairs = block.n_rows * n_centers * (_EXPECTED_PASSES if repeated else 1)
+    large = block.n_rows >= _LEAST_ROWS and pairs >= _LEAST_PAIRS and work >= _LEAST_LABELLING_WORK
+    worth_a_look = block.backend.on_host and large
     return block.derived(_for_centers) if worth_a_look and block.n_features <= _MAX_FEATURES else None
 
 

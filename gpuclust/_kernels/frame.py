@@ -23,7 +23,7 @@ def frame_of(block: Block) -> Frame:
     exponent = 40 - math.frexp(block.magnitude)[1]
     narrow = block.values.dtype == xp.float32 and block.factors is None and abs(exponent) < 126
     if block.origin is None:
-        n_sampled = max(8, min(512, 2**18 // block.n_features, 32 + block.n_rows // 64))
+        n_sampled = max(8, min(512, 2**16 // block.n_features, 32 + block.n_rows // 64))
         origin = _trimmed_mean(block, block.points(slice(None, None, -(-block.n_rows // n_sampled))) * 2.0**exponent)
     else:
         origin = block.origin * 2.0**exponent

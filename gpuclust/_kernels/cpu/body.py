@@ -88,6 +88,8 @@ def _labeller(block: Block, n_centers: int, repeated: bool) -> Callable[[Array],
     engine = block.derived(engine_of)
     if repeated and elkan_tracker.suits(engine, n_centers):
         return elkan_tracker.ElkanTracker(engine, n_centers).assign
+    if not repeated and many_fits.suits(engine, [n_centers]):
+        return lambda centers: many_fits.label_in_fits(engine, [centers])[0]
     return Tracker(engine, n_centers, repeated).assign
 
 

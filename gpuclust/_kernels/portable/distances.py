@@ -14,6 +14,8 @@ from gpuclust._kernels.label_groups import Groups
 from gpuclust._kernels.portable.screen import Screen
 from gpuclust._kernels.reduced_distances import FEW_FEATURES, SQUARES, ReducedDistance
 
+_SMALL_MATRIX = 2**17
+
 
 def paired_reduced_distances(
     block: Block, distance: ReducedDistance, rows: Array, others: Array, which: Array
@@ -39,7 +41,10 @@ def squares_by_product(block: Block, others: Array, bits: int) -> Callable[[slic
     xp = block.backend.xp
     origin = xp.mean(others, axis=0)
     centred, relative_error = others - origin, 4 * block.n_features**0.5 * 2.0 ** (bits - 53)
-    other_norms, minus_twice = row_dots(xp, centred, centred), block.backend.transposed(-2 * centred)
+    other_norms = row_dots(xp, centred, centred)
+    centred *= -2
+    # BLAS has quick kernels for small matrices in C order, and would pack a large one anyway.
+    minus_twice = block.backend.transposed(centred) if centred.size <= _SMALL_MATRIX else centred.T
 
     def measure(rows: slice) -> Array:
         points = block.offsets(rows, origin)

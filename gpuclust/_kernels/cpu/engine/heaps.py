@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined
 from gpuclust._kernels.cpu.simd.intrinsics import cancelled
-from gpuclust._kernels.cpu.simd.vectors import item, store
+from gpuclust._kernels.cpu.simd.vectors import as_index, item, minimum, store
 
 _NO_ROW = 2**62
 _NO_LIMITS = np.empty(0)
@@ -21,7 +21,7 @@ class Heaps(NamedTuple):
     reduced_distances: Array
     rows: Array
     radius: float
-    """If this is not negative, exactly the rows within it are wanted, and they are counted even if they do not fit."""
+    """If this is not negative, the rows within it are appended, and counted even if they do not fit."""
     counts: Array
     limits: Array
     """If this is not empty, each heap wants only the rows that are no farther than its limit."""
@@ -72,9 +72,8 @@ def _after(reduced: float, row: int, other_reduced: float, other_row: int) -> An
 
 
 @inlined
-def _sink(reduced_distances: Array, rows: Array, top: int, stop: int, reduced: float, row: int) -> None:
-    """Replace the heap's largest entry, and sift the new one down."""
-    at = top
+def _sink(reduced_distances: Array, rows: Array, top: int, stop: int, at: int, reduced: float, row: int) -> None:
+    """Replace the heap's entry `at`, and sift the new one down."""
     while 2 * at - top + 1 < stop:
         child = 2 * at - top + 1
         sibling = child + (child + 1 < stop)
@@ -107,19 +106,27 @@ def _shift(reduced_distances: Array, rows: Array, top: int, stop: int, reduced: 
 @inlined
 def offer(heaps: Heaps, heap: int, reduced: float, row: int) -> bool:
     """Keep or count the row if it is wanted, and say whether it was."""
-    top, counted = item(heaps.starts, heap), reduced <= heaps.radius
-    if counted:
-        store(heaps.counts, heap, item(heaps.counts, heap) + 1)
-    if (counted or heaps.radius < 0) and _after(
-        item(heaps.reduced_distances, top), item(heaps.rows, top), reduced, row
-    ):
-        stop = item(heaps.starts, heap + 1)
-        if stop - top <= _SHORT:
-            _shift(heaps.reduced_distances, heaps.rows, top, stop, reduced, row)
-        else:
-            _sink(heaps.reduced_distances, heaps.rows, top, stop, reduced, row)
-        return True
-    return counted
+    top, stop = item(heaps.starts, heap), item(heaps.starts, heap + 1)
+    if heaps.radius >= 0:
+        at = top + item(heaps.counts, heap)
+        if at < stop:
+            store(heaps.reduced_distances, at, reduced)
+            store(heaps.rows, at, row)
+        store(heaps.counts, heap, at - top + (reduced <= heaps.radius))
+        return reduced <= heaps.radius
+    if not _after(item(heaps.reduced_distances, top), item(heaps.rows, top), reduced, row):
+        return False
+    if stop - top <= _SHORT:
+        _shift(heaps.reduced_distances, heaps.rows, top, stop, reduced, row)
+    else:
+        _sink(heaps.reduced_distances, heaps.rows, top, stop, top, reduced, row)
+    return True
+
+
+@inlined
+def only_counts(heaps: Heaps, heap: int) -> Any:
+    """Say whether more rows lie within the radius than the heap holds, so that nothing but their number is wanted."""
+    return item(heaps.counts, heap) > item(heaps.starts, heap + 1) - item(heaps.starts, heap)
 
 
 @inlined
@@ -130,15 +137,21 @@ def put_in_order(tickets: Array, heaps: Heaps, heap: int) -> None:
         item(heaps.starts, heap),
         item(heaps.starts, heap + 1),
     )
-    if stop - top <= _SHORT:
+    n_unordered = as_index(0)
+    if heaps.radius >= 0:
+        stop = top if only_counts(heaps, heap) else top + item(heaps.counts, heap)
+        n_unordered = (stop - top) // 2
+    elif stop - top <= _SHORT:
         for place in range((stop - top) // 2):
             swap(reduced_distances, top + place, stop - 1 - place)
             swap(rows, top + place, stop - 1 - place)
         return
-    for last in range(stop - 1, top, -1):
-        if last & 0xFFFF == 0 and cancelled(tickets):
+    # This is heapsort. Its first steps make a heap of entries that were only appended.
+    for step in range(stop - 1 + n_unordered, top, -1):
+        if step & 0xFFFF == 0 and cancelled(tickets):
             return
-        reduced, row = item(reduced_distances, last), item(rows, last)
-        store(reduced_distances, last, item(reduced_distances, top))
-        store(rows, last, item(rows, top))
-        _sink(reduced_distances, rows, top, last, reduced, row)
+        source, target = (top + step - stop, top + step - stop) if step >= stop else (step, top)
+        reduced, row = item(reduced_distances, source), item(rows, source)
+        store(reduced_distances, source, item(reduced_distances, target))
+        store(rows, source, item(rows, target))
+        _sink(reduced_distances, rows, top, minimum(step, stop), target, reduced, row)

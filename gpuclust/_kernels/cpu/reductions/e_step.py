@@ -9,6 +9,7 @@ from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.engine.tiles import sweep_products
 from gpuclust._kernels.cpu.launch import aligned, round_up
 from gpuclust._kernels.cpu.simd.exponential import exp
+from gpuclust._kernels.cpu.simd.intrinsics import gather, stack_array
 from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import (
     convert,
@@ -107,13 +108,12 @@ def expect(values: Array, whiteners: Whiteners, scratch: Array, responsibilities
     """Fill in each row's log density, and the responsibilities, which are (k, rows padded to whole tiles)."""
     (n_rows, n_features), (n_components, stride), tile = values.shape, responsibilities.shape, scratch[0]
     lanes = lanes_in(scratch, TILE)
-    zeros = convert(splat(0.0, lanes), scratch)
+    zeros, starts = convert(splat(0.0, lanes), scratch), stack_array(TILE, np.int64)
     for start in range(0, n_rows, lanes):
         for lane in range(lanes):
-            at, feature = minimum(start + lane, n_rows - 1) * n_features, 0
-            while feature < n_features:
-                store(tile, feature * lanes + lane, item(values, at + feature))
-                feature += 1
+            store(starts, lane, minimum(start + lane, n_rows - 1) * n_features)
+        for feature in range(n_features):
+            store(tile, feature * lanes, convert(gather(values, feature, starts, 0, lanes), scratch))
         peaks, totals = zeros - np.inf, zeros
         for component in range(n_components):
             if whiteners.full:

@@ -1,6 +1,7 @@
-"""This kernel finds each row's nearest centre in several fits, and loads each tile of rows once for them all."""
+"""This kernel finds each row's nearest centre in one or more fits. It loads each tile once, and keeps no bounds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, load, minimum, reinterpret, store
 
 _PIECE = 512
+_PROBE_FROM_PIECES = 64
 
 
 class Fits(NamedTuple):
@@ -76,17 +78,26 @@ def suits(engine: Engine, sizes: Sequence[int]) -> bool:
 def label_in_fits(engine: Engine, fits: Sequence[Array]) -> Array:
     """Return int32 labels of shape (n_fits, n_rows)."""
     sizes = [len(centers) for centers in fits]
-    edges, form = np.cumsum([0, *(round_up(size, 4) for size in sizes)]), engine.choose(max(sizes), repeated=False)
-    exact = np.concatenate([part for centers in fits for part in (centers, centers[[0] * (-len(centers) % 4)])])
-    packed = engine.pack(form, exact)
-    for fit, size in enumerate(sizes):
-        packed.stats[edges[fit] + size : edges[fit + 1], NORM] = NEVER
+    edges = [0, *accumulate(round_up(size, 4) for size in sizes)]
+    exact, n_tickets = np.empty((edges[-1], engine.n_features)), -(-engine.n_rows // _PIECE)
+    for first, last, centers in zip(edges, edges[1:], fits, strict=False):
+        exact[first : first + len(centers)], exact[first + len(centers) : last] = centers, centers[0]
     out = np.empty((len(fits), round_up(engine.n_rows, TILE)), np.int32)
-    args, n_pairs = (engine.screen(form), Fits(readonly(exact), packed, edges)), engine.n_rows * len(exact)
 
-    def run(tickets: Array, worker: int) -> int:
-        return _label(tickets, *args, engine.new_tile(), aligned((round_up(max(sizes), 4), TILE), np.float32), out)
+    def prepare(form: Form) -> Callable[[Array, int], int]:
+        packed = engine.pack(form, exact)
+        for first, last, size in zip(edges, edges[1:], sizes, strict=False):
+            packed.stats[first + size : last, NORM] = NEVER
+        args, shape = (engine.screen(form), Fits(readonly(exact), packed, np.array(edges))), round_up(max(sizes), 4)
+        return lambda tickets, _: _label(tickets, *args, engine.new_tile(), aligned((shape, TILE), np.float32), out)
 
-    n_settled = launch(run, -(-engine.n_rows // _PIECE), n_pairs * engine.cycles_per_pair(form), engine.threads)
-    engine.review(form, n_pairs, sum(n_settled))
+    run = prepare(form := engine.choose(max(sizes), repeated=False))
+    # A screen that is too coarse for this data could cost many passes' time, so it is tried on the last rows first.
+    if n_tickets >= _PROBE_FROM_PIECES and engine.review(
+        form, 2 * _PIECE * len(exact), run(np.array([n_tickets - 2]), 0)
+    ):
+        run = prepare(form := engine.choose(max(sizes), repeated=False))
+    n_pairs = engine.n_rows * len(exact)
+    cycles = n_pairs * engine.cycles_per_pair(form) + engine.n_rows * (engine.n_features + 4)
+    engine.review(form, n_pairs, sum(launch(run, n_tickets, cycles, engine.threads)))
     return out[:, : engine.n_rows]

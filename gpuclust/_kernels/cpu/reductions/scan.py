@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel, spliced
 from gpuclust._kernels.cpu.engine import families
-from gpuclust._kernels.cpu.engine.heaps import cannot_enter, put_in_order
+from gpuclust._kernels.cpu.engine.heaps import cannot_enter, only_counts, put_in_order
 from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.screens import Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import BYTES, fetch_ahead, fetch_pace, gap, load_tile
@@ -129,8 +129,13 @@ def _shortlist_four(
             if (least > 0 or item(limits, place) == 0) and cannot_enter(heaps, heap, row, least):
                 continue
             margin = slack + gap(scratch.tile, lane, work.packed, query) if screen.form == BYTES else slack
+            upper = (score + margin) * growth * growth
+            surely_within = heaps.radius >= 0 and lists.has_uppers and upper * growth < item(limits, place)
+            if surely_within and only_counts(heaps, heap):
+                store(heaps.counts, heap, item(heaps.counts, heap) + 1)
+                continue
             _count(job, LISTED, as_index(1))
-            if add(lists, place, place - job.slot_0, row, score - slack, (score + margin) * growth * growth):
+            if add(lists, place, place - job.slot_0, row, score - slack, upper):
                 _settle(metric, work, job, place, scratch)
 
 

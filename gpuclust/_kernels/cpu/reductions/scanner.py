@@ -91,7 +91,8 @@ class Scanner:
                 scratch = self._spare.pop()
             except IndexError:
                 scratch = Scratch(engine.new_tile(), np.empty(engine.n_features), np.empty(MAX_GROUP // 4, np.int64))
-            own = lists if isinstance(lists, Shortlists) else new_shortlists(n_groups * size, size, lists)
+            has_uppers = not isinstance(metric, Powers)
+            own = lists if isinstance(lists, Shortlists) else new_shortlists(n_groups * size, size, lists, has_uppers)
             counts = np.zeros(N_COUNTS, np.int64)
             scan(tickets, metric, work, plan, own, scratch, counts)
             self._spare.append(scratch)

@@ -66,6 +66,8 @@ class Shortlists(NamedTuple):
     counts: Array
     k: int
     """The limit is this one of the upper bounds. If it is 0, none are kept and only exact distances set the limit."""
+    has_uppers: bool
+    """This says whether scores bound distances from above too, as they do for all the families but Powers."""
 
 
 def _widths(k: int) -> tuple[int, int]:
@@ -77,12 +79,12 @@ def bytes_per_slot(k: int) -> int:
     return 4 * n_uppers + 8 * n_entries + 8
 
 
-def new_shortlists(n_places: int, n_slots: int, k: int) -> Shortlists:
+def new_shortlists(n_places: int, n_slots: int, k: int, has_uppers: bool = True) -> Shortlists:
     """Allocate shortlists. No score passes the limit of a place until `open_list` has been called for it."""
     (n_uppers, n_entries), limits = _widths(k), np.empty(n_places, np.float32)
     limits.fill(-NO_LIMIT)
     uppers, entries = aligned((n_slots, n_uppers), np.int32), np.empty((n_slots, n_entries), np.int64)
-    return Shortlists(limits, uppers, entries, np.empty(n_slots, np.int32), k)
+    return Shortlists(limits, uppers, entries, np.empty(n_slots, np.int32), k, has_uppers)
 
 
 @inlined
