@@ -15,10 +15,11 @@ from gpuclust._kernels.cpu.engine.exact import call_squared_distance
 from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.rows import prefetch_row
 from gpuclust._kernels.cpu.engine.screens import Screen
-from gpuclust._kernels.cpu.simd.intrinsics import gather, lowest_bit
+from gpuclust._kernels.cpu.simd.intrinsics import count_bits, gather
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
     bits,
+    convert,
     item,
     load,
     minimum,
@@ -31,6 +32,8 @@ INFINITY = np.float32(np.inf)
 UP, DOWN = np.float32(1 + 2.0**-21), np.float32(1 - 2.0**-21)  # These factors outweigh one float32 rounding.
 TINY = np.float32(2.0**-100)  # This outweighs underflow.
 _AHEAD = 4  # Prefetching runs this many rows ahead.
+_SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, stable=True).astype(np.int8)
+"""Row b of this table starts with the positions of the bits that are set in b."""
 
 
 class Centers(NamedTuple):
@@ -86,9 +89,11 @@ def lower_to(lower: Array, group: int, row: int, distance: Any) -> None:
 
 @inlined
 def enqueue(queue: Array, length: int, chosen: int, first_row: int) -> int:
-    while chosen:
-        store(queue, length, first_row + lowest_bit(chosen))
-        length, chosen = length + 1, chosen & (chosen - 1)
+    """Append the rows whose bits are set among the low 32, with no branches. It may overwrite 8 more places."""
+    for shift in range(0, 32, 8):
+        byte = chosen >> shift & 255
+        store(queue, length, convert(load(_SET_BITS, 8 * byte, 8), np.int64) + (first_row + shift))
+        length += count_bits(byte)
     return length
 
 

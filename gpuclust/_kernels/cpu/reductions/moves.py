@@ -117,7 +117,7 @@ def _tally(
 ) -> None:
     """Tally the moves. A ticket is one part of the rows and one group of clusters, so each sum is in row order."""
     (n_parts, n_clusters, stride), values = tallies.shape, rows.values
-    moved, listed = stack_array(_BATCH, np.int64), stack_array(_ENTRIES, np.int64)
+    moved, listed = stack_array(_ENTRIES, np.int64), stack_array(_ENTRIES, np.int64)
     entries = stack_array(_ENTRIES, np.int64) if places.size else listed
     n_lines = minimum((values.shape[1] * values.itemsize + 62) // 64 + 1, _LINES_AHEAD)
     ahead = minimum(_LINES_AHEAD // n_lines, 16)
