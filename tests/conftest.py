@@ -8,8 +8,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
-from gpuclust import available_backends, use_backend
+from gpuclust import use_backend
+from gpuclust._backend import gpu, selection
 from gpuclust._backend.arrays import to_host
+from tests.support import emulator
 
 pytest_plugins = ["tests.support.commands", "tests.support.selection"]
 
@@ -30,6 +32,9 @@ class Route:
 
     library: str
     kernels: str
+
+    def __str__(self):
+        return f"{self.library}-{self.kernels}"
 
     def put(self, array):
         """`array` on this route's device."""
@@ -54,35 +59,36 @@ ROUTES = [
     Route("cupy", "portable"),
     Route("cupy", "fused"),
 ]
-INTERPRETED = Route("array_api_strict", "fused")
-"""The CUDA kernels in Triton's interpreter, driven from the stand-in device. It is slow, so tests opt in."""
+CUPY_ROUTES = ROUTES[3:]
 
-# Triton reads this as it is imported, so one process cannot both interpret and compile.
-if "cupy" not in available_backends():
-    os.environ.setdefault("TRITON_INTERPRET", "1")
+if not emulator.obstacle():
+    emulator.install()
 
 
 def pytest_generate_tests(metafunc):
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
     chosen = any(mark.args[0] == "backend" for mark in metafunc.definition.iter_markers("parametrize"))
     if "backend" in metafunc.fixturenames and not chosen:
-        if metafunc.definition.get_closest_marker("triton_only"):
-            routes = [INTERPRETED, ROUTES[-1]]
-        else:
-            slow = metafunc.definition.get_closest_marker("too_large_to_interpret")
-            wanted = metafunc.definition.get_closest_marker("interpreted") or os.environ.get("GPUCLUST_TEST_INTERPRET")
-            routes = [*ROUTES, INTERPRETED] if wanted and not slow else ROUTES
-        metafunc.parametrize("backend", routes, indirect=True, ids=lambda route: f"{route.library}-{route.kernels}")
+        routes = ROUTES[-1:] if marks & {"triton_only", "emulator_only"} else ROUTES
+        metafunc.parametrize("backend", routes, indirect=True, ids=str)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _emulated_gpu_only_on_request():
+    """Tests that take no CuPy route see the machine as it is, so that "auto" means the CPU in them."""
+    with pytest.MonkeyPatch.context() as patch:
+        if emulator.is_installed():
+            patch.setattr(selection, "cupy_problem", lambda: "The emulated GPU serves only the CuPy routes.")
+        yield
 
 
 @pytest.fixture
 def backend(request, monkeypatch):
     route = request.param
-    if route == INTERPRETED:
-        from tests.support.interpreter import install
-
-        install(monkeypatch)
-    if route.library == "cupy" and "cupy" not in available_backends():
-        pytest.fail("GPUCLUST_TEST_REQUIRE asks for CuPy, which finds no GPU that it can use")
+    if route.library == "cupy":
+        monkeypatch.setattr(selection, "cupy_problem", gpu.cupy_problem)
+        if problem := gpu.cupy_problem():
+            pytest.fail(problem)
     with use_backend(kernels=route.kernels):
         yield route
 

@@ -4,8 +4,14 @@ import json
 import sys
 from itertools import product
 
-import array_api_strict
 import numpy as np
+
+from tests.support import emulator
+
+if not emulator.obstacle():
+    emulator.install(interpret=False)
+
+import cupy
 
 from gpuclust._backend.backend import Backend
 from gpuclust._kernels.cuda import body as cuda
@@ -14,7 +20,6 @@ from gpuclust._kernels.request import Request
 from gpuclust._primitives import self_test
 from gpuclust._primitives.metrics import metric_named
 from tests.support.blocks import block_of
-from tests.support.stand_in import StandInLauncher, route_to
 
 DISTANCES = [metric_named(name).reduced for name in ("euclidean", "manhattan", "chebyshev", "mismatch")]
 REQUESTS = [
@@ -30,16 +35,18 @@ REQUESTS = [
 
 
 def every_configuration(architecture):
-    StandInLauncher.architecture, StandInLauncher.launched = architecture, set()
+    """List what the self-tests launch, without running it."""
+    launched = set()
+    launcher.Launcher.architecture = architecture
+    launcher._binary_on = lambda device, architecture, configuration: launched.add(configuration) or (lambda *_: None)
+    launcher._loaded.clear()
     blocks = [
-        block_of(np.ones((1, d), dtype), array_api_strict.asarray)
-        for d in range(1, 200)
-        for dtype in (np.float32, np.float64)
+        block_of(np.ones((1, d), dtype), cupy.asarray) for d in range(1, 200) for dtype in (np.float32, np.float64)
     ]
     cases = {self_test.case_like(block, request) for block, request in product(blocks, REQUESTS)}
     for case in cases:
         self_test.answers(blocks[0].backend, case, cuda)
-    return StandInLauncher.launched
+    return launched
 
 
 def facts(configuration, architecture):
@@ -57,7 +64,6 @@ def facts(configuration, architecture):
 
 
 if __name__ == "__main__":
-    route_to(StandInLauncher, setattr)
     Backend.empty = lambda backend, shape, dtype=None: backend.full(shape, 0, dtype)
     architectures = map(int, sys.argv[1:])
     print(json.dumps([facts(each, chip) for chip in architectures for each in every_configuration(chip)]))

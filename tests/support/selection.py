@@ -2,43 +2,60 @@
 
 import os
 from collections import Counter
-from importlib.util import find_spec
 
 import pytest
 
-from gpuclust import available_backends
+from gpuclust._backend.gpu import cupy_problem
+from tests.support import emulator
 
 _LEFT_OUT = pytest.StashKey[dict]()
 
 
-def _route_of(item):
-    return getattr(item, "callspec", None) and item.callspec.params.get("backend")
+def _cupy_route_of(item):
+    route = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+    return route if getattr(route, "library", None) == "cupy" else None
 
 
-def _is_interpreted(route):
-    return route and (route.library, route.kernels) == ("array_api_strict", "fused")
+def _emulation_obstacle(item, route):
+    marks = {mark.name for mark in item.iter_markers()}
+    if "too_large_to_interpret" in marks and route.kernels == "fused":
+        return "need a real GPU"
+    if route.kernels == "fused" and not marks & {"interpreted", "triton_only", "emulator_only"}:
+        return "need a real GPU"
+    return None
 
 
 def _obstacle(item):
     """Say what a test needs that this machine lacks, if anything."""
-    route, required = _route_of(item), os.environ.get("GPUCLUST_TEST_REQUIRE", "").split(",")
-    if route and route.library == "cupy" and "cupy" not in (*available_backends(), *required):
-        return "need a GPU"
-    if _is_interpreted(route) and not (find_spec("triton") and os.environ.get("TRITON_INTERPRET")):
-        return "need Triton's interpreter"
-    options = item.callspec.params if _is_interpreted(route) else {}
-    if options.get("kind") in ("tied", "spherical") or options.get("reg_covar", "auto") != "auto":
-        return "would only repeat others in Triton's interpreter"
+    if route := _cupy_route_of(item):
+        if emulator.is_installed():
+            if obstacle := _emulation_obstacle(item, route):
+                return obstacle
+        elif item.get_closest_marker("emulator_only"):
+            return f"need the GPU emulator (it {emulator.obstacle()})"
+        elif cupy_problem():
+            return f"need a GPU or its emulator (which {emulator.obstacle()})"
     if "public_data" in getattr(item, "fixturenames", ()) and not os.environ.get("GPUCLUST_DATA"):
         return "need public data (set GPUCLUST_DATA)"
     return None
+
+
+def pytest_sessionstart():
+    """A run that is meant to test the GPU path stops at once if it cannot, and does not pass by leaving it out."""
+    required = os.environ.get("GPUCLUST_TEST_REQUIRE")
+    if required not in (None, "", "emulator", "cupy"):
+        raise pytest.UsageError(f'GPUCLUST_TEST_REQUIRE must be "cupy" or "emulator", not "{required}".')
+    if required == "emulator" and emulator.obstacle():
+        raise pytest.UsageError(f"GPUCLUST_TEST_REQUIRE asks for the GPU emulator, which {emulator.obstacle()}.")
+    if required == "cupy" and (problem := "There is only the emulator." if emulator.is_installed() else cupy_problem()):
+        raise pytest.UsageError(f"GPUCLUST_TEST_REQUIRE asks for a GPU. {problem}")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
     """Slow tests run if `-m` selects them, or if files are named on the command line."""
     for item in items:
-        if _is_interpreted(_route_of(item)):
+        if emulator.is_installed() and _cupy_route_of(item):
             item.add_marker("slow")
     result = yield
     quick = not config.option.markexpr and config.args_source != pytest.Config.ArgsSource.ARGS

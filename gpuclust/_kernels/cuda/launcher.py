@@ -8,10 +8,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+import cupy
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
@@ -21,6 +21,10 @@ from gpuclust._backend.backend import Backend
 
 _TYPES = {"float16": "*fp16", "float32": "*fp32", "float64": "*fp64", "int32": "*i32", "int64": "*i64"}
 _compiling = threading.RLock()
+
+Run: TypeAlias = Callable[[tuple[int, ...], tuple[Any, ...], int], None]
+"""A loaded kernel is launched with a grid, its arguments as addresses and integers, and a stream."""
+_loaded: dict[tuple[Any, ...], Run] = {}
 
 
 class Configuration(NamedTuple):
@@ -39,7 +43,7 @@ class Launcher:
 
     @property
     def architecture(self) -> int:
-        return int(self.backend.device.compute_capability)
+        return _architecture(self.backend.device.id)
 
     def __call__(
         self,
@@ -51,10 +55,35 @@ class Launcher:
         **constants: int,
     ) -> None:
         """Launch a kernel on arrays, integers and named tuples of them. Arrays that it writes must be new ones."""
-        args = _mapped(lambda leaf: int(leaf) if isinstance(leaf, int) else self.laid_out(leaf), args)
-        types = _mapped(lambda leaf: "i64" if isinstance(leaf, int) else _TYPES[leaf.dtype.name], args)
-        ordered = tuple((name, constants[name]) for name in kernel.arg_names[len(args) :])
-        self._run(Configuration(kernel, types, ordered, warps, stages), (*grid, 1, 1)[:3], args)
+        # CuPy's pool reuses memory in stream order, so a copy need only be kept until its kernel is on the stream.
+        kinds: list[Any] = []
+        copies: list[Array] = []
+        values, device = self._addresses(args, kinds, copies), self.backend.device.id
+        # Hashing a Triton function is slow, and so its Python function stands for it.
+        key = (kernel.fn, device, warps, stages, *constants.items(), *kinds)
+        if (run := _loaded.get(key)) is None:
+            ordered = tuple((name, constants[name]) for name in kernel.arg_names[len(args) :])
+            configuration = Configuration(kernel, _types(args), ordered, warps, stages)
+            run = _loaded[key] = _binary_on(device, self.architecture, configuration)
+        run((*grid, 1, 1)[:3], values, cupy.cuda.get_current_stream(device).ptr)
+
+    def _addresses(self, args: tuple[Any, ...], kinds: list[Any], copies: list[Array]) -> tuple[Any, ...]:
+        """Replace each array by its address, and list the dtypes and classes that tell configurations apart."""
+        values: list[Any] = []
+        for arg in args:
+            if isinstance(arg, int):
+                kinds.append(None)
+                values.append(+arg)  # This makes an integer of a bool.
+            elif isinstance(arg, tuple):
+                kinds.append(type(arg))
+                values.append(self._addresses(arg, kinds, copies))
+            else:
+                if (address := arg.data.ptr) % 16 or not arg._c_contiguous:
+                    copies.append(self.laid_out(arg))
+                    address = copies[-1].data.ptr
+                kinds.append(arg.dtype)
+                values.append(address)
+        return tuple(values)
 
     def laid_out(self, array: Array) -> Array:
         """Return `array`, or a copy of it if it is not C-ordered and aligned."""
@@ -62,14 +91,7 @@ class Launcher:
 
     def halves(self, shape: tuple[int, int]) -> Array:
         """Allocate an uninitialised array of float16, a dtype that the array API lacks."""
-        return import_module("cupy").empty(shape, "float16")
-
-    def _run(self, configuration: Configuration, grid: tuple[int, ...], args: tuple[Any, ...]) -> None:
-        # CuPy's pool reuses memory in stream order, so an address stays good for the kernel after its array is freed.
-        addresses = _mapped(lambda leaf: leaf if isinstance(leaf, int) else leaf.data.ptr, args)
-        binary = _binary_on(self.backend.device.id, self.architecture, configuration)
-        stream = import_module("cupy").cuda.get_current_stream().ptr
-        binary[grid](*addresses, *(value for _, value in configuration.constants), stream=stream)
+        return cupy.empty(shape, "float16")
 
 
 def compiled(configuration: Configuration, architecture: int, driver: int = 13_000) -> Any:
@@ -91,15 +113,24 @@ def tiles_of(count: int, size: int) -> int:
 
 
 @cache
-def _binary_on(device: int, architecture: int, configuration: Configuration) -> Any:
+def _architecture(device: int) -> int:
+    return int(cupy.cuda.Device(device).compute_capability)
+
+
+def _binary_on(device: int, architecture: int, configuration: Configuration) -> Run:
     """Compile a kernel and load it onto the current device. Each device needs a binary of its own."""
 
     def load() -> Any:
-        binary = compiled(configuration, architecture, import_module("cupy").cuda.runtime.driverGetVersion())
+        binary = compiled(configuration, architecture, cupy.cuda.runtime.driverGetVersion())
         binary[1, 1, 1]  # Choosing a grid loads the binary and Triton's launcher, which is cached too.
         return binary
 
-    return despite_cache_trouble(load)
+    binary, constants = despite_cache_trouble(load), [value for _, value in configuration.constants]
+
+    def run(grid: tuple[int, ...], values: tuple[Any, ...], stream: int) -> None:
+        binary[grid](*values, *constants, stream=stream)
+
+    return run
 
 
 def despite_cache_trouble(build: Callable[[], Any]) -> Any:
@@ -118,10 +149,10 @@ def despite_cache_trouble(build: Callable[[], Any]) -> Any:
             return build()
 
 
-def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    if not isinstance(tree, tuple):
-        return function(tree)
-    return getattr(tree, "_make", tuple)(_mapped(function, branch) for branch in tree)
+def _types(arg: Any) -> Any:
+    if isinstance(arg, tuple):
+        return getattr(arg, "_make", tuple)(map(_types, arg))
+    return "i64" if isinstance(arg, int) else _TYPES[arg.dtype.name]
 
 
 def _pointer_paths(types: Any, path: tuple[int, ...] = ()) -> list[tuple[int, ...]]:

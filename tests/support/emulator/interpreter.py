@@ -1,18 +1,25 @@
 """Triton's interpreter, made stricter than it is and about as inexact as a GPU may be.
 
-Every load and store must fall inside one of the launch's arrays, fresh memory is poisoned, integers are 64 bits wide as
-in a compiled launch, and products round as tensor cores do at their worst.
+It takes the place of the compiled binary, so all of the launcher's own code runs. Every load and store must fall inside
+one of the launch's arrays, integers are 64 bits wide as in a compiled launch, and products round as tensor cores do at
+their worst.
 """
 
+import threading
+
+import cupy
 import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from gpuclust._backend.backend import Backend
 from gpuclust._kernels.cuda import launcher
-from tests.support.stand_in import StandInLauncher, memory_of, route_to
+from tests.support.emulator import counts
+
+launched = set()
+"""The configurations that have been launched."""
 
 _extents = np.empty((0, 2), np.uint64)
+_one_at_a_time = threading.Lock()  # The interpreter keeps a launch's state in globals.
 
 
 def truncated(values, n_bits):
@@ -58,38 +65,29 @@ def _bounded(access, mask_at):
     return checked
 
 
-def _tensor(leaf):
-    if isinstance(leaf, int):
-        return tl.tensor(interpreter.TensorHandle(np.array([leaf], np.int64), tl.int64), tl.int64)
-    kind = tl.pointer_type(getattr(tl, leaf.dtype.name))
-    return tl.tensor(interpreter.TensorHandle(np.array([leaf.ctypes.data], np.uint64), kind), kind)
+def _tensors(types, values):
+    """Turn a launch's addresses and integers into the interpreter's values."""
+    if isinstance(types, tuple):
+        return getattr(types, "_make", tuple)(_tensors(*pair) for pair in zip(types, values, strict=True))
+    kind = tl.str_to_ty(types, None)
+    assert not kind.is_ptr() or values % 16 == 0, "an array is not aligned"
+    return tl.tensor(interpreter.TensorHandle(np.array([values], np.uint64 if kind.is_ptr() else np.int64), kind), kind)
 
 
-class Interpreter(StandInLauncher):
-    def _run(self, configuration, grid, args):
-        global _extents
-        super()._run(configuration, grid, args)
-        leaves = []
-        launcher._mapped(leaves.append, args)
-        arrays = [leaf for leaf in leaves if not isinstance(leaf, int)]
-        _extents = np.array([(array.ctypes.data, array.ctypes.data + array.nbytes) for array in arrays], np.uint64)
-        # The launch itself patches `triton.language`; the library's own functions see it as `triton.language.core`.
-        patches = interpreter._patch_lang(tl.standard.sum.fn)
-        try:
-            with np.errstate(all="ignore"):
-                configuration.kernel[grid](*launcher._mapped(_tensor, args), **dict(configuration.constants))
-        finally:
-            patches.restore()
+def _extents_of(tree):
+    if isinstance(tree, tuple):
+        return [extent for branch in tree for extent in _extents_of(branch)]
+    return [(tree.data.ptr, tree.data.ptr + tree.nbytes)] if isinstance(tree, cupy.ndarray) else []
 
 
-def _poisoned(empty):
-    def allocate(backend, *args):
-        array = empty(backend, *args)
-        memory = memory_of(array)
-        memory[...] = np.nan if memory.dtype.kind == "f" else -(2**30)
-        return array
-
-    return allocate
+def interpret(configuration, grid, values):
+    # The launch itself patches `triton.language`; the library's own functions see it as `triton.language.core`.
+    patches = interpreter._patch_lang(tl.standard.sum.fn)
+    try:
+        with np.errstate(all="ignore"):
+            configuration.kernel[grid](*_tensors(configuration.types, values), **dict(configuration.constants))
+    finally:
+        patches.restore()
 
 
 def _call(function, *args, **options):
@@ -97,20 +95,36 @@ def _call(function, *args, **options):
     return function.rewrite()(*args, **options)
 
 
-def install(monkeypatch):
-    route_to(Interpreter, monkeypatch.setattr)
+def replace_launches():
+    launch, laid_out, extents = launcher.Launcher.__call__, launcher.Launcher.laid_out, []
+
+    def launch_within_bounds(self, kernel, grid, *args, **options):
+        with _one_at_a_time:
+            extents[:] = _extents_of(args)
+            launch(self, kernel, grid, *args, **options)
+
+    def noting_copies(self, array):
+        extents.extend(_extents_of(copy := laid_out(self, array)))
+        return copy
+
+    def binary_on(device, architecture, configuration):
+        def run(grid, values, stream):
+            global _extents
+            assert 0 < min(grid) <= max(grid[1:]) < 2**16, f"CUDA refuses the grid {grid}"
+            counts.note_launch(configuration.kernel.__name__)
+            launched.add(configuration)
+            _extents = np.array(extents, np.uint64)
+            interpret(configuration, grid, values)
+
+        return run
+
+    launcher.Launcher.__call__, launcher.Launcher.laid_out = launch_within_bounds, noting_copies
+    launcher._binary_on = binary_on
     builder, executor = interpreter.InterpreterBuilder, interpreter.GridExecutor
-    monkeypatch.setattr(Backend, "empty", _poisoned(Backend.empty))
     # These two copy PyTorch tensors to and from the host; our buffers are there already.
-    monkeypatch.setattr(executor, "_init_args_hst", lambda self, args, options: (args, options))
-    monkeypatch.setattr(executor, "_restore_args_dev", lambda *args: None)
-    monkeypatch.setattr(interpreter.InterpretedFunction, "__call__", _call)
-    monkeypatch.setattr(builder, "create_dot", _dot)
+    executor._init_args_hst = lambda self, args, options: (args, options)
+    executor._restore_args_dev = lambda *args: None
+    interpreter.InterpretedFunction.__call__ = _call
+    builder.create_dot = _dot
     for name, mask_at in [("create_masked_load", 1), ("create_masked_store", 2), ("create_atomic_rmw", 3)]:
-        monkeypatch.setattr(builder, name, _bounded(getattr(builder, name), mask_at))
-    # A launch takes a tenth of a second here, so the default k-means searches no further than its first descent.
-    for name, value in {"_N_SAMPLES": 1, "FEW_CENTERS": 0, "_MAX_ROUNDS": 0}.items():
-        monkeypatch.setattr(f"gpuclust.cluster._kmeans.kmeans_auto.{name}", value)
-    monkeypatch.setattr("gpuclust.cluster._kmeans.kmeans_auto.STRETCH", 1.0)
-    for name, value in {"_KMEANS_STARTS": 1, "_KMEANS_ROUNDS": 0}.items():
-        monkeypatch.setattr(f"gpuclust.mixture._starts.{name}", value)
+        setattr(builder, name, _bounded(getattr(builder, name), mask_at))
