@@ -16,6 +16,7 @@ from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
 from gpuclust._kernels.portable.moves import Reassign, RunningSums
 from gpuclust._kernels.reduced_distances import ReducedDistance
 from gpuclust._kernels.request import Request
+from gpuclust._kernels.steps import Steps
 
 
 class Body(Protocol):
@@ -25,6 +26,8 @@ class Body(Protocol):
     """Whether this body runs compiled kernels."""
     ADAPTS_ITS_SCREEN: bool
     """Whether a small first batch of queries lets a search find out cheaply that its screen is too coarse."""
+    KMEANS_STEPS: Steps | None
+    """Kernels for whole steps of k-means, or None if those are to be composed of the primitives below."""
 
     def has_kernel(self, block: Block, request: Request) -> bool:
         """Say whether this body has code of its own for the request."""

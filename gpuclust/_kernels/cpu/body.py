@@ -41,12 +41,14 @@ from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
 from gpuclust._kernels.portable.moves import Reassign, RunningSums, in_two_reads
 from gpuclust._kernels.reduced_distances import ReducedDistance
 from gpuclust._kernels.request import Request
+from gpuclust._kernels.steps import Steps
 
 # For each number of features, the tree is as quick as the scan from this many rows. That was measured on overlapping
 # Gaussian clusters, for k from 1 to 100.
 _TREE_FROM_ROWS = {6: 0, 7: 5_000, 8: 20_000, 9: 40_000, 10: 80_000, 11: 200_000}
 
 FUSED = ADAPTS_ITS_SCREEN = True
+KMEANS_STEPS: Steps | None = None
 
 
 def has_kernel(block: Block, request: Request) -> bool:

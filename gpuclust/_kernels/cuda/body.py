@@ -22,6 +22,7 @@ from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
 from gpuclust._kernels.portable.moves import Reassign, in_two_reads
 from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
 from gpuclust._kernels.request import Request
+from gpuclust._kernels.steps import Steps
 
 # From about this many rows, a scan's quadratic work outweighs the GPU's speed. `gpu_check` tests this estimate.
 _TREE_FROM_ROWS = 2**19
@@ -29,6 +30,7 @@ _RUNS_PER_LAUNCH = 2048
 
 
 FUSED, ADAPTS_ITS_SCREEN = True, False
+KMEANS_STEPS: Steps | None = None
 
 
 def has_kernel(block: Block, request: Request) -> bool:

@@ -15,10 +15,12 @@ from gpuclust._kernels.portable.nearest import nearest_centers, nearest_in_fits
 from gpuclust._kernels.portable.neighbors import count_within, self_top_k, top_k, within
 from gpuclust._kernels.portable.stumps import best_cuts
 from gpuclust._kernels.request import Request
+from gpuclust._kernels.steps import Steps
 
 __all__ = [
     "ADAPTS_ITS_SCREEN",
     "FUSED",
+    "KMEANS_STEPS",
     "best_cuts",
     "capped_distances",
     "count_within",
@@ -44,6 +46,7 @@ __all__ = [
 
 FUSED = False
 ADAPTS_ITS_SCREEN = False
+KMEANS_STEPS: Steps | None = None
 
 
 def has_kernel(block: Block, request: Request) -> bool:
