@@ -56,7 +56,8 @@ class Source:
 
     def take(self, rows: Array) -> Array:
         """Return the float64 points that have these global row numbers."""
-        points: Array = self.reduce(_own_points, self.backend.asarray(rows))
+        rows = self.backend.asarray(rows)
+        points: Array = self._blocks[0].points(rows) if len(self._blocks) == 1 else self.reduce(_own_points, rows)
         return points
 
     def subset(self, rows: Array, weights: Array | None = None) -> "Source":

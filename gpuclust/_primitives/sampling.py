@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
 from gpuclust._data.block import Block
@@ -20,9 +22,9 @@ def even_rows(data: Source, size: int, draws: Draws) -> tuple[Array, Array | Non
     Return the ascending row numbers and, if the data is weighted, the mean weight for each.
     """
     backend, xp = data.backend, data.backend.xp
-    places = backend.arange(size, xp.float64) + backend.asarray(draws.uniform(size))
+    places = np.arange(size) + draws.uniform(size)
     if not data.weighted:
-        return xp.minimum(xp.astype(places * (data.n_rows / size), xp.int64), data.n_rows - 1), None
+        return backend.asarray(np.minimum((places * (data.n_rows / size)).astype(np.int64), data.n_rows - 1)), None
     weights = data.map(Block.row_weights)
     total = data.reduce(lambda block, own: float(xp.sum(own)), weights)
     return draw_rows(data, weights, total, places / size), backend.full(size, total / data.n_rows)

@@ -1,17 +1,20 @@
 """The weight, mean and scatter of each cluster, kept up to date as rows change cluster."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuclust._backend.arrays import Array
+import numpy as np
+
+from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.backend import Backend
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
-from gpuclust._kernels.portable.moves import Reassign, RunningSums
+from gpuclust._kernels.fits import Members, Totals
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.fit_layout import FitLayout
-from gpuclust._primitives.merge_means import merge_means
-from gpuclust._primitives.nearest import nearest_in_fits
+from gpuclust._primitives.kmeans_steps import steps_for
 from gpuclust._primitives.router import select
 
 MAX_REFRESHES = 42
@@ -22,22 +25,34 @@ MAX_REFRESHES = 42
 class ClusterTotals:
     """Statistics that merge across blocks with `+`. The mean of an empty cluster is finite and meaningless."""
 
-    xp: Any
+    backend: Backend
     weights: Array
     means: Array
     scatters: Array
     """Each cluster's weighted sum of squared distances to its mean."""
     stale: Array
-    """For each cluster, whether rounding may have blurred its sums, so that they should be refreshed before use."""
+    """This is not zero for a cluster whose sums rounding may have blurred, so that they should be refreshed."""
+
+    @property
+    def xp(self) -> Any:
+        return self.backend.xp
+
+    @property
+    def arrays(self) -> Totals:
+        return Totals(self.weights, self.means, self.scatters, self.stale)
 
     def __add__(self, other: "ClusterTotals") -> "ClusterTotals":
-        means, gap, gap_weights = merge_means(self.xp, self.weights, self.means, other.weights, other.means)
-        scatters = self.scatters + other.scatters + gap_weights * row_dots(self.xp, gap, gap)
-        return ClusterTotals(self.xp, self.weights + other.weights, means, scatters, self.stale | other.stale)
+        return self.merged(other, 1.0)
 
     def __getitem__(self, clusters: slice) -> "ClusterTotals":
         parts = self.weights[clusters], self.means[clusters, :], self.scatters[clusters], self.stale[clusters]
-        return ClusterTotals(self.xp, *parts)
+        return ClusterTotals(self.backend, *parts)
+
+    def merged(self, other: "ClusterTotals", memory: float) -> "ClusterTotals":
+        """Total these rows, which keep the share `memory` of their weight, together with the other's."""
+        means = Block(self.backend, self.means, math.inf)
+        found = steps_for(means, "move_centers").merge(means, self.arrays, other.arrays, memory)
+        return ClusterTotals(self.backend, *found)
 
     def inertia_about(self, centers: Array) -> Array:
         """Compute the weighted sum of the squared distances from the rows to their clusters' `centers`."""
@@ -46,15 +61,20 @@ class ClusterTotals:
 
     def between(self) -> float:
         """Compute the weighted sum of squares of the clusters' means about the mean of all the rows."""
-        xp = self.xp
-        offsets = self.means - xp.take(self.means, xp.argmax(self.weights, keepdims=True), axis=0)
-        offsets -= (self.weights / xp.sum(self.weights)) @ offsets
-        return float(xp.sum(self.weights * row_dots(xp, offsets, offsets)))
+        return _between(to_host(self.weights), to_host(self.means))
 
     def variance(self) -> float:
         """Compute the weighted variance of all the rows, averaged over the columns."""
-        scatter = float(self.xp.sum(self.scatters)) + self.between()
-        return scatter / float(self.xp.sum(self.weights)) / int(self.means.shape[1])
+        table = to_host(self.xp.concat([self.weights[:, None], self.scatters[:, None], self.means], axis=1))
+        weight, scatter = table[:, :2].sum(axis=0).tolist()
+        return float(scatter + _between(table[:, 0], table[:, 2:])) / weight / int(self.means.shape[1])
+
+
+def _between(weights: Array, means: Array) -> float:
+    """Do `ClusterTotals.between` on the host, where the result is wanted."""
+    offsets = means - means[weights.argmax()]
+    offsets -= (weights / weights.sum()) @ offsets
+    return float(weights @ np.vecdot(offsets, offsets))
 
 
 class Membership:
@@ -66,53 +86,46 @@ class Membership:
     """
 
     def __init__(self, block: Block, anchors: Array, layout: FitLayout | None = None) -> None:
-        backend, n_clusters = block.backend, anchors.shape[0]
-        self._layout = FitLayout(backend, (n_clusters,)) if layout is None else layout
-        self._xp, self._blocks = backend.xp, self._layout.blocks(block)
-        self._body = select(self._blocks[0], Request("update_totals"))
-        self.labels = [backend.full(self._blocks[0].n_rows, -1, backend.xp.int32)] * len(self._blocks)
-        self._running = RunningSums(backend.full(anchors.shape, 0.0), backend.full((n_clusters, 4), 0.0), anchors)
-        self._means, self._stale = anchors, backend.full(n_clusters, True, backend.xp.bool)
-        self._reassigners: dict[int, Reassign] = {}
+        self._block, self._members = block, Members(anchors)
+        self._layout = FitLayout(block.backend, (anchors.shape[0],)) if layout is None else layout
+        self._reassigners: dict[int, Any] = {}
+
+    @property
+    def labels(self) -> Array:
+        """The int32 labels, of shape (n_fits, n_rows). The next reassignment may overwrite them."""
+        return self._members.labels
 
     def reassign(self, centers: Array, fits: Sequence[int] = (0,)) -> ClusterTotals:
         """Move each row to its nearest centre in each of `fits`. A kernel may keep bounds for the next call."""
-        changes = {}
-        for fit in fits:
-            block, span, k = self._blocks[fit], self._layout.spans[fit], self._layout.sizes[fit]
-            if fit not in self._reassigners:
-                self._reassigners[fit] = select(block, Request("nearest_centers", k)).reassigner(block, k)
-            found = self._reassigners[fit](centers[span, :], self.labels[fit], self._running.anchors[span, :])
-            self.labels[fit], changes[fit] = found[0], found[1:]
-        return self._add(changes)
+        steps = steps_for(self._block, "nearest_centers", "tally_moves", k=max(self._layout.sizes))
+        return self._kept(*steps.reassign(self._block, self._layout, fits, centers, self._members, self._reassigners))
 
-    def relabel(self, labels: dict[int, Array]) -> ClusterTotals:
-        """Give the rows these int32 labels, in each of the fits that are named."""
-        changes = {}
-        for fit, own in labels.items():
-            anchors = self._running.anchors[self._layout.spans[fit], :]
-            self.labels[fit], changes[fit] = own, tally_moves(self._blocks[fit], self.labels[fit], own, anchors)
-        return self._add(changes)
+    def relabel(self, labels: Array, fits: Sequence[int] = (0,)) -> ClusterTotals:
+        """Give the rows these labels, which differ from their present ones only in `fits`."""
+        steps = steps_for(self._block, "tally_moves")
+        return self._kept(*steps.relabel(self._block, self._layout, fits, labels, self._members))
 
     def refresh(self, fits: Sequence[int] = (0,)) -> ClusterTotals:
         """Sum the stale clusters afresh, about their means. `fits` must include every fit that has one."""
-        xp, stale, labels = self._xp, self._stale[:, None], {fit: self.labels[fit] for fit in fits}
-        fresh = 0.0, 0.0, self._means
-        self._running = RunningSums(*(xp.where(stale, *pair) for pair in zip(fresh, self._running, strict=True)))
-        for fit, own in labels.items():
-            self.labels[fit] = xp.where(xp.take(self._stale[self._layout.spans[fit]], own), -1, own)
-        return self.relabel(labels)
+        xp, (anchors, labels, sums, ledger) = self._block.backend.xp, self._members
+        stale = xp.astype(self._totals.stale, xp.bool, copy=False)
+        clusters = labels if len(self._layout.sizes) == 1 else self.labels + self._layout.first_clusters[:, None]
+        leaving = xp.reshape(xp.take(stale, xp.reshape(clusters, (-1,))), self.labels.shape)
+        self._members = Members(
+            xp.where(stale[:, None], self._totals.means, anchors),
+            xp.where(leaving, -1, labels),
+            *(xp.where(stale[:, None], 0.0, running) for running in (sums, ledger)),
+        )
+        return self.relabel(labels, fits)
 
-    def _add(self, changes: dict[int, tuple[Array, Array]]) -> ClusterTotals:
-        """Add what `tally_moves` gave for some fits, and derive the totals of all."""
-        xp, layout = self._xp, self._layout
-        if len(changes) < len(layout.sizes):
-            zeros = xp.zeros_like(self._running.sums), xp.zeros_like(self._running.ledger)
-            changes = {fit: (zeros[0][span, :], zeros[1][span, :]) for fit, span in enumerate(layout.spans)} | changes
-        added, entries = (layout.stack([changes[fit][side] for fit in layout.fits]) for side in range(2))
-        found = self._body.update_totals(self._blocks[0], self._running, added, entries)
-        _, self._means, _, self._stale = found
-        return ClusterTotals(xp, *found)
+    def _kept(self, members: Members, totals: Totals) -> ClusterTotals:
+        self._members, self._totals = members, totals
+        return ClusterTotals(self._block.backend, *totals)
+
+
+def label_in_fits(block: Block, centers: Array, layout: FitLayout, fits: Sequence[int]) -> Array:
+    """Give each row its nearest centre in each of `fits`, as int32 of shape (n_fits, n_rows). The others get -1."""
+    return steps_for(block, "nearest_centers", k=max(layout.sizes)).label(block, layout, fits, centers)
 
 
 def cluster_totals(
@@ -122,26 +135,25 @@ def cluster_totals(
     fits: Sequence[int] = (0,),
     refresh: bool = False,
 ) -> ClusterTotals:
-    """Total the rows nearest to each centre in each of `fits`, and remember nothing. All the fits see all the rows.
+    """Total the rows nearest to each centre in each of `fits`, and remember nothing.
 
     With `refresh`, wait for the device to see whether any sums are stale, and redo those.
     """
     layout = layout or FitLayout(block.backend, (centers.shape[0],))
     members = Membership(block, centers, layout)
-    stacked = nearest_in_fits(block, [centers[layout.spans[fit], :] for fit in fits])
-    totals = members.relabel({fit: stacked[at, :] for at, fit in enumerate(fits)})
+    totals = members.relabel(label_in_fits(block, centers, layout, fits), fits)
     return _refreshed(members, totals, fits) if refresh else totals
 
 
 def label_totals(block: Block, labels: Array, n_labels: int) -> ClusterTotals:
     """Total the rows that have each int32 label, where there are no centres to use as anchors."""
     members = Membership(block, block.backend.xp.tile(block.points(slice(0, 1)), (n_labels, 1)))
-    return _refreshed(members, members.relabel({0: labels}), [0])
+    return _refreshed(members, members.relabel(labels[None, :]), [0])
 
 
 def _refreshed(members: Membership, totals: ClusterTotals, fits: Sequence[int]) -> ClusterTotals:
     for _ in range(MAX_REFRESHES):
-        if not totals.xp.any(totals.stale):
+        if not to_host(totals.stale).any():
             break
         totals = members.refresh(fits)
     return totals

@@ -1,46 +1,28 @@
 """Picking rows by a number given for each: at random in proportion to it, or the largest."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.backend import Backend
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerBlock, Source
-
-# Masses are laid end to end as whole numbers of ticks, because integer running sums are the same on every
-# device and for every split into blocks, and float ones are not even repeatable on a GPU.
-_TICKS = 2.0**61
-
-
-def draw_indices(backend: Backend, masses: Array, total: Array, uniforms: Array) -> Array:
-    """Draw an index for each of `uniforms`, in proportion to `masses`, whose sum `total` is positive."""
-    ends = _tick_ends(backend.xp, masses, total)
-    return backend.xp.searchsorted(ends, _ticks_at(backend.xp, uniforms, ends[-1]), side="right")
+from gpuclust._kernels.ticks import tick_ends, ticks_at
 
 
 def draw_rows(data: Source, masses: PerBlock[Array], total: float, uniforms: Array) -> Array:
-    """Do `draw_indices` across the blocks of `data`, and return global row numbers."""
+    """Draw a global row number for each of `uniforms`, in proportion to `masses`, whose sum `total` is positive."""
     xp = data.backend.xp
-    ends = data.map(lambda block, mass: _tick_ends(xp, mass, total), masses)
+    ends = data.map(lambda block, mass: tick_ends(xp, mass, total), masses)
     lengths: list[tuple[int, Array]] = data.reduce(lambda block, own: [(block.start, own[-1])], ends)
-    targets = _ticks_at(xp, data.backend.asarray(uniforms), sum(length for _, length in lengths))
+    targets = ticks_at(xp, data.backend.asarray(uniforms), reduce(add, (length for _, length in lengths)))
 
     def rows_passed(block: Block, own: Array) -> Array:
-        before = sum(length for start, length in lengths if start < block.start)
-        return xp.searchsorted(own, targets - before, side="right")
+        before = [length for start, length in lengths if start < block.start]
+        return xp.searchsorted(own, targets - reduce(add, before) if before else targets, side="right")
 
     return data.reduce(rows_passed, ends)
-
-
-def _tick_ends(xp: Any, masses: Array, total: Array | float) -> Array:
-    shares = masses / total
-    shares *= _TICKS
-    return xp.cumulative_sum(xp.astype(shares, xp.int64))
-
-
-def _ticks_at(xp: Any, uniforms: Array, length: Array) -> Array:
-    return xp.minimum(xp.astype(uniforms * xp.astype(length, xp.float64), xp.int64), length - 1)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """The assignment step of Lloyd's iteration over all the blocks of some data, for several fits at once."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerBlock, Source
 from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.nearest import nearest_centers
-from gpuclust._primitives.totals import ClusterTotals, Membership, cluster_totals
+from gpuclust._primitives.totals import ClusterTotals, Membership, cluster_totals, label_in_fits
 
 _MAX_KEPT_LABELS = 2**22  # With their bounds, this many take some 50 MB.
 
@@ -32,9 +31,13 @@ class KeptAssignment:
         """Sum the stale clusters of these fits afresh."""
         return self._data.reduce(_refresh, self._members, fits)
 
-    def labels(self, fit: int) -> PerBlock[Array]:
+    def labels(self, fits: Sequence[int]) -> PerBlock[Array]:
+        """Return labels of shape (n_fits, n_rows), of which at least those of `fits` are filled in."""
+        return self._data.map(lambda block, members: members.labels, self._members)
+
+    def labels_of(self, fit: int) -> PerBlock[Array]:
         """Return one fit's labels."""
-        return self._data.map(lambda block, members: members.labels[fit], self._members)
+        return self._data.map(lambda block, members: members.labels[fit, :], self._members)
 
 
 def _reassign(block: Block, members: Membership, centers: Array, fits: Sequence[int]) -> ClusterTotals:
@@ -56,21 +59,19 @@ class FreshAssignment:
     def reassign(self, centers: Array, fits: Sequence[int]) -> ClusterTotals:
         found = self._blocks.reduce(cluster_totals, centers, self._layout, fits, True)
         if self._totals is not None:
-            names = [field.name for field in fields(found) if field.name != "xp"]
-            kept = {name: self._layout.where(fits, getattr(found, name), getattr(self._totals, name)) for name in names}
-            found = replace(found, **kept)
+            pairs = zip(found.arrays, self._totals.arrays, strict=True)
+            found = ClusterTotals(self._data.backend, *(self._layout.where(fits, *pair) for pair in pairs))
         self._centers, self._totals = centers, found
         return found
 
     def refresh(self, fits: Sequence[int]) -> ClusterTotals:
         return self.reassign(self._centers, fits)
 
-    def labels(self, fit: int) -> PerBlock[Array]:
-        return self._data.map(_labels_in_fit, self._centers, self._layout, fit)
+    def labels(self, fits: Sequence[int]) -> PerBlock[Array]:
+        return self._data.map(label_in_fits, self._centers, self._layout, fits)
 
-
-def _labels_in_fit(block: Block, centers: Array, layout: FitLayout, fit: int) -> Array:
-    return nearest_centers(block, centers[layout.spans[fit], :])
+    def labels_of(self, fit: int) -> PerBlock[Array]:
+        return self._data.map(nearest_centers, self._centers[self._layout.spans[fit], :])
 
 
 def assignment_for(data: Source, centers: Array, layout: FitLayout) -> KeptAssignment | FreshAssignment:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from gpuclust._backend.arrays import Array
+from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
 from gpuclust._primitives.sampling import even_sample
@@ -34,6 +34,8 @@ _MEMORY = 0.7
 """After each mini-batch, the rows before it keep this share of their weight."""
 STRETCH = 1.6
 """Steps go this many times the way to the means, except for the last."""
+STRIDE = 4
+"""A search looks at its fits after this many steps."""
 CHEAP_PASS = 2**26
 """A pass of up to this many multiplications costs little more than the Python round it, so it is made freely."""
 _MAX_ROUNDS, _FAILED_TRIALS = 32, 2
@@ -146,7 +148,7 @@ def improve(lloyd: Lloyd, max_iter: int, draws: Draws, thorough: bool) -> None:
 
 def _briefly(max_iter: int, n_iter: int) -> Stopping:
     """Allow just enough iterations to judge a move by."""
-    return Stopping(min(max_iter, n_iter), 0.0, 2e-3, STRETCH)
+    return Stopping(min(max_iter, n_iter), 0.0, 2e-3, STRETCH, STRIDE)
 
 
 def restart(lloyd: Lloyd, draws: Draws) -> bool:
@@ -154,14 +156,19 @@ def restart(lloyd: Lloyd, draws: Draws) -> bool:
 
     This is for very few centres, where a better optimum is seldom one move away and fresh starts are cheap.
     """
-    data, k, fits = lloyd.data, lloyd.layout.sizes[0], lloyd.layout.fits
-    if not (1 < k <= FEW_CENTERS and pass_cost(lloyd) <= CHEAP_PASS):
+    data, sizes = lloyd.data, lloyd.layout.sizes
+    fits = [fit for fit, k in enumerate(sizes) if 1 < k <= FEW_CENTERS]
+    if not fits or pass_cost(lloyd) > CHEAP_PASS or lloyd.layout.rows_per_fit:
         return False
-    rivals = Lloyd(data, [spread_out(data, k, draws) for _ in range(FEW_CENTERS * len(fits))], lloyd.spherical)
+    rivals = Lloyd(data, [spread_out(data, sizes[fit], draws) for fit in fits * FEW_CENTERS], lloyd.spherical)
     inertias = rivals.run(_briefly(12, 12)).state.inertias
-    best = [rivals.result(fit + len(fits) * first_lowest(inertias[fit :: len(fits)])) for fit in fits]
-    better = [fit for fit in fits if best[fit].inertia < lloyd.state.inertias[fit] * (1 - WORTHWHILE)]
-    lloyd.move_to(lloyd.layout.stack([rival.centers for rival in best]), better)
+    centers, better = lloyd.layout.unstack(lloyd.centers), []
+    for at, fit in enumerate(fits):
+        best = rivals.result(at + len(fits) * first_lowest(inertias[at :: len(fits)]))
+        if best.inertia < lloyd.state.inertias[fit] * (1 - WORTHWHILE):
+            centers[fit] = best.centers
+            better.append(fit)
+    lloyd.move_to(lloyd.layout.stack(centers), better)
     return bool(better)
 
 
@@ -180,17 +187,23 @@ def average_over_batches(data: Source, means: RunningMeans, spherical: bool, dra
 
 def missed_far_rows(sampled: ClusterTotals, lloyd: Lloyd) -> bool:
     """Say whether some cluster holds far rows that the sample missed, and that are worth another cluster's centre."""
-    xp, full = lloyd.data.backend.xp, lloyd.state.totals
-    # A mean takes one row's worth of scatter out of a sample. Putting it back matters for clusters of a few rows.
-    row_weight = xp.sum(full.weights) / lloyd.data.n_rows
-    one_row = row_weight * xp.sum(sampled.scatters) / xp.sum(sampled.weights)
-    expected = full.weights * ((sampled.scatters + one_row) / xp.maximum(sampled.weights, row_weight))
-    excess = full.scatters - _EXCESS_SCATTER * expected
-    return lloyd.layout.sizes[0] > 1 and any(
-        (most := xp.max(excess[span])) > _LEAST_EXCESS * inertia
-        and most > xp.min(merge_costs(lloyd.data, full[span])[0])
-        for span, inertia in zip(lloyd.layout.spans, lloyd.state.inertias, strict=True)
-    )
+    layout, full = lloyd.layout, lloyd.state.totals
+    if layout.sizes[0] == 1:
+        return False
+    table = to_host(full.xp.stack([full.weights, full.scatters, sampled.weights, sampled.scatters]))
+    suspects = {}
+    for fit, span in enumerate(layout.spans):
+        weights, scatters, sampled_weights, sampled_scatters = table[:, span]
+        # A mean takes one row's worth of scatter out of a sample. Putting it back matters for clusters of a few rows.
+        row_weight = weights.sum() / lloyd.data.n_rows
+        one_row = row_weight * sampled_scatters.sum() / sampled_weights.sum()
+        expected = weights * ((sampled_scatters + one_row) / sampled_weights.clip(row_weight))
+        if (excess := (scatters - _EXCESS_SCATTER * expected).max()) > _LEAST_EXCESS * lloyd.state.inertias[fit]:
+            suspects[fit] = excess
+    if not suspects:
+        return False
+    costs = to_host(merge_costs(lloyd.data, full, layout, list(suspects)))[0]
+    return any(excess > costs[layout.spans[fit]].min() for fit, excess in suspects.items())
 
 
 def share_of_tiny_clusters(lloyd: Lloyd) -> float:

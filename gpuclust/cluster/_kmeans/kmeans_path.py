@@ -1,22 +1,29 @@
-"""k-means for many k: each fit is grown from the last on a sample, and then all advance together on the whole data."""
+"""k-means for many k: the fits grow in a few stages on a sample, and then advance together on the whole data."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import spans
 from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
 from gpuclust._primitives.fit_layout import FitLayout
+from gpuclust._primitives.totals import ClusterTotals
 from gpuclust.cluster._kmeans.annealing import ROWS_PER_CENTER
-from gpuclust.cluster._kmeans.bisect import Halves, bisect
-from gpuclust.cluster._kmeans.kmeans_auto import CHEAP_PASS, STRETCH, average_over_batches, pass_cost, restart
+from gpuclust.cluster._kmeans.assignment import fits_with_kept_labels
+from gpuclust.cluster._kmeans.bisect import bisect
+from gpuclust.cluster._kmeans.kmeans_auto import CHEAP_PASS, STRETCH, STRIDE, average_over_batches, pass_cost, restart
 from gpuclust.cluster._kmeans.lloyd import KMeansFit, Lloyd, Stopping, directions
 from gpuclust.cluster._kmeans.minibatch import RunningMeans
-from gpuclust.cluster._kmeans.relocation import relocate, with_more_centers, with_one_fewer
+from gpuclust.cluster._kmeans.relocation import WORTHWHILE, relocate, with_more_centers, with_one_fewer
 
 # These budgets are from the "sweep" benchmarks.
 _COSTLY_PASS = 2**32  # multiplications
 _SETTLED = Stopping(300, 1e-4)
 _LEAST_GAIN = 2e-3
+_ROUNDS = 6  # of relocation in a stage
+_MAX_BOUNDS = 2**28  # A fit may keep a byte for each pair of a row and a centre, and a stage no more than this.
 _MERGE_COST_KEPT = 0.9  # Lloyd's iteration seldom wins back more than a tenth of a merge's cost.
 _SMALL_GROUP = 1024.0  # A cluster keeps up to this much of its weight when mini-batches are averaged into it.
 _MAX_READS, _MAX_COSTLY_READS = 12, 3
@@ -25,49 +32,70 @@ _MAX_READS, _MAX_COSTLY_READS = 12, 3
 def grow(
     data: Source, ks: Iterable[int], spherical: bool, draws: Draws, thorough: bool = True, n_sets: int = 1
 ) -> Iterator[list[KMeansFit]]:
-    """Yield fits for each of the ascending `ks`, each made by splitting clusters of the last and relocating.
+    """Yield fits for each of the ascending `ks`. They are made as they are asked for, a stage at a time.
 
-    The data may be `n_sets` data sets of one size end to end, which advance together and get a fit each. Unless
-    `thorough`, which takes one set, there is less relocation and the centres are left near their means, not on them.
+    A stage splits clusters of the largest fit so far to start every k up to twice that one's. Those fits then iterate
+    and relocate together, so the number of steps grows with the logarithm of k.
+
+    The data may be `n_sets` data sets of one size end to end, which also advance together and get a fit each. Unless
+    `thorough`, there is less relocation and the centres are left near their means, not on them.
     """
-    rows_per_fit = data.n_rows // n_sets if n_sets > 1 else None
-    firsts = data.take(data.backend.indices(range(0, data.n_rows, data.n_rows // n_sets)))
-    lloyd = Lloyd(data, [firsts[at : at + 1, :] for at in range(n_sets)], spherical, rows_per_fit=rows_per_fit)
-    lloyd.run(_SETTLED)
-    halves: Halves | None = None
-    for k in ks:
-        while (reached := lloyd.layout.sizes[0]) < k:
-            starts = with_more_centers(lloyd, min(k - reached, (reached + 1) // 2), halves or bisect(lloyd, draws))
-            lloyd, halves = Lloyd(data, starts, spherical, rows_per_fit=rows_per_fit), None
-            costly, arrived = pass_cost(lloyd) > _COSTLY_PASS, lloyd.layout.sizes[0] == k
-            stop = Stopping(3 if costly or not arrived else 20, 0.0, _LEAST_GAIN, STRETCH)
-            lloyd.run(stop)
-            if arrived:
-                n_trials = int(thorough and pass_cost(lloyd) <= CHEAP_PASS)
-                halves = relocate(lloyd, stop, 1 if costly or not thorough else 8, n_trials, draws)
-            if arrived and thorough:
-                halves = None if restart(lloyd, draws) else halves
-                _settle(lloyd)
-        yield [lloyd.result(fit) for fit in lloyd.layout.fits]
+    n_rows, pending = data.n_rows // n_sets, list(ks)
+    new_lloyd = partial(Lloyd, data, spherical=spherical, rows_per_fit=n_rows if n_sets > 1 else None)
+    firsts = data.take(data.backend.indices(range(0, data.n_rows, n_rows)))
+    lloyd = new_lloyd([firsts[at : at + 1, :] for at in range(n_sets)]).run(Stopping(2, 0.0))
+    while pending:
+        if pending[0] > (reached := lloyd.layout.sizes[-1]):
+            most = max(1, min(fits_with_kept_labels(data.n_rows), _MAX_BOUNDS // (2 * reached * data.n_rows)))
+            stage, largest = [k for k in pending[:most] if k <= 2 * reached], lloyd.layout.fits[-n_sets:]
+            wanted = [(fit, k) for k in stage or [2 * reached] for fit in largest]
+            lloyd = new_lloyd(with_more_centers(lloyd, bisect(lloyd, draws, largest), wanted))
+            _search(lloyd, draws, bool(stage), thorough)
+        for fits in spans(len(lloyd.layout.sizes), n_sets):
+            if lloyd.layout.sizes[fits.start] == pending[0]:
+                del pending[0]
+                yield [lloyd.result(fit) for fit in lloyd.layout.fits[fits]]
+
+
+def _search(lloyd: Lloyd, draws: Draws, wanted: bool, thorough: bool) -> None:
+    """Improve the fits of a stage. One that is not `wanted` for itself need only be good enough to split."""
+    costly = pass_cost(lloyd) > _COSTLY_PASS
+    stop = Stopping(3 if costly or not wanted else 3 * STRIDE, 0.0, _LEAST_GAIN, STRETCH, STRIDE)
+    lloyd.run(stop)
+    n_rounds = _ROUNDS if wanted and thorough and not costly else 1
+    n_trials = int(n_rounds > 1 and pass_cost(lloyd) <= CHEAP_PASS)
+    relocate(lloyd, replace(stop, max_iter=min(stop.max_iter, STRIDE)), n_rounds, n_trials, draws)
+    if wanted and thorough:
+        restart(lloyd, draws)
+        _settle(lloyd)
 
 
 def improve_by_merging(data: Source, path: list[KMeansFit], spherical: bool) -> list[KMeansFit]:
-    """Improve each fit by merging two clusters of the fit for k + 1, where that lowers the inertia."""
-    improved = path[-1:]
-    for fit in reversed(path[:-1]):
-        above = improved[-1]
-        if 1 < fit.k == above.k - 1:
-            centers, cost = with_one_fewer(data, above.totals)
-            if above.inertia + _MERGE_COST_KEPT * cost < fit.inertia:
-                centers = directions(data, centers, fit.centers) if spherical else centers
-                rival = _settle(Lloyd(data, [centers], spherical)).result()
-                fit = rival if rival.inertia < fit.inertia * (1 - 1e-6) else fit
-        improved.append(fit)
-    return improved[::-1]
+    """Improve each fit by merging two clusters of the fit for k + 1, where that lowers the inertia.
+
+    All the k are tried together, and then again those below a fit that has improved.
+    """
+    path, changed = list(path), list(range(len(path)))
+    while places := [at - 1 for at in changed if at and 1 < path[at - 1].k == path[at].k - 1]:
+        above = [path[at + 1] for at in places]
+        layout, arrays = FitLayout(data.backend, tuple(fit.k for fit in above)), [fit.totals.arrays for fit in above]
+        totals = ClusterTotals(data.backend, *map(layout.stack, zip(*arrays, strict=True)))
+        starts = {
+            at: directions(data, means, path[at].centers) if spherical else means
+            for at, means, cost in zip(places, *with_one_fewer(data, totals, layout), strict=True)
+            if path[at + 1].inertia + _MERGE_COST_KEPT * cost < path[at].inertia
+        }
+        if not starts:
+            break
+        lloyd = _settle(Lloyd(data, list(starts.values()), spherical))
+        rivals = {at: lloyd.result(fit) for fit, at in enumerate(starts)}
+        changed = [at for at, rival in rivals.items() if rival.inertia < path[at].inertia * (1 - WORTHWHILE)]
+        path = [rivals[at] if at in changed else fit for at, fit in enumerate(path)]
+    return path
 
 
 def _settle(lloyd: Lloyd) -> Lloyd:
-    return lloyd.run(_SETTLED if lloyd.data.n_rows <= 4096 else Stopping(30, _SETTLED.tol, _LEAST_GAIN))
+    return lloyd.run(_SETTLED if lloyd.data.n_rows <= 4096 else Stopping(32, 0.0, _LEAST_GAIN, stride=STRIDE))
 
 
 def steadied(data: Source, path: list[KMeansFit], n_sampled: int, spherical: bool, draws: Draws) -> list[Array]:
@@ -88,11 +116,10 @@ def refine(data: Source, starts: list[Array], spherical: bool, on_read: Callable
     costly = data.n_rows * data.n_features * starts[-1].shape[0] > 16 * _COSTLY_PASS
     lloyd = Lloyd(data, starts, spherical, on_read)
     # A fit needs no second read if moving its centres to their means would hardly lower its inertia.
-    (about_means,) = lloyd.layout.fetch_sums(lloyd.state.totals.scatters)
     fits = [
         fit
         for fit, inertia in enumerate(lloyd.state.inertias)
-        if about_means[fit] < (1 - _LEAST_GAIN / 2) * inertia or lloyd.state.n_empty[fit]
+        if lloyd.state.scatters[fit] < (1 - _LEAST_GAIN / 2) * inertia or lloyd.state.n_empty[fit]
     ]
     lloyd.run(Stopping((_MAX_COSTLY_READS if costly else _MAX_READS) - 1, 0.0, _LEAST_GAIN), fits)
     return [lloyd.result(fit) for fit in lloyd.layout.fits]
@@ -105,7 +132,7 @@ def enforce_monotone(data: Source, path: list[KMeansFit], spherical: bool, draws
         if fit.inertia > monotone[-1].inertia:
             lloyd = Lloyd(data, [monotone[-1].centers], spherical)
             while (reached := lloyd.layout.sizes[0]) < fit.k:
-                starts = with_more_centers(lloyd, min(fit.k - reached, reached), bisect(lloyd, draws))
+                starts = with_more_centers(lloyd, bisect(lloyd, draws), [(0, min(fit.k, 2 * reached))])
                 lloyd = Lloyd(data, starts, spherical).run(Stopping(3, _SETTLED.tol))
             fit = lloyd.result()
         monotone.append(fit)

@@ -1,19 +1,21 @@
 """Lloyd's iteration for k-means (Lloyd, 1982), and its spherical form (Dhillon and Modha, 2001).
 
-This is the only Lloyd loop. It advances any number of fits, of any k, with one pass over the data and one wait for the
-device in each iteration. A single fit is the case of one.
+This is the only Lloyd loop. It advances any number of fits, of any k, with one pass over the data and at most one
+wait for the device in each iteration. A single fit is the case of one.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerBlock, Source
+from gpuclust._kernels.fits import Step
 from gpuclust._primitives.distances import inertia, own_distances
 from gpuclust._primitives.fit_layout import FitLayout
+from gpuclust._primitives.kmeans_steps import steps_for
 from gpuclust._primitives.totals import MAX_REFRESHES, ClusterTotals
 from gpuclust._primitives.weighted_sampling import LargestRows, largest_rows
 from gpuclust.cluster._kmeans.assignment import assignment_for
@@ -33,6 +35,8 @@ class Stopping:
     """If positive, stop once the inertia is not expected to fall by more than this share."""
     stretch: float = 1.0
     """Steps go this many times the way to the means (Jancey, 1966). Below 2, each still lowers the inertia."""
+    stride: int = 1
+    """The fits are judged only after this many steps, which spares waits for the device. Above 1, `tol` is unused."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class LloydState:
     """Where the next plain iteration puts the centres. An empty cluster's centre stays where it is."""
     inertias: list[float]
     """These come from the totals, and so are good to about nine digits."""
+    scatters: list[float]
+    """These are what the inertias would be about the clusters' means."""
     moves: list[float]
     """The sum of the squared distances from the centres to `means`."""
     n_empty: list[int]
@@ -84,7 +90,7 @@ def no_progress() -> None:
 class Lloyd:
     """Lloyd's iteration under way from each of `starts`. A fit is known by its position among them.
 
-    With `rows_per_fit`, the data is several data sets of that size end to end, and each fit has one to itself.
+    With `rows_per_fit`, the data is several data sets of that size end to end, which the fits take in turn.
     """
 
     def __init__(
@@ -98,9 +104,22 @@ class Lloyd:
         self.data, self.spherical, self._on_iteration = data, spherical, on_iteration
         self.layout = FitLayout(data.backend, tuple(start.shape[0] for start in starts), rows_per_fit)
         self.n_iter, self.converged = [0] * len(starts), [False] * len(starts)
-        centers = self.layout.stack(starts)
-        self._assignment = assignment_for(data, centers, self.layout)
-        self.state = self._assign(centers, self.layout.fits)
+        self.centers, self._stretch = self.layout.stack(starts), 1.0
+        self._assignment = assignment_for(data, self.centers, self.layout)
+        self._assigned(self._assignment.reassign(self.centers, self.layout.fits))
+
+    @property
+    def state(self) -> LloydState:
+        """Look at the fits. After they have moved, this waits for the device: once, unless some sums are stale."""
+        if self._state is None:
+            for _ in range(MAX_REFRESHES):
+                inertias, scatters, moves, n_empty, n_stale = self.layout.fetch_row_sums(self._next_step().figures)
+                if not any(n_stale):
+                    break
+                self._assigned(self._assignment.refresh([fit for fit in self.layout.fits if n_stale[fit]]))
+            means = self._next_step().means
+            self._state = LloydState(self.centers, self._totals, means, inertias, scatters, moves, [*map(int, n_empty)])
+        return self._state
 
     def run(self, stop: Stopping, fits: Sequence[int] | None = None, resume: bool = False) -> Self:
         """Move each centre of `fits`, or of all, to the mean of its rows until each fit meets the stopping rule.
@@ -110,29 +129,27 @@ class Lloyd:
         active = list(self.layout.fits if fits is None else fits)
         for fit in active:
             self.n_iter[fit], self.converged[fit] = self.n_iter[fit] if resume else 0, False
-        settled_move = stop.tol * self.state.totals[self.layout.spans[0]].variance() if stop.tol else 0.0
+        if stop.stretch not in (1, self._stretch):
+            self._step = None
+        self._stretch = stop.stretch
         n_steps = 0
         while active := [fit for fit in active if not self.converged[fit] and self.n_iter[fit] < stop.max_iter]:
-            before, n_steps = self.state, n_steps + 1
-            centers, moves, refilled = self._next_centers(stop.stretch, active)
-            self.move_to(centers, [fit for fit in active if moves[fit] > 0])
-            self._on_iteration()
-            for fit in active:
-                # Gains fall off about as the square of the iteration, so those to come add up to n_steps times this.
-                to_come = n_steps * (before.inertias[fit] - self.state.inertias[fit])
-                slowed = moves[fit] <= settled_move or 0 < stop.least_gain * before.inertias[fit] > to_come
-                self.converged[fit] = moves[fit] == 0 or (slowed and not (fit in refilled or self.state.n_empty[fit]))
-                self.n_iter[fit] += 1
+            n_steps += (self._iterate if stop.stride == 1 else self._stride)(stop, active, n_steps)
         return self
 
     def move_to(self, centers: Array, fits: Sequence[int]) -> None:
         """Give these fits their part of the stacked `centers`, and reassign their rows."""
         if fits:
-            self.state = self._assign(self.layout.where(fits, centers, self.state.centers), fits)
+            self.centers = self.layout.where(fits, centers, self.centers)
+            self._assigned(self._assignment.reassign(self.centers, fits))
 
     def labels(self, fit: int) -> PerBlock[Array]:
         """Return each row's nearest centre in one fit."""
-        return self._assignment.labels(fit)
+        return self._assignment.labels_of(fit)
+
+    def stacked_labels(self, fits: Sequence[int]) -> PerBlock[Array]:
+        """Return labels of shape (n_fits, n_rows), of which at least those of `fits` are filled in."""
+        return self._assignment.labels(fits)
 
     def result(self, fit: int = 0) -> KMeansFit:
         """Return one fit as it now stands."""
@@ -151,35 +168,64 @@ class Lloyd:
         n_filled = found.k - self.state.n_empty[fit]
         return Partition(found.centers, labels, cost, n_filled, found.n_iter, self.converged[fit])
 
-    def _assign(self, centers: Array, fits: Sequence[int]) -> LloydState:
-        """Make one pass over the data, and wait for the device once unless some sums have gone stale."""
-        data, xp = self.data, self.data.backend.xp
-        totals = self._assignment.reassign(centers, fits)
-        for _ in range(MAX_REFRESHES):
-            filled = totals.weights > 0
-            means = xp.where(filled[:, None], totals.means, centers)
-            offsets = moves = _squared_moves(data, means, centers)
-            if self.spherical:
-                means = directions(data, means, centers)
-                moves = _squared_moves(data, means, centers)
-            costs = totals.scatters + totals.weights * offsets
-            inertias, fit_moves, n_empty, n_stale = self.layout.fetch_sums(costs, moves, ~filled, totals.stale)
-            if not any(n_stale):
-                break
-            totals = self._assignment.refresh([fit for fit in self.layout.fits if n_stale[fit]])
-        return LloydState(centers, totals, means, inertias, fit_moves, list(map(int, n_empty)))
+    @cached_property
+    def _variance(self) -> float:
+        return self.state.totals[self.layout.spans[0]].variance()
+
+    def _assigned(self, totals: ClusterTotals) -> None:
+        self._totals = totals
+        self._step: Step | None = None
+        self._state: LloydState | None = None
+
+    def _next_step(self) -> Step:
+        if self._step is None:
+            centers = self.data.block_of(self.centers, None)
+            steps = steps_for(centers, "move_centers")
+            self._step = steps.step(centers, self._totals.arrays, self.spherical, self._stretch)
+        return self._step
+
+    def _iterate(self, stop: Stopping, fits: list[int], n_earlier: int) -> int:
+        """Take one step, and judge the fits by how far it went and what it gained."""
+        before, settled_move = self.state, stop.tol * self._variance if stop.tol else 0.0
+        centers, moves, refilled = self._next_centers(stop.stretch, fits)
+        self.move_to(centers, [fit for fit in fits if moves[fit] > 0])
+        self._on_iteration()
+        for fit in fits:
+            # Gains fall off about as the square of the iteration, so those to come add up to that many times this.
+            to_come = (n_earlier + 1) * (before.inertias[fit] - self.state.inertias[fit])
+            slowed = moves[fit] <= settled_move or 0 < stop.least_gain * before.inertias[fit] > to_come
+            self.converged[fit] = moves[fit] == 0 or (slowed and not (fit in refilled or self.state.n_empty[fit]))
+            self.n_iter[fit] += 1
+        return 1
+
+    def _stride(self, stop: Stopping, fits: list[int], n_earlier: int) -> int:
+        """Take several steps without waiting, and then judge the fits by what the next would gain."""
+        n_steps = min(stop.stride, *(stop.max_iter - self.n_iter[fit] for fit in fits))
+        for _ in range(n_steps):
+            # Empty clusters are refilled only where they have been seen.
+            seen = self._state is not None
+            self.move_to(self._next_centers(stop.stretch, fits)[0] if seen else self._ahead(stop.stretch), fits)
+            self._on_iteration()
+        for fit in fits:
+            self.n_iter[fit] += n_steps
+            if self.n_iter[fit] < stop.max_iter:
+                inertia, scatter = self.state.inertias[fit], self.state.scatters[fit]
+                # Reassigning the rows gains about as much again as moving the centres to their means.
+                to_come = (n_earlier + n_steps) * 2 * (inertia - scatter)
+                self.converged[fit] = to_come <= stop.least_gain * inertia and not self.state.n_empty[fit]
+        return n_steps
+
+    def _ahead(self, stretch: float) -> Array:
+        return self._next_step().means if stretch == 1 else self._next_step().stretched
 
     def _next_centers(self, stretch: float, fits: list[int]) -> tuple[Array, list[float], set[int]]:
         """Do the update step. Also return each fit's squared move, and the fits in which an empty cluster moved."""
-        data, xp, state = self.data, self.data.backend.xp, self.state
-        centers, moves, refilled = state.means, list(state.moves), set()
-        if stretch != 1:
-            centers = state.centers + stretch * (centers - state.centers)
-            centers = directions(data, centers, state.centers) if self.spherical else centers
+        xp, state = self.data.backend.xp, self.state
+        centers, moves, refilled = self._ahead(stretch), list(state.moves), set()
         for fit in (fit for fit in fits if state.n_empty[fit]):
             span, centers = self.layout.spans[fit], xp.asarray(centers, copy=True)
             centers[span, :], any_moved = self._refill_empty(fit)
-            moves[fit] = float(xp.sum(_squared_moves(data, centers[span, :], state.centers[span, :])))
+            moves[fit] = float(xp.sum((centers[span, :] - state.centers[span, :]) ** 2))
             refilled |= {fit} if any_moved else set()
         return centers, moves, refilled
 
@@ -207,15 +253,8 @@ def first_lowest(inertias: Sequence[float]) -> int:
 
 def directions(data: Source, means: Array, centers: Array) -> Array:
     """Scale `means` to unit length. A centre stays if its rows cancel out, or if only rounding would move it."""
-    xp = data.backend.xp
-    lengths = xp.sqrt(row_dots(xp, means, means))[:, None]
-    units = means / xp.where(lengths > 0, lengths, 1.0)
-    return xp.where((lengths > 0) & (_squared_moves(data, units, centers)[:, None] > data.resolution), units, centers)
-
-
-def _squared_moves(data: Source, moved: Array, centers: Array) -> Array:
-    steps = moved - centers
-    return row_dots(data.backend.xp, steps, steps)
+    block = data.block_of(centers, None)
+    return steps_for(block, "move_centers").directions(block, means)
 
 
 def _farthest_rows(block: Block, layout: FitLayout, fit: int, labels: Array, means: Array, count: int) -> LargestRows:

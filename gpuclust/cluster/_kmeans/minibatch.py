@@ -4,15 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gpuclust._backend.arrays import Array
+from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import spans
 from gpuclust._backend.draws import Draws
-from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._primitives.distances import own_distances
 from gpuclust._primitives.fit_layout import FitLayout
-from gpuclust._primitives.merge_means import merge_means
+from gpuclust._primitives.kmeans_steps import steps_for
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.sampling import even_rows
 from gpuclust._primitives.totals import ClusterTotals, cluster_totals
@@ -33,19 +32,32 @@ class RunningMeans:
     """The weight that each centre remembers."""
     layout: FitLayout | None = None
 
-    def after(self, batch: Source, spherical: bool) -> tuple["RunningMeans", Array]:
-        """Take in a batch for a single fit, and also return its inertia."""
-        totals = batch.reduce(cluster_totals, self.centers)
-        return self.merged(batch, totals, spherical, 1.0), totals.inertia_about(self.centers)
-
     def merged(self, batch: Source, totals: ClusterTotals, spherical: bool, memory: float) -> "RunningMeans":
         """Take in a batch by its totals. Earlier rows keep the share `memory` of their weight."""
-        means, _, _ = merge_means(totals.xp, memory * self.masses, self.centers, totals.weights, totals.means)
-        centers = directions(batch, means, self.centers) if spherical else means
-        return RunningMeans(centers, memory * self.masses + totals.weights, self.layout)
+        earlier = ClusterTotals(batch.backend, self.masses, self.centers, totals.scatters, totals.stale)
+        joint = earlier.merged(totals, memory)  # Only the weights and the means of this mean anything.
+        centers = directions(batch, joint.means, self.centers) if spherical else joint.means
+        return RunningMeans(centers, joint.weights, self.layout)
 
 
-def reassign_underused(means: RunningMeans, batch: Source, least_share: float) -> RunningMeans:
+def take_batch(
+    means: RunningMeans, batch: Source, spherical: bool, least_share: float, n_steps: int
+) -> tuple[RunningMeans, float]:
+    """Take in the batch that makes `n_steps` for a single fit, and also return its inertia.
+
+    Underused centres are looked for each time that ten rows for each centre have gone by.
+    """
+    xp, k, centers = batch.backend.xp, means.centers.shape[0], batch.block_of(means.centers, None)
+    totals = batch.reduce(cluster_totals, means.centers)
+    costs = steps_for(centers, "move_centers").step(centers, totals.arrays, False, 1.0).figures[0, :]
+    means = means.merged(batch, totals, spherical, 1.0)
+    figures = to_host(xp.concat([costs, means.masses]))
+    if n_steps % -(-10 * k // batch.n_rows) == 0 and figures[k:].min() < least_share * figures[k:].max():
+        means = _reassign_underused(means, batch, least_share)
+    return means, float(figures[:k].sum())
+
+
+def _reassign_underused(means: RunningMeans, batch: Source, least_share: float) -> RunningMeans:
     """Move centres that have under `least_share` of the largest mass onto the batch's farthest rows.
 
     A centre moves only if that row alone outweighs giving its rows to the next centre, so small clusters stay.
@@ -123,18 +135,14 @@ def mini_batches(
 ) -> tuple[RunningMeans, int]:
     """Take batches until the centres settle or the inertia stops falling, and say how many were taken."""
     xp, k, size = data.backend.xp, means.centers.shape[0], min(plan.batch_size, data.n_rows)
-    settled_move = plan.tol * data.reduce(cluster_totals, means.centers[:1, :]).variance() if plan.tol else -1.0
+    settled_move = plan.tol * data.reduce(cluster_totals, means.centers[:1, :]).variance() if plan.tol else 0.0
     smoothed, least, n_stalled, n_steps = 0.0, math.inf, 0, 0
     for n_steps, batch in zip(
         range(1, plan.max_epochs * data.n_rows // size + 1),
         batches(data, size, draws, max(64, 1024 * k // size)),
         strict=False,
     ):
-        before, (means, inertia) = means.centers, means.after(batch, spherical)
-        steps = means.centers - before
-        inertia, move = data.backend.fetch(inertia, xp.sum(row_dots(xp, steps, steps)))
-        if is_due(n_steps, size, k):
-            means = reassign_underused(means, batch, plan.least_share)
+        before, (means, inertia) = means.centers, take_batch(means, batch, spherical, plan.least_share, n_steps)
         on_step()
         smoothed += min(1.0, max(1 / n_steps, 2 * size / (data.n_rows + 1))) * (inertia - smoothed)
         # From a good start the inertia falls by less than its noise, so a stall means nothing until the means are firm.
@@ -142,11 +150,6 @@ def mini_batches(
             least, n_stalled = (smoothed, 0) if smoothed < least * (1 - _NO_GAIN) else (least, n_stalled + 1)
         # A batch of all the rows has no noise, so one stall is as telling as many.
         stalled = plan.patience is not None and n_stalled >= (1 if size == data.n_rows else max(1, plan.patience))
-        if move <= settled_move or stalled:
+        if stalled or (plan.tol and xp.sum((means.centers - before) ** 2) <= settled_move):
             break
     return means, n_steps
-
-
-def is_due(n_steps: int, batch_size: int, k: int) -> bool:
-    """Say whether to look for underused centres, as is done each time that ten rows for each centre have gone by."""
-    return n_steps % -(-10 * k // batch_size) == 0

@@ -16,7 +16,7 @@ from gpuclust._primitives.sampling import even_sample
 from gpuclust.cluster._kmeans.center_model import CenterModel
 from gpuclust.cluster._kmeans.kmeans_auto import improve
 from gpuclust.cluster._kmeans.lloyd import Lloyd
-from gpuclust.cluster._kmeans.minibatch import RunningMeans, Schedule, is_due, mini_batches, reassign_underused
+from gpuclust.cluster._kmeans.minibatch import RunningMeans, Schedule, mini_batches, take_batch
 from gpuclust.cluster._kmeans.seeding import random_rows, spread_out
 
 
@@ -242,9 +242,7 @@ class MiniBatchKMeans(CenterModel):
 
     def _step(self, scaled: ScaledData, means: RunningMeans, weight_unit: float, n_steps: int) -> None:
         batch, least_share = source_of(scaled.block), self._schedule().least_share
-        means, _ = means.after(batch, self._metric.on_directions)
-        if is_due(n_steps, batch.n_rows, means.centers.shape[0]):
-            means = reassign_underused(means, batch, least_share)
+        means, _ = take_batch(means, batch, self._metric.on_directions, least_share, n_steps)
         self.n_steps_ = n_steps
         self._store(scaled, means, weight_unit)
 

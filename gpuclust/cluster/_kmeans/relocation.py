@@ -3,21 +3,19 @@
 This follows breathing k-means (Fritzke, 2020), but works out the gains and costs beforehand, so that few trials fail.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.draws import Draws
-from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.source import Source
-from gpuclust._primitives.merge_means import merge_means
-from gpuclust._primitives.metrics import SQUARED
-from gpuclust._primitives.neighbors import Search, nearest_rows
+from gpuclust._primitives.fit_layout import FitLayout
+from gpuclust._primitives.kmeans_steps import steps_for
 from gpuclust._primitives.totals import ClusterTotals
 from gpuclust.cluster._kmeans.bisect import Halves, bisect
 from gpuclust.cluster._kmeans.lloyd import ROUNDING, Lloyd, Stopping, directions
 
-_PARTNERS = 4  # A cheap merge is with a near centre, though not always with the nearest.
 _MAY_PAY = 3.0  # Lloyd's iteration can make good a merge that costs up to about this many times the split's gain.
 _USUALLY_PAYS = 1.3  # It usually does so up to here, which is worth the risk if there is time for only one round.
 _HEAVIER = 4.1  # A cluster with this many times the weight of another hardly moves when it takes that one in.
@@ -36,21 +34,29 @@ class _Move:
     split: int
 
 
-def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: Draws) -> Halves | None:
-    """In each fit, make all the moves that must lower the inertia; then try those that may, until `n_trials` fail.
+class _Prospects(NamedTuple):
+    """The rows of `Halves.figures` and of `merge_costs`, on the host, with an entry for each stacked cluster."""
 
-    Return the splits of the final clusters if they were worked out on the way, and otherwise None.
-    """
+    gains: list[float]
+    squared_widths: list[float]
+    costs: list[float]
+    partners: list[float]
+    weights: list[float]
+
+
+def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: Draws) -> None:
+    """In each fit, make all the moves that must lower the inertia; then try those that may, until `n_trials` fail."""
     layout, halves = lloyd.layout, None
     trials_left = {fit: n_trials for fit in layout.fits if layout.sizes[fit] >= 3}
     n_failed = dict.fromkeys(trials_left, 0)  # These count from the fit's last change, to skip the moves that failed.
     for _ in range(n_rounds):
         if not trials_left:
             break
-        before, complete = lloyd.state, len(trials_left) == len(layout.sizes)
+        before = lloyd.state
         if halves is None:
             halves = bisect(lloyd, draws, list(trials_left))
-            candidates = {fit: _candidate_moves(lloyd, halves, fit) for fit in trials_left}
+            prospects = _prospects(lloyd, halves, list(trials_left))
+            candidates = {fit: _candidate_moves(prospects, layout.spans[fit]) for fit in trials_left}
         sure, chosen = {}, {}
         for fit, may_try in list(trials_left.items()):
             margin, factor = ROUNDING * before.inertias[fit], _USUALLY_PAYS if n_rounds == 1 else 1
@@ -60,11 +66,9 @@ def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: 
             else:
                 del trials_left[fit]
         if not chosen:
-            return halves if complete else None
-        lloyd.move_to(
-            _moved(lloyd, halves, [move for moves in chosen.values() for move in moves], lloyd.state.means),
-            list(chosen),
-        )
+            break
+        every_move = [move for moves in chosen.values() for move in moves]
+        lloyd.move_to(_moved(lloyd, halves, prospects.weights, every_move, before.means), list(chosen))
         gains = _gains(before.inertias, lloyd.run(stop, list(chosen)).state.inertias, chosen)
         lloyd.move_to(before.centers, [fit for fit in chosen if gains[fit] <= ROUNDING])
         for fit, gain in gains.items():
@@ -72,67 +76,76 @@ def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: 
             trials_left[fit] -= gain <= WORTHWHILE
             if gain <= WORTHWHILE and sure[fit]:
                 del trials_left[fit]
-    return halves if len(layout.sizes) == 1 else None
 
 
 def relocate_untried(lloyd: Lloyd, centers: Array, draws: Draws) -> Array:
     """Apply to the stacked `centers` the moves that usually pay for the clusters of `lloyd`, without trying them."""
-    xp, halves = lloyd.data.backend.xp, bisect(lloyd, draws, n_steps=2)
+    layout, halves = lloyd.layout, bisect(lloyd, draws, n_steps=2)
+    fits = [fit for fit in layout.fits if layout.sizes[fit] >= 3]
+    prospects = _prospects(lloyd, halves, fits)
     # Cutting one stray row off gains its squared distance in this sample, and nothing in the next.
-    row_weight = xp.sum(lloyd.state.totals.weights[lloyd.layout.spans[0]]) / lloyd.data.n_rows
-    gaps = halves.first - halves.second
-    halves = replace(halves, gains=xp.maximum(halves.gains - row_weight * row_dots(xp, gaps, gaps), 0.0))
-    fits = (fit for fit in lloyd.layout.fits if lloyd.layout.sizes[fit] >= 3)
-    moves = [
-        move for fit in fits for move in _candidate_moves(lloyd, halves, fit) if move.cost < _USUALLY_PAYS * move.gain
-    ]
-    return _moved(lloyd, halves, moves, centers) if moves else centers
+    row_weight = sum(prospects.weights[layout.spans[0]]) / lloyd.data.n_rows
+    splits = zip(prospects.gains, prospects.squared_widths, strict=True)
+    prospects = prospects._replace(gains=[max(gain - row_weight * squared, 0.0) for gain, squared in splits])
+    candidates = (move for fit in fits for move in _candidate_moves(prospects, layout.spans[fit]))
+    moves = [move for move in candidates if move.cost < _USUALLY_PAYS * move.gain]
+    return _moved(lloyd, halves, prospects.weights, moves, centers) if moves else centers
 
 
 def _gains(before: list[float], after: list[float], fits: Iterable[int]) -> dict[int, float]:
     return {fit: 1 - after[fit] / before[fit] if before[fit] else 0.0 for fit in fits}
 
 
-def with_more_centers(lloyd: Lloyd, count: int, halves: Halves) -> list[Array]:
-    """Split the `count` clusters of each fit that gain most by it, and return the centres. The fits have one k."""
-    xp, shape = lloyd.data.backend.xp, (len(lloyd.layout.sizes), -1, lloyd.data.n_features)
-    order = xp.argsort(xp.reshape(-halves.gains, shape[:2]), axis=1, stable=True)
-    ranks = xp.reshape(xp.argsort(order, axis=1), (-1, 1))
-    kept = _as_centers(lloyd, xp.where(ranks < count, halves.first, lloyd.state.centers))
-    offsets = lloyd.data.backend.arange(shape[0])[:, None] * order.shape[1]
-    added = xp.take(_as_centers(lloyd, halves.second), xp.reshape(order[:, :count] + offsets, (-1,)), axis=0)
-    grown = xp.concat([xp.reshape(kept, shape), xp.reshape(added, shape)], axis=1)
-    return [grown[fit, ...] for fit in lloyd.layout.fits]
+def with_more_centers(lloyd: Lloyd, halves: Halves, wanted: Sequence[tuple[int, int]]) -> list[Array]:
+    """Make a start for each wanted pair of a fit and a k, by splitting the fit's clusters that gain most by it.
+
+    No k may be more than twice its fit's.
+    """
+    backend, xp, n_clusters = lloyd.data.backend, lloyd.data.backend.xp, sum(lloyd.layout.sizes)
+    gains, sources = to_host(halves.figures)[0].tolist(), []
+    ranked = [sorted(range(span.start, span.stop), key=lambda cluster: -gains[cluster]) for span in lloyd.layout.spans]
+    for fit, k in wanted:
+        split = ranked[fit][: k - len(ranked[fit])]
+        sources += [*ranked[fit][len(split) :], *(n_clusters + 2 * own + side for own in split for side in range(2))]
+    choices = halves.means
+    if lloyd.spherical:
+        doubled = xp.reshape(xp.concat([lloyd.centers] * 2, axis=1), choices.shape)
+        choices = directions(lloyd.data, choices, doubled)
+    stacked = xp.take(xp.concat([lloyd.centers, choices]), backend.indices(sources), axis=0)
+    return FitLayout(backend, tuple(k for _, k in wanted)).unstack(stacked)
 
 
-def with_one_fewer(data: Source, totals: ClusterTotals) -> tuple[Array, float]:
-    """Merge the two clusters that cost least to merge. Return the means, and what the merge adds to the inertia."""
-    xp, (costs, partners) = data.backend.xp, merge_costs(data, totals)
-    first = xp.argmin(costs, keepdims=True)
-    second, every = xp.take(partners, first), data.backend.arange(costs.shape[0])
-    others = totals.means[(every != first) & (every != second)]
-    return xp.concat([others, _merged_means(totals, first, second)]), float(xp.min(costs))
+def with_one_fewer(data: Source, totals: ClusterTotals, layout: FitLayout) -> tuple[list[Array], list[float]]:
+    """Merge each fit's two clusters that cost least to merge. Return the means, and what that adds to the inertia."""
+    backend, xp = data.backend, data.backend.xp
+    costs, partners, weights = to_host(merge_costs(data, totals, layout, layout.fits)).tolist()
+    firsts = [min(range(span.start, span.stop), key=costs.__getitem__) for span in layout.spans]
+    pairs = [(first, span.start + int(partners[first])) for first, span in zip(firsts, layout.spans, strict=True)]
+    sources = []
+    for fit, span in enumerate(layout.spans):
+        sources += [*(own for own in range(span.start, span.stop) if own not in pairs[fit]), len(costs) + fit]
+    choices = xp.concat([totals.means, _merged_means(totals, weights, pairs)])
+    fewer = FitLayout(backend, tuple(size - 1 for size in layout.sizes))
+    return fewer.unstack(xp.take(choices, backend.indices(sources), axis=0)), [costs[first] for first in firsts]
 
 
-def merge_costs(data: Source, totals: ClusterTotals) -> tuple[Array, Array]:
-    """Find, for each cluster, the least rise in inertia from merging it with another (Ward, 1963), and that other."""
-    xp, block, weights = data.backend.xp, data.block_of(totals.means, None), totals.weights
-    near = nearest_rows(block, Search.plan(block, SQUARED, block.n_rows, "brute"), totals.means, _PARTNERS + 1)
-    theirs = xp.reshape(xp.take(weights, xp.reshape(near.rows, (-1,))), near.rows.shape)
-    together = weights[:, None] + theirs
-    costs = weights[:, None] * (theirs / xp.where(together > 0, together, 1.0)) * near.reduced
-    costs = xp.where(near.rows == data.backend.arange(block.n_rows)[:, None], xp.inf, costs)
-    return xp.min(costs, axis=1), xp.take_along_axis(near.rows, xp.argmin(costs, axis=1, keepdims=True), axis=1)[:, 0]
+def merge_costs(data: Source, totals: ClusterTotals, layout: FitLayout, fits: Sequence[int]) -> Array:
+    """Find each cluster's cheapest merge. The rows hold its cost, the other's number in the fit, and the weights."""
+    means = data.block_of(totals.means, None)
+    return steps_for(means, "merge_costs", k=max(layout.sizes)).merge_costs(means, layout, fits, totals.weights)
 
 
-def _candidate_moves(lloyd: Lloyd, halves: Halves, fit: int) -> list[_Move]:
+def _prospects(lloyd: Lloyd, halves: Halves, fits: Sequence[int]) -> _Prospects:
+    merges = merge_costs(lloyd.data, lloyd.state.totals, lloyd.layout, fits)
+    return _Prospects(*to_host(lloyd.data.backend.xp.concat([halves.figures, merges])).tolist())
+
+
+def _candidate_moves(prospects: _Prospects, span: slice) -> list[_Move]:
     """Pair a fit's best splits with its cheapest merges, from the most promising pair down.
 
     No cluster changes twice. One that takes in a far lighter one hardly changes, so it may take in more, and be split.
     """
-    span = lloyd.layout.spans[fit]
-    found = *merge_costs(lloyd.data, lloyd.state.totals[span]), halves.gains[span], lloyd.state.totals.weights[span]
-    costs, partners, gains, weights = (to_host(array).tolist() for array in found)
+    gains, _, costs, partners, weights = (column[span] for column in prospects)
     merges = sorted(range(len(costs)), key=lambda cluster: -costs[cluster])
     moves: list[_Move] = []
     changed: set[int] = set()
@@ -144,7 +157,7 @@ def _candidate_moves(lloyd: Lloyd, halves: Halves, fit: int) -> list[_Move]:
         changed.add(split)
         while merges:
             # Only a wide margin in weight decides which centre is freed, so that rounding never does.
-            kept, freed = sorted((merges[-1], partners[merges[-1]]))
+            kept, freed = sorted((merges[-1], int(partners[merges[-1]])))
             kept, freed = (freed, kept) if _HEAVIER * weights[kept] < weights[freed] else (kept, freed)
             light = _HEAVIER * weights[freed] < weights[kept]
             if not (freed in changed or freed in staying or kept in (gone if light else changed)):
@@ -159,30 +172,25 @@ def _candidate_moves(lloyd: Lloyd, halves: Halves, fit: int) -> list[_Move]:
     return moves
 
 
-def _moved(lloyd: Lloyd, halves: Halves, moves: list[_Move], others: Array) -> Array:
+def _moved(lloyd: Lloyd, halves: Halves, weights: list[float], moves: list[_Move], others: Array) -> Array:
     """Return the stacked centres after these moves. The clusters that no move changes get theirs from `others`."""
-    backend, xp, totals = lloyd.data.backend, lloyd.data.backend.xp, lloyd.state.totals
-    merged = _merged_means(
-        totals, backend.indices(move.kept for move in moves), backend.indices(move.freed for move in moves)
-    )
-    k = totals.weights.shape[0]
+    backend, xp, k = lloyd.data.backend, lloyd.data.backend.xp, len(weights)
+    merged = _merged_means(lloyd.state.totals, weights, [(move.kept, move.freed) for move in moves])
     sources = list(range(k))
     for number, move in enumerate(moves):
         sources[move.kept] = 3 * k + number
     for move in moves:
-        sources[move.split], sources[move.freed] = k + move.split, 2 * k + move.split
-    choices = xp.concat([others, halves.first, halves.second, merged])
-    return _as_centers(lloyd, xp.take(choices, backend.indices(sources), axis=0))
+        sources[move.split], sources[move.freed] = k + 2 * move.split, k + 2 * move.split + 1
+    means = xp.take(xp.concat([others, halves.means, merged]), backend.indices(sources), axis=0)
+    return directions(lloyd.data, means, lloyd.centers) if lloyd.spherical else means
 
 
-def _merged_means(totals: ClusterTotals, first: Array, second: Array) -> Array:
-    xp = totals.xp
-    sides = [
-        xp.take(array, clusters, axis=0) for clusters in (first, second) for array in (totals.weights, totals.means)
-    ]
-    return merge_means(xp, *sides)[0]
-
-
-def _as_centers(lloyd: Lloyd, means: Array) -> Array:
-    """For spherical k-means, scale stacked means to unit length. One with no direction keeps the present centre."""
-    return directions(lloyd.data, means, lloyd.state.centers) if lloyd.spherical else means
+def _merged_means(totals: ClusterTotals, weights: list[float], pairs: list[tuple[int, int]]) -> Array:
+    """Find the joint mean of each pair of clusters, whose `weights` are on the host."""
+    backend, xp, count = totals.backend, totals.xp, len(pairs)
+    # Stepping from the heavier side keeps a light or empty side's magnitude out of the rounding.
+    lighter, heavier = zip(*(sorted(pair, key=weights.__getitem__) for pair in pairs), strict=True)
+    shares = [[weights[a] / (weights[a] + weights[b] or 1.0)] for a, b in zip(lighter, heavier, strict=True)]
+    sides = xp.take(totals.means, backend.indices(heavier + lighter), axis=0)
+    gaps = sides[count:, :] - sides[:count, :]
+    return sides[:count, :] + xp.asarray(shares, dtype=xp.float64, device=backend.device) * gaps

@@ -3,14 +3,16 @@
 import math
 from dataclasses import dataclass
 
-from gpuclust._backend.arrays import Array
+from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.draws import Draws
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerBlock, Source
-from gpuclust._primitives.distances import capped_distances, own_distances
+from gpuclust._kernels.fits import Trials
+from gpuclust._primitives.distances import own_distances
+from gpuclust._primitives.kmeans_steps import steps_for
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.totals import label_weights
-from gpuclust._primitives.weighted_sampling import draw_indices, draw_rows
+from gpuclust._primitives.weighted_sampling import draw_rows
 
 # Up to this many rows, or rows for each centre, a shortlist would not be much shorter than the data.
 _FEW_ROWS = 4_096
@@ -41,27 +43,20 @@ def _greedy(pool: Block, n_centers: int, draws: Draws) -> Array:
     """For each centre, draw a few rows by squared distance from the centres so far, and keep the most useful."""
     backend, xp = pool.backend, pool.backend.xp
     uniforms = backend.asarray(draws.uniform((n_centers, 2 + int(math.log(n_centers)))))
-    weights = pool.row_weights()
-    chosen = [draw_indices(backend, weights, xp.sum(weights), uniforms[0, :1])]
-    gaps = own_distances(pool, pool.points(chosen[0]), backend.full(pool.n_rows, 0, xp.int32))
-    for center in range(1, n_centers):
-        masses = pool.weigh(pool.resolved(gaps))
-        potential = xp.sum(masses)
-        if potential == 0:
-            chosen += [chosen[0]] * (n_centers - center)
-            break
-        trials = draw_indices(backend, masses, potential, uniforms[center, :])
-        outcomes = capped_distances(pool, pool.points(trials), gaps)
-        best = _first_least(pool, xp.sum(pool.weigh(outcomes), axis=1))
-        chosen.append(trials[best : best + 1])
-        gaps = outcomes[best, :]
-    return pool.points(xp.concat(chosen))
+    # At first every row is equally far from a centre, and farther than it is from any other row.
+    trials = Trials(
+        backend.full(1, 0, xp.int64), backend.full((1, pool.n_rows), 5 * pool.n_features * pool.magnitude**2)
+    )
+    steps, chosen = steps_for(pool, "seed"), backend.empty(n_centers + 1, xp.int64)
+    for center in range(n_centers + 1):
+        trials = steps.seed(pool, trials, chosen, uniforms, center)
+    return pool.points(chosen[1:])
 
 
-def _first_least(pool: Block, potentials: Array) -> int:
-    """Two rows that serve only each other tie exactly; rounding must not choose between them."""
-    xp = pool.backend.xp
-    return int(xp.argmax(xp.astype(potentials <= xp.min(potentials) * (1 + 1e-12), xp.int8)))
+def _distinct_points(data: Source, masses: PerBlock[Array], potential: float, count: int, draws: Draws) -> Array:
+    """Draw `count` rows in proportion to their masses, and return each that was drawn once, in the data's order."""
+    rows = to_host(draw_rows(data, masses, potential, draws.uniform(count))).tolist()
+    return data.take(data.backend.indices(sorted(set(rows))))
 
 
 @dataclass(frozen=True)
@@ -84,8 +79,7 @@ def _shortlist(data: Source, per_round: int, draws: Draws) -> Block:
     masses = data.map(Block.row_weights)
     potential, falling = data.reduce(_total, masses), True
     while potential > 0 and (falling or len(rounds) < _MIN_ROUNDS):
-        rows = xp.sort(xp.unique_values(draw_rows(data, masses, potential, draws.uniform(per_round))))
-        points = data.take(rows)
+        points = _distinct_points(data, masses, potential, per_round, draws)
         cover = data.map(_extend_cover, cover, points, sum(earlier.shape[0] for earlier in rounds))
         rounds.append(points)
         masses = data.map(lambda block, own: block.weigh(block.resolved(own.gaps)), cover)
@@ -122,6 +116,5 @@ def spread_out(data: Source, n_centers: int, draws: Draws) -> Array:
         if not (potential := data.reduce(_total, masses)):
             rounds.append(xp.tile(rounds[0][:1, :], (n_centers - n_drawn, 1)))
             break
-        rows = draw_rows(data, masses, potential, draws.uniform(min(n_drawn, n_centers - n_drawn)))
-        rounds.append(data.take(xp.sort(xp.unique_values(rows))))
-    return xp.concat(rounds)
+        rounds.append(_distinct_points(data, masses, potential, min(n_drawn, n_centers - n_drawn), draws))
+    return rounds[0] if len(rounds) == 1 else xp.concat(rounds)

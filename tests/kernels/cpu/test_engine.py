@@ -172,7 +172,7 @@ def test_fused_totals_equal_portable_ones(rng, d):
     for kernels in ("fused", "portable"):
         with use_backend(kernels=kernels):
             members = totals.Membership(block_of(X), anchors)
-            found.append([members.relabel({0: labels}) for labels in moves][-1])
+            found.append([members.relabel(labels[None, :]) for labels in moves][-1])
     fused, portable = found
     assert fused.stale.tolist() == portable.stale.tolist() == [False, True, False, True]
     assert fused.weights.tolist() == portable.weights.tolist() == [31, 0, 0, 10]
