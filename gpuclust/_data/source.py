@@ -36,6 +36,7 @@ class Source:
     def __init__(self, blocks: Sequence[Block]) -> None:
         self._blocks = blocks
         self.backend = blocks[0].backend
+        self.n_blocks = len(blocks)
         self.n_rows = sum(block.n_rows for block in blocks)
         self.n_features = blocks[0].n_features
         self.magnitude = blocks[0].magnitude

@@ -35,6 +35,9 @@ class Body(Protocol):
     def nearest_centers(self, block: Block, centers: Array) -> Array:
         """Give each row the int32 index of its nearest centre, the lower one on a tie."""
 
+    def nearest_for_rows(self, block: Block, centers: Array, rows: Array) -> Array:
+        """Do `nearest_centers` for the listed rows, and give all the others -1. Only the CPU is asked for this."""
+
     def nearest_in_fits(self, block: Block, fits: Sequence[Array]) -> Array:
         """Do `nearest_centers` for the centres of each fit, and stack the labels."""
 

@@ -75,6 +75,12 @@ def nearest_centers(block: Block, centers: Array) -> Array:
     return by_region.labeller(_labeller, block, len(centers), repeated=False)(centers)
 
 
+def nearest_for_rows(block: Block, centers: Array, rows: Array) -> Array:
+    if by_region.regions_for_centers(block, len(centers)) is not None:
+        return portable.nearest_for_rows(block, centers, rows, nearest_centers)
+    return Tracker(block.derived(engine_of), len(centers), repeated=False).assign(centers, rows)
+
+
 def nearest_in_fits(block: Block, fits: Sequence[Array]) -> Array:
     sizes = [len(centers) for centers in fits]
     if by_region.regions_for_centers(block, sum(sizes)) is None and many_fits.suits(block.derived(engine_of), sizes):

@@ -231,3 +231,7 @@ def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> list[Ar
         found = *mixture.moments(_gpu(block), X, responsibilities, anchors, full), xp.sum(log_densities)
         totals = [total + addend for total, addend in zip(totals, found, strict=True)]
     return totals
+
+
+def nearest_for_rows(block: Block, centers: Array, rows: Array) -> Array:
+    return portable.nearest_for_rows(block, centers, rows, nearest_centers)

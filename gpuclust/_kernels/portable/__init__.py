@@ -11,7 +11,7 @@ from gpuclust._kernels.portable.distances import (
 )
 from gpuclust._kernels.portable.mixture import memberships, moments, posteriors, total_moments
 from gpuclust._kernels.portable.moves import reassigner, tally_moves, update_totals
-from gpuclust._kernels.portable.nearest import nearest_centers, nearest_in_fits
+from gpuclust._kernels.portable.nearest import nearest_centers, nearest_for_rows, nearest_in_fits
 from gpuclust._kernels.portable.neighbors import count_within, self_top_k, top_k, within
 from gpuclust._kernels.portable.stumps import best_cuts
 from gpuclust._kernels.request import Request
@@ -30,6 +30,7 @@ __all__ = [
     "memberships",
     "moments",
     "nearest_centers",
+    "nearest_for_rows",
     "nearest_in_fits",
     "own_distances",
     "posteriors",

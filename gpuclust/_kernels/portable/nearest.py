@@ -52,6 +52,15 @@ def _label_rows(block: Block, centers: Array) -> Array:
     return backend.fill_tiles(backend.empty(block.n_rows, xp.int32), label, tile_rows)
 
 
+def nearest_for_rows(
+    block: Block, centers: Array, rows: Array, label: Callable[[Block, Array], Array] = nearest_centers
+) -> Array:
+    """Label a copy of the rows. Another body may pass its own `nearest_centers` as `label`."""
+    labels = block.backend.full(block.n_rows, -1, block.backend.xp.int32)
+    labels[rows] = label(block.subset(rows), centers)
+    return labels
+
+
 def nearest_in_fits(
     block: Block, fits: Sequence[Array], label: Callable[[Block, Array], Array] = nearest_centers
 ) -> Array:

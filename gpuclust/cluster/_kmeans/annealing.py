@@ -12,8 +12,9 @@ from itertools import islice
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
+from gpuclust._primitives.batch_totals import batch_totals
 from gpuclust._primitives.fit_layout import FitLayout
-from gpuclust._primitives.totals import ClusterTotals, cluster_totals
+from gpuclust._primitives.totals import ClusterTotals
 from gpuclust.cluster._kmeans.lloyd import Lloyd
 from gpuclust.cluster._kmeans.minibatch import RunningMeans, batches
 from gpuclust.cluster._kmeans.relocation import relocate_untried
@@ -40,10 +41,11 @@ def anneal(data: Source, starts: Sequence[Array], spherical: bool, draws: Draws)
     size = data.n_rows // (data.n_rows // size)  # A whole number of batches then holds nearly every row.
     first_step, prior = size / (size + _FIRST_MEMORY * k), None
     for number, batch in enumerate(islice(batches(data, size, draws, _N_BATCHES), _N_BATCHES)):
-        prior = prior or _Prior(batch, starts[0], spherical)
-        centers = prior.shrink(means)
+        if not (number or spherical):
+            prior = _Prior(batch_totals(batch, starts[0], FitLayout(data.backend, (k,))), starts[0], batch.n_rows)
+        centers = means.centers if prior is None else prior.shrink(means)
         lloyd = Lloyd(batch, layout.unstack(centers), spherical) if number in _RELOCATIONS else None
-        totals = lloyd.state.totals if lloyd else batch.reduce(cluster_totals, centers, layout, layout.fits)
+        totals = lloyd.state.totals if lloyd else batch_totals(batch, centers, layout)
         step = first_step * (1 - (1 - _LAST_STEP) * (number / (_N_BATCHES - 1)) ** 2)
         means = means.merged(batch, totals, spherical, memory=1 - step)
         if lloyd:
@@ -57,13 +59,13 @@ class _Prior:
     In many dimensions such a mean is far from every other row, so it would otherwise never be given any.
     """
 
-    def __init__(self, batch: Source, seeds: Array, spherical: bool) -> None:
-        xp, totals = batch.backend.xp, batch.reduce(cluster_totals, seeds)
+    def __init__(self, totals: ClusterTotals, seeds: Array, n_rows: int) -> None:
+        xp = totals.xp
         weight = xp.sum(totals.weights)
-        self._xp, self._mean, self._row_weight = xp, (totals.weights / weight) @ totals.means, weight / batch.n_rows
+        self._xp, self._mean, self._row_weight = xp, (totals.weights / weight) @ totals.means, weight / n_rows
         # A row and its seed are both a cluster's radius from its mean, so their squared distance is twice the variance.
         within, total = float(totals.inertia_about(seeds)) / 2, float(xp.sum(totals.scatters)) + totals.between()
-        self._n_rows = 0.0 if spherical or not total else _PRIOR_ROWS * min(1.0, within / total) ** 2
+        self._n_rows = _PRIOR_ROWS * min(1.0, within / total) ** 2 if total else 0.0
 
     def shrink(self, means: RunningMeans) -> Array:
         """Return the centres that the next batch's rows should be assigned to."""

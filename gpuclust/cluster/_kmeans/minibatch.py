@@ -8,6 +8,7 @@ from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import spans
 from gpuclust._backend.draws import Draws
 from gpuclust._data.block import Block
+from gpuclust._data.chosen_rows import select_rows
 from gpuclust._data.source import Source
 from gpuclust._primitives.distances import own_distances
 from gpuclust._primitives.fit_layout import FitLayout
@@ -114,7 +115,7 @@ def _read_batches(data: Source, rows: Array, weights: Array | None) -> Iterator[
             read = xp.sort(xp.reshape(chosen, (-1,)))
             source, chosen = data.subset(read), xp.searchsorted(read, chosen)
         for turn in range(chosen.shape[0]):
-            yield source.subset(chosen[turn, :], weights)
+            yield select_rows(source, chosen[turn, :], weights)
 
 
 @dataclass(frozen=True)

@@ -81,9 +81,8 @@ class ElkanTracker:
             self._credits, decrements = whole - owed, np.repeat(whole.astype(np.uint8), TILE)
         # A pair on its own costs about d / 28 + 12 cycles, and one in a tile about d / 52 + 1.5.
         most_listed = int(self._n_slots * TILE * (d / 52 + 1.5) / (d / 28 + 12))
-        credits = (self._credits + 2.0**-12).astype(
-            np.float32
-        )  # The margin outweighs the rounding of a bound in units.
+        # The margin outweighs the rounding of a bound in units.
+        credits = (self._credits + 2.0**-12).astype(np.float32)
         packed = engine.pack(Form.BYTES, centers, framed=self._framed)
         return Centers(
             readonly(centers),

@@ -7,10 +7,10 @@ import numpy as np
 from gpuclust._backend import host_namespace
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, optional, prefetch_lines
+from gpuclust._kernels.cpu.engine.rows import Rows, one_if_absent, optional
 from gpuclust._kernels.cpu.launch import aligned, launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions.bounds import enqueue
-from gpuclust._kernels.cpu.simd.intrinsics import cancelled, next_ticket, stack_array
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, next_ticket, prefetch, stack_array
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
     bits,
@@ -24,9 +24,9 @@ from gpuclust._kernels.cpu.simd.vectors import (
 )
 from gpuclust._kernels.portable.moves import count_parts, ledger_from
 
-_BATCH = 4096  # This many rows' labels are compared before the moved rows are summed.
-_ENTRIES = 2 * _BATCH
-_LINES_AHEAD = 64  # Prefetching runs about this many cache lines ahead.
+_BATCH = 4096  # Up to this many moved rows are listed before they are summed.
+_ENTRIES, _LOW_HALF = 2 * _BATCH, 2**32 - 1
+_BYTES_AHEAD = 4096  # Prefetching runs about this far ahead.
 _CACHED_SUMS = 2**15  # With more sums than this, rows are taken cluster by cluster, so that those stay in the cache.
 
 # A cluster's tally holds its sums, padded to whole vectors, and then a ledger. The ledger has one vector for the rows
@@ -43,15 +43,19 @@ def _add_offsets(stored: Any, factor: float, signed: float, anchors: Array, firs
 
 @inlined
 def _add_row(
-    rows: Rows, row: int, weight: float, leaves: int, anchors: Array, cluster: int, tallies: Array, at: int
+    rows: Rows, row: int, later: int, weight: float, leaves: int, anchors: Array, cluster: int, tallies: Array, at: int
 ) -> None:
+    """Add one row to a tally. The row `later` is fetched meanwhile, a little at a time, which hides the wait."""
     n_features, factor, squares = rows.values.shape[1], one_if_absent(rows.factors, row), splat(0.0, 8)
     signed, first, anchor, feature = weight * (1 - 2 * leaves), row * n_features, cluster * anchors.shape[1], 0
     while feature + 8 <= n_features:
+        prefetch(rows.values, later * n_features + feature)
         stored = load(rows.values, first + feature, 8)
         offsets = _add_offsets(stored, factor, signed, anchors, anchor + feature, tallies, at + feature)
         squares, feature = offsets * offsets + squares, feature + 8
+    prefetch(rows.values, later * n_features + n_features - 1)
     if feature < n_features:
+        prefetch(rows.values, later * n_features + feature)
         stored = load_first(rows.values, first + feature, n_features - feature, 8)
         offsets = _add_offsets(stored, factor, signed, anchors, anchor + feature, tallies, at + feature)
         squares, feature = offsets * offsets + squares, feature + 8
@@ -61,15 +65,16 @@ def _add_row(
 
 
 @inlined
-def _list_moved(previous: Array, labels: Array, begin: int, end: int, moved: Array) -> Any:
+def _list_moved(previous: Array, labels: Array, start: int, end: int, moved: Array) -> Any:
+    """List about a batch of the rows whose label changed, and return their number and the row to go on from."""
     n_moved = as_index(0)
-    for start in range(begin, end, 32):
+    while start < end and n_moved <= _BATCH - 64:
         if start + 32 <= end:
             changed = bits(load(previous, start, 32) != load(labels, start, 32))
         else:
             changed = bits(load_first(previous, start, end - start, 32) != load_first(labels, start, end - start, 32))
-        n_moved = enqueue(moved, n_moved, changed, start)
-    return n_moved
+        n_moved, start = enqueue(moved, n_moved, changed, start), start + 32
+    return n_moved, start
 
 
 @inlined
@@ -117,33 +122,27 @@ def _tally(
 ) -> None:
     """Tally the moves. A ticket is one part of the rows and one group of clusters, so each sum is in row order."""
     (n_parts, n_clusters, stride), values = tallies.shape, rows.values
-    moved, listed = stack_array(_ENTRIES, np.int64), stack_array(_ENTRIES, np.int64)
+    moved, listed = stack_array(_BATCH, np.int64), stack_array(_ENTRIES, np.int64)
     entries = stack_array(_ENTRIES, np.int64) if places.size else listed
-    n_lines = minimum((values.shape[1] * values.itemsize + 62) // 64 + 1, _LINES_AHEAD)
-    ahead = minimum(_LINES_AHEAD // n_lines, 16)
+    ahead = minimum(_BYTES_AHEAD // (values.shape[1] * values.itemsize) + 2, 32)
     while True:
         ticket = next_ticket(tickets)
         if ticket >= n_parts * n_groups:
             break
         part, group = ticket // n_groups, ticket % n_groups
         clusters = group * n_clusters // n_groups, (group + 1) * n_clusters // n_groups
-        stop = (part + 1) * labels.size // n_parts
-        for batch in range(part * labels.size // n_parts, stop, _BATCH):
-            if cancelled(tickets):
-                return
-            n_moved = _list_moved(previous, labels, batch, minimum(batch + _BATCH, stop), moved)
+        start, stop = part * labels.size // n_parts, (part + 1) * labels.size // n_parts
+        while start < stop and not cancelled(tickets):
+            n_moved, start = _list_moved(previous, labels, start, stop, moved)
             count = _choose(previous, labels, moved, n_moved, clusters, listed)
             if places.size:
                 _sort_by_cluster(listed, count, places, entries)
-            for place in range(-ahead, count):
-                if place + ahead < count:
-                    later = item(moved, (item(entries, place + ahead) & 0xFFFFFFFF) >> 1)
-                    prefetch_lines(values, later * values.shape[1], n_lines)
-                if place >= 0:
-                    entry = item(entries, place)
-                    row, cluster = item(moved, (entry & 0xFFFFFFFF) >> 1), entry >> 32
-                    at = (part * n_clusters + cluster) * stride
-                    _add_row(rows, row, one_if_absent(weights, row), entry & 1, anchors, cluster, tallies, at)
+            for place in range(count):
+                entry, following = item(entries, place), item(entries, minimum(place + ahead, count - 1))
+                row, later = item(moved, (entry & _LOW_HALF) >> 1), item(moved, (following & _LOW_HALF) >> 1)
+                cluster, weight = entry >> 32, one_if_absent(weights, row)
+                at = (part * n_clusters + cluster) * stride
+                _add_row(rows, row, later, weight, entry & 1, anchors, cluster, tallies, at)
 
 
 def tally_moves(

@@ -16,6 +16,7 @@ from gpuclust._kernels.cpu.simd.target import TILE
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
     bits,
+    item,
     load,
     maximum,
     minimum,
@@ -28,7 +29,10 @@ from gpuclust._kernels.cpu.simd.vectors import (
 def assign(
     tickets: Array, begin: int, end: int, screen: Screen, centers: Centers, bounds: Bounds, tile: Tile, scratch: Scratch
 ) -> None:
-    """Label the rows from `begin` to `end`, and leave their bounds valid for these centres."""
+    """Label the rows from `begin` to `end`, and leave their bounds valid for these centres.
+
+    The first pass leaves out the rows whose label starts as -1.
+    """
     (n_groups, stride), piece, queue = bounds.lower.shape, scratch.reach.size, scratch.queue
     fresh = bounds.previous.size == 0
     while True:
@@ -41,9 +45,10 @@ def assign(
             store(scratch.settled, note, -1.0)
             store(scratch.reach, note, -INFINITY)
         if fresh:
-            length = stop - start
+            length = as_index(0)
             for row in range(start, stop):
-                store(queue, row - start, row)
+                store(queue, length, row)
+                length += item(bounds.labels, row) >= 0
                 store(bounds.labels, row, -1)
                 store(bounds.upper, row, INFINITY)
         else:

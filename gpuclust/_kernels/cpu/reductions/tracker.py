@@ -45,7 +45,8 @@ class Tracker:
         self._in_slot: Array = None
         self._workspaces: dict[int, tuple[Tile, Scratch]] = {}
 
-    def assign(self, centers: Array) -> Array:
+    def assign(self, centers: Array, rows: Array | slice = slice(None)) -> Array:
+        """Label the rows. A tracker that is used only once may be given some `rows`, and labels the others -1."""
         engine, fresh = self._engine, self._centers is None
         if fresh:
             self._in_slot = _group_nearby(centers, self._group_size)
@@ -53,6 +54,9 @@ class Tracker:
             self._panel_of, self._group_of = slot_of - slot_of % self._panel_size, slot_of // self._group_size
         bounds = Bounds(self._labels, np.empty(len(self._upper), np.int32), self._upper, self._lower)
         bounds.labels[engine.n_rows :] = 0
+        if fresh:
+            bounds.labels[: engine.n_rows] = -1
+            bounds.labels[: engine.n_rows][rows] = 0
         form = self._choose()
         prepared, end = self._prepare(form, centers), engine.n_rows
         # A screen that is too coarse for this data could cost many passes' time, so it is tried on a few rows first.
