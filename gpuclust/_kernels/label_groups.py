@@ -1,13 +1,17 @@
 """This module groups rows by several labellings at once, so that one pass can sum over all of them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeVar, cast
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.threads import SORT_CYCLES
 from gpuclust._data.block import Block
 from gpuclust._kernels.request import SMALL_DATA
+
+Derived = TypeVar("Derived")
 
 _LONGEST_RUN = 2048  # A run of this many rows is short enough to be shared out, and for Ctrl-C not to wait long.
 _MIXER = 0x9E3779B97F4A7C15 - 2**64
@@ -30,6 +34,13 @@ class Groups:
     columns: Array
     """Each labelling adds each row to this column of the result. The array is int32, (n_labellings, n_rows)."""
     n_columns: int
+    _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def derived(self, build: Callable[["Groups"], Derived]) -> Derived:
+        """Return `build(self)`, which is computed once."""
+        if build not in self._derived:
+            self._derived[build] = build(self)
+        return cast(Derived, self._derived[build])
 
     def membership(self, columns: Array) -> Array:
         """Expand some of the rows' or the runs' `columns` into an (n, n_columns) matrix of ones and zeros."""
@@ -46,6 +57,8 @@ class Groups:
         hashes = backend.full(n_rows, 0, xp.int64)
         for labelling in range(self.columns.shape[0]):
             hashes = ((hashes ^ (hashes >> 32)) + xp.astype(self.columns[labelling, :], xp.int64)) * _MIXER
+        # The middle labelling leads, so that rows which are close in the order add to the same few sums.
+        hashes = (hashes >> 24 & 2**39 - 1) + (xp.astype(self.columns[self.columns.shape[0] // 2, :], xp.int64) << 39)
         order = backend.interruptible(SORT_CYCLES * n_rows, lambda: xp.argsort(hashes, stable=True))
         columns = xp.take(self.columns, order, axis=1)
         starts = backend.arange(n_rows) % _LONGEST_RUN == 0

@@ -21,6 +21,7 @@ from gpuclust._kernels.cpu.reductions import (
     affine,
     capped,
     elkan_tracker,
+    joint_labels,
     many_fits,
     mixture,
     moves,
@@ -46,6 +47,7 @@ from gpuclust._kernels.steps import Steps
 # For each number of features, the tree is as quick as the scan from this many rows. That was measured on overlapping
 # Gaussian clusters, for k from 1 to 100.
 _TREE_FROM_ROWS = {6: 0, 7: 5_000, 8: 20_000, 9: 40_000, 10: 80_000, 11: 200_000}
+_MOST_SUMS = 2**22  # One call of the kernel for sums of distances holds this many.
 
 FUSED = ADAPTS_ITS_SCREEN = True
 KMEANS_STEPS: Steps | None = None
@@ -124,7 +126,8 @@ def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array)
 
 
 def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:
-    runs, threads = _runs_of(block, groups), block.backend.threads
+    joined = groups.derived(joint_labels.join)
+    runs, n_columns = _runs_of(block, joined.groups), joined.groups.n_columns
     if (
         sums_in_float32(block, len(points))
         and block.derived(_float32_squares_will_do)
@@ -132,7 +135,14 @@ def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Ar
         and (single == points).all()
     ):
         points = single
-    return sums.label_sums(family_of(distance), rooted, rows_of(block), runs, points, groups.n_columns, threads)
+    family, threads = family_of(distance), block.backend.threads
+    parts = [points[part] for part in spans(len(points), max(256, _MOST_SUMS // n_columns))]
+    return np.concatenate(
+        [
+            joined.split(sums.label_sums(family, rooted, rows_of(block), runs, part, n_columns, threads))
+            for part in parts
+        ]
+    )
 
 
 def self_label_sums(block: Block, distance: ReducedDistance, rooted: bool, groups: Groups) -> Array | None:

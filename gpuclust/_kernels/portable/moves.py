@@ -75,8 +75,12 @@ def count_parts(n_rows: int, n_clusters: int, n_features: int) -> int:
 
 def ledger_from(xp: Any, squares: Array, weights: Array) -> Array:
     """Make the ledger from the (k, 2, 8) lanes of squares and the (k, 2) weights of the rows that joined and left."""
-    sides = xp.concat([weights[:, None, :], xp.sum(squares, axis=2)[:, None, :]], axis=1)
-    return xp.concat([sides[..., 0] - sides[..., 1], sides[..., 0] + sides[..., 1]], axis=1)
+    lanes = xp.empty(squares.shape[::-1], dtype=squares.dtype, device=squares.device)
+    lanes[...] = xp.permute_dims(squares, (2, 1, 0))  # In one layout, the lanes are always added in one order.
+    ledger = xp.empty((weights.shape[0], 4), dtype=squares.dtype, device=squares.device)
+    for column, sides in enumerate([weights.T, xp.sum(lanes, axis=0)]):
+        ledger[:, column], ledger[:, column + 2] = sides[0, :] - sides[1, :], sides[0, :] + sides[1, :]
+    return ledger
 
 
 def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:
