@@ -9,6 +9,7 @@ from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.scaled_data import for_metric
 from gpuclust._kernels import label_groups
 from gpuclust._kernels.cpu import launch
+from gpuclust._kernels.cpu.reductions import joint_labels
 from gpuclust._primitives.distances import label_sums, self_label_sums
 from gpuclust._primitives.metrics import metric_named
 from tests.support import oracles
@@ -74,16 +75,16 @@ def test_meeting_each_pair_once_gives_the_same_sums_on_any_threads(rng, monkeypa
 
 @pytest.mark.parametrize("n_points", [3, 300])
 def test_many_labellings_of_many_rows_are_summed_through_joint_ones(rng, n_points):
-    from gpuclust._kernels.cpu.reductions import joint_labels
-
     X = rng.normal(size=(9000, 3))
     sizes = [*range(2, 14), 100]
-    labels = [cdist(X, X[:k]).argmin(axis=1) for k in sizes]
+    labels = [oracles.distances(X, X[:k], "euclidean").argmin(axis=1) for k in sizes]
     columns = np.stack(labels) + np.cumsum([0, *sizes[:-1]])[:, None]
     with use_backend(kernels="fused"):
-        block = source_of(X, np.asarray).whole()
-        groups = Groups(block.backend, columns.astype(np.int32), sum(sizes))
-        found = label_sums(block, metric_named("euclidean"), X[:n_points], groups)
+        block = block_of(X, np.asarray, X)
+        groups = label_groups.Groups(block.backend, columns.astype(np.int32), sum(sizes))
+        found = label_sums(block, metric_named("euclidean", 2), X[:n_points], groups)
     assert len(groups.derived(joint_labels.join).groups.columns) < len(sizes) / 2
-    expected = np.hstack([cdist(X[:n_points], X) @ np.eye(k)[own] for k, own in zip(sizes, labels, strict=True)])
-    np.testing.assert_allclose(found, expected, rtol=1e-12)
+    expected = np.hstack(
+        [oracles.distances(X[:n_points], X, "euclidean") @ np.eye(k)[own] for k, own in zip(sizes, labels, strict=True)]
+    )
+    assert_allclose(found, expected, rtol=1e-12)
