@@ -1,6 +1,8 @@
 """The one place that chooses the body for a primitive. It notes each choice in the call's record."""
 
 from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
 
 from gpuclust._backend.backend import Backend
 from gpuclust._data.block import Block
@@ -8,6 +10,8 @@ from gpuclust._kernels import portable
 from gpuclust._kernels.request import Operation, Request
 from gpuclust._primitives import gpu_status
 from gpuclust._primitives.protocol import Body
+
+Result = TypeVar("Result")
 
 KERNELS_OF = {"numpy": "cpu", "cupy": "cuda"}
 # On the CPU, a longer int8 dot product could overflow; on a GPU, an exact sum's halves would outgrow their registers.
@@ -45,6 +49,14 @@ def select(block: Block, request: Request) -> Body:
             return portable
     backend.record.fused = True
     return body
+
+
+def compiled_or_plain(backend: Backend, work: str, seconds: float, run: Callable[[bool], Result]) -> Result:
+    """Call `run(True)` for the compiled form of a host routine, or `run(False)` for its plain form.
+
+    `work` names the family of routines, and `seconds` is a rough forecast of the plain form's time.
+    """
+    return run(backend.kernels == "fused" or (backend.kernels == "auto" and seconds > 1))
 
 
 def _kernels_pay(block: Block, request: Request) -> bool:
