@@ -1,13 +1,29 @@
-"""These routines are sequential by nature, and so they are compiled for the host whatever the backend is.
+"""These routines are sequential by nature, and so they run on the host whatever the backend is.
 
-They do bookkeeping on distances that the primitives have measured, or search a k-d tree. Each is imported when it is
-first used, so that importing an estimator does not load Numba.
+They do bookkeeping on distances that the primitives have measured, or search a k-d tree. Each has a compiled form and a
+plain form, which give the same bits, and takes an argument `compiled` that says which is to run. The plain form needs
+no Numba.
+
+A caller hands `compiled_or_plain` a job that takes this argument. The job may be started again in the plain form if
+compiling fails, so it must leave its inputs unchanged and draw no random numbers.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["center_tree", "centroids", "chain", "merges", "neighbor_graph", "spanning", "splinters", "swaps"]
+from gpuclust._primitives.router import compiled_or_plain
+
+__all__ = [
+    "center_tree",
+    "centroids",
+    "chain",
+    "compiled_or_plain",
+    "merges",
+    "neighbor_graph",
+    "spanning",
+    "splinters",
+    "swaps",
+]
 
 if TYPE_CHECKING:
     from gpuclust._kernels.cpu.sequential import (

@@ -1,10 +1,13 @@
 """A hierarchy is kept on the host as a list of merges, which becomes SciPy's linkage matrix at the end."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.selection import resolve_backend
 from gpuclust._primitives import host_routines
 
 
@@ -34,7 +37,7 @@ class Merges(NamedTuple):
 
     def linkage(self) -> Array:
         """Build SciPy's linkage matrix, taking the merges in their present order."""
-        return host_routines.merges.linkage_from(*self)
+        return _run_routine(len(self.heights), partial(host_routines.merges.linkage_from, *self))
 
 
 def concatenate(*parts: Merges) -> Merges:
@@ -60,7 +63,7 @@ def merge_copies(originals: Array) -> tuple[Array, Array, Merges]:
 
 def cut(linkage: Array, n_clusters: int) -> Array:
     """Cut a linkage matrix into exactly this many clusters, and return the rows' labels on the host."""
-    return host_routines.merges.cut(linkage, n_clusters)
+    return _run_routine(len(linkage), partial(host_routines.merges.cut, linkage, n_clusters))
 
 
 def top_of_tree(linkage: Array, n_clusters: int) -> Array:
@@ -75,3 +78,9 @@ def top_of_tree(linkage: Array, n_clusters: int) -> Array:
     top[:, :2] = nodes - first_above_cut + n_clusters
     top[:, :2][is_leaf] = labels[first_rows[nodes[is_leaf]]]
     return top
+
+
+def _run_routine(n_merges: int, run: Callable[[bool], Array]) -> Array:
+    """Run a host routine on a finished tree, which lies on the host wherever it was built."""
+    seconds = host_routines.merges.plain_seconds(n_merges)
+    return host_routines.compiled_or_plain(resolve_backend("numpy", None), "merges", seconds, run)
