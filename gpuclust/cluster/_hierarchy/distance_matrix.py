@@ -26,11 +26,11 @@ class ClusterMatrix(NamedTuple):
     earlier: Merges
     """These merges made the pairs."""
 
-    def of_all_rows(self, pairs: Array, heights: Array) -> Merges:
+    def of_all_rows(self, pairs: Array, heights: Array, compiled: bool) -> Merges:
         """Turn the merges of these clusters, in the order of merging, into those of all the rows, by height."""
         merges = concatenate(self.earlier, Merges(self.rows[pairs], heights))
         # Rounding may put a merge just below one that it builds on, and sorting would then reverse them.
-        host_routines.merges.enforce_monotone(*merges, np.zeros(len(merges.heights) + 1))
+        host_routines.merges.enforce_monotone(*merges, compiled)
         return merges.by_height()
 
 
@@ -40,13 +40,12 @@ def check_matrix_fits(pairs: Pairs) -> None:
     require_memory(pairs.host, n_bytes, f"The distances among {pairs.n_rows:,} rows", _ALTERNATIVE)
 
 
-def cluster_matrix(pairs: Pairs, farthest: bool) -> ClusterMatrix:
+def cluster_matrix(pairs: Pairs, farthest: bool, compiled: bool) -> ClusterMatrix:
     """Build the matrix. The distance to a pair is the larger of those to its rows if `farthest`, or else their mean.
 
     Rows that are each other's nearest merge whatever the others do. In few dimensions most rows are such, so merging
     them first halves the matrix.
     """
-    check_matrix_fits(pairs)
     every = np.arange(pairs.n_rows)
     if not _pairing_pays(pairs):
         return ClusterMatrix(pairs.matrix(_ALTERNATIVE), every, np.ones(pairs.n_rows), Merges.empty())
@@ -55,7 +54,7 @@ def cluster_matrix(pairs: Pairs, farthest: bool) -> ClusterMatrix:
     is_paired = nearest[nearest] == every
     firsts = np.flatnonzero(is_paired & (every < nearest))
     rows = np.concatenate([firsts, np.flatnonzero(~is_paired)])
-    matrix = _matrix_of_pairs(pairs.subset(np.concatenate([rows, nearest[firsts]])), len(firsts), farthest)
+    matrix = _matrix_of_pairs(pairs.subset(np.concatenate([rows, nearest[firsts]])), len(firsts), farthest, compiled)
     earlier = Merges(np.stack([firsts, nearest[firsts]], axis=1), pairs.distances(lists.reduced[firsts, 0]))
     return ClusterMatrix(matrix, rows, 1.0 + is_paired[rows], earlier)
 
@@ -64,7 +63,7 @@ def _pairing_pays(pairs: Pairs) -> bool:
     return pairs.has_coordinates and pairs.block.n_features <= _PAIRING_FEATURES and pairs.n_rows >= _PAIRING_ROWS
 
 
-def _matrix_of_pairs(pairs: Pairs, n_pairs: int, farthest: bool) -> Array:
+def _matrix_of_pairs(pairs: Pairs, n_pairs: int, farthest: bool, compiled: bool) -> Array:
     """Build the matrix in which each of the first `n_pairs` rows has merged with its partner among the last."""
     backend, size = pairs.block.backend, pairs.n_rows - n_pairs
     out = checked_matrix(pairs.host, (size, size), np.float64, "distances", _ALTERNATIVE)
@@ -72,7 +71,7 @@ def _matrix_of_pairs(pairs: Pairs, n_pairs: int, farthest: bool) -> Array:
     def fill(span: slice) -> None:
         own = np.arange(span.start, span.stop)
         distances = pairs.from_rows(np.concatenate([own, own[own < n_pairs] + size]))
-        host_routines.chain.fold_pairs(farthest, distances, n_pairs, out[span])
+        host_routines.chain.fold_pairs(farthest, distances, n_pairs, out[span], compiled)
 
     list(backend.map_tiles(fill, size, backend.tile_rows(4 * pairs.n_rows, at_least=4)))
     return out

@@ -16,8 +16,11 @@ from gpuclust._kernels.cpu.engine.rows import rows_from
 from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
 from gpuclust._kernels.cpu.kdtree.self_join import Join, join_tree
 from gpuclust._kernels.cpu.launch import readonly
-from gpuclust._kernels.cpu.sequential.merges import root_of
+from gpuclust._kernels.cpu.lazy_compiler import in_form
+from gpuclust._kernels.cpu.sequential import merges
 from gpuclust._kernels.cpu.simd.vectors import item, maximum, minimum, store
+
+root_of = in_form(merges.root_of, True)
 
 
 class Forest(NamedTuple):
