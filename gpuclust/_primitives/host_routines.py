@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 from gpuclust._primitives.router import compiled_or_plain
 
 __all__ = [
-    "center_tree",
+    "additions",
+    "centers",
     "centroids",
     "chain",
     "compiled_or_plain",
@@ -27,7 +28,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from gpuclust._kernels.cpu.sequential import (
-        center_tree,
+        additions,
+        centers,
         centroids,
         chain,
         merges,

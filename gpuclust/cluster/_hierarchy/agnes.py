@@ -6,6 +6,7 @@ kind of linkage finds the same merges by a quicker method of its own (Müllner, 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 from gpuclust._backend.arrays import Array, to_host
@@ -83,10 +84,10 @@ class CentroidLinkage(Linkage):
 
     def merges(self, pairs: Pairs) -> Merges:
         start = distinct_rows(pairs)
-        found = host_routines.centroids.centroid_merges(
-            to_host(start.points), start.sizes, start.nearest, start.bounds, self.by_size, pairs.host.threads
-        )
-        return start.of_all_rows(*found)
+        job = to_host(start.points), start.sizes, start.nearest, start.bounds, self.by_size, pairs.host.threads
+        seconds = host_routines.centers.plain_seconds(*start.points.shape)
+        run = partial(host_routines.centroids.centroid_merges, *job)
+        return start.of_all_rows(*host_routines.compiled_or_plain(pairs.host, "centroids", seconds, run))
 
 
 LINKAGES: dict[str, Linkage] = {

@@ -50,7 +50,10 @@ class SmallClusters(Clusters):
         return math.inf
 
     def split(self) -> tuple[Merges, list[Clusters]]:
-        pairs, heights, n_left = self._splitter.split_each()
+        seconds = host_routines.splinters.plain_seconds(self._splitter.sizes)
+        pairs, heights, n_left = host_routines.compiled_or_plain(
+            self.whole.host, "splinters", seconds, self._splitter.split_each
+        )
         return Merges(pairs, heights), [self] if n_left else []
 
     @cached_property
@@ -85,7 +88,10 @@ class LargeCluster(Clusters):
         return largest
 
     def split(self) -> tuple[Merges, list[Clusters]]:
-        (to_all, origins), (moved, to_splinter) = self._sums, self._grow_splinter_group()
+        (to_all, origins), seconds = self._sums, host_routines.splinters.plain_seconds(np.array([len(self.rows)]))
+        moved, to_splinter = host_routines.compiled_or_plain(
+            self.whole.host, "splinters", seconds, self._grow_splinter_group
+        )
         splinter, rest = self.rows[moved], self.rows[~moved]
         parts = _clusters_of(self.whole, splinter, (to_splinter[moved], to_splinter[moved]))
         parts += _clusters_of(self.whole, rest, ((to_all - to_splinter)[~moved], origins[~moved]))
@@ -96,17 +102,17 @@ class LargeCluster(Clusters):
         pairs = np.stack([np.full(len(self.rows) - 1, self.rows[0]), self.rows[:0:-1]], axis=1)
         return Merges(pairs, np.full(len(pairs), self.diameter))
 
-    def _grow_splinter_group(self) -> tuple[Array, Array]:
+    def _grow_splinter_group(self, compiled: bool) -> tuple[Array, Array]:
         """Fetch the distances that the growing group asks for. Return which rows joined it, and their sums to it."""
         splinters, pairs, to_all = host_routines.splinters, self._pairs(), self._sums[0]
         split, table_rows = splinters.new_split(len(self.rows)), np.full(len(self.rows), -1)
         split.to_all[:] = to_all
-        n_moved, mover = 0, splinters.first_mover(to_all)
+        n_moved, mover = 0, splinters.first_mover(to_all, compiled)
         while mover >= 0:
             count = min(_LOOK_AHEAD, n_moved + 1, len(self.rows))
             likely = np.union1d(np.argpartition(split.gains, -count)[-count:] if n_moved else [mover], [mover])
             table_rows[likely] = np.arange(len(likely))
-            n_moved, mover = splinters.grow_from_table(pairs.from_rows(likely), table_rows, split, n_moved, mover)
+            n_moved, mover = splinters.grow(pairs.from_rows(likely), table_rows, split, n_moved, mover, compiled)
             table_rows[likely] = -1
         return split.gains == -np.inf, split.to_splinter
 

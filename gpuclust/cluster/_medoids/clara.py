@@ -40,6 +40,8 @@ def clara(
         found = Medoids(rows[in_sample.rows].tolist(), in_sample.n_iter)
         if (cost := _cost(pairs, found.rows)) < best_cost * (1 - _ROUNDING) or not best.rows:
             best, best_cost = found, cost
+        if size >= pairs.n_rows and found.n_iter < max_iter:
+            break  # Every sample holds all the rows, on which these swaps have converged.
     return best
 
 

@@ -1,5 +1,8 @@
 """PAM and FasterPAM evaluate their swaps on a matrix of distances, which is kept here, on the host."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
 from gpuclust._backend.arrays import Array
@@ -8,6 +11,8 @@ from gpuclust._backend.memory import require_memory
 from gpuclust._primitives import host_routines
 from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._medoids.nearest_medoid import Assignment
+
+Result = TypeVar("Result")
 
 _FLOAT64_ROWS = 4096  # With more rows than this, a search that need not be exact holds its matrix in float32.
 
@@ -20,13 +25,29 @@ class DistanceMatrix:
         self._matrix = pairs.matrix('Use method="clara", which needs only linear memory.', single)
         self.n_rows, self._weights, self._host = pairs.n_rows, weights, pairs.host
 
-    def additions_to(self, medoids: list[int]) -> "host_routines.swaps.Additions":
-        """Start adding to these medoids."""
-        return host_routines.swaps.Additions(self._matrix, self._weights, medoids, self._host.threads)
+    def run_additions(
+        self, job: "Callable[[host_routines.additions.Additions], Result]", medoids: list[int], k: int
+    ) -> Result:
+        """Run a job that adds to these medoids until there are `k`. It may be started again."""
 
-    def swaps_of(self, medoids: list[int]) -> "host_routines.swaps.Swaps":
-        """Start swapping these medoids, of which there are at least two."""
-        return host_routines.swaps.Swaps(self._matrix, self._weights, medoids, self._host.threads)
+        def run(compiled: bool) -> Result:
+            return job(
+                host_routines.additions.Additions(self._matrix, self._weights, medoids, self._host.threads, compiled)
+            )
+
+        seconds = host_routines.additions.plain_seconds(self.n_rows, k - len(medoids))
+        return host_routines.compiled_or_plain(self._host, "additions", seconds, run)
+
+    def run_swaps(
+        self, job: "Callable[[host_routines.swaps.Swaps], Result]", medoids: list[int], eager: bool
+    ) -> Result:
+        """Run a job that swaps these medoids, of which there are at least two. It may be started again."""
+
+        def run(compiled: bool) -> Result:
+            return job(host_routines.swaps.Swaps(self._matrix, self._weights, medoids, self._host.threads, compiled))
+
+        seconds = host_routines.swaps.plain_seconds(self.n_rows, len(medoids), eager)
+        return host_routines.compiled_or_plain(self._host, "eager_swaps" if eager else "best_swaps", seconds, run)
 
     def assignment(self, medoids: list[int]) -> Assignment:
         """Assign the rows to these medoids. The cost is in the matrix's own unit."""

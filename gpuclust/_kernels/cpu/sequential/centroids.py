@@ -5,18 +5,15 @@ pair first. Each cluster waits in a priority queue with a lower bound on the squ
 looked up again only if it reaches the front after that neighbour has merged.
 """
 
+from bisect import bisect
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.kdtree.build import STEP
-from gpuclust._kernels.cpu.kdtree.search import STACK
 from gpuclust._kernels.cpu.launch import PIECE
-from gpuclust._kernels.cpu.sequential.center_tree import Centers, CenterTree, find_nearest, merge_centers
-from gpuclust._kernels.cpu.simd.intrinsics import stack_array
-from gpuclust._kernels.cpu.simd.vectors import as_index, item
+from gpuclust._kernels.cpu.lazy_compiler import as_index, in_form, inlined, item, kernel, plain_form_of
+from gpuclust._kernels.cpu.sequential.centers import Centers, CenterStore, find_nearest, merge_centers
 
 
 class Queue(NamedTuple):
@@ -44,7 +41,7 @@ def _precedes(bound: float, cluster: int, queue: Queue, at: int) -> Any:
 
 
 @inlined
-def _replace_front(queue: Queue, bound: float, cluster: int) -> None:
+def _sift_down(queue: Queue, bound: float, cluster: int) -> None:
     at, length = as_index(0), queue.length[0]
     while 2 * at + 1 < length:
         child = 2 * at + 1
@@ -59,12 +56,20 @@ def _replace_front(queue: Queue, bound: float, cluster: int) -> None:
     queue.bounds[at], queue.clusters[at] = bound, cluster
 
 
+@plain_form_of(_sift_down)
+def _replace_front(queue: Queue, bound: float, cluster: int) -> None:
+    """Drop the queue's first entry, and add this one. The plain form keeps the heap fully sorted."""
+    bounds, clusters, length = queue
+    at = bisect(range(1, length[0]), (float(bound), int(cluster)), key=lambda at: (bounds.item(at), clusters.item(at)))
+    bounds[:at], clusters[:at] = bounds[1 : at + 1], clusters[1 : at + 1]
+    bounds[at], clusters[at] = bound, cluster
+
+
 @kernel
 def _merge_some(
     centers: Centers, queue: Queue, history: History, point: Array, by_size: bool, n_merges: int, wanted: int
 ) -> int:
     """Merge until there are `wanted` merges, or for as long as Ctrl-C can wait. Return the number made in all."""
-    nodes, bounds, lanes = stack_array(STACK, np.int64), stack_array(STACK, np.float64), stack_array(STEP, np.float64)
     n_rows, members, cycles = len(history.pairs) + 1, history.members, 0
     while n_merges < wanted and cycles < PIECE:
         own, cycles = queue.clusters[0], cycles + 512
@@ -74,7 +79,7 @@ def _merge_some(
             continue
         other = history.nearest[own]
         if other < 0 or centers.positions[other] < 0:
-            squared, history.nearest[own], spent = find_nearest(centers, own, point, nodes, bounds, lanes)
+            squared, history.nearest[own], spent = find_nearest(centers, own, point)
             _replace_front(queue, squared, own)
             cycles += spent
             continue
@@ -88,20 +93,20 @@ def _merge_some(
 
 
 def centroid_merges(
-    points: Array, sizes: Array, nearest: Array, bounds: Array, by_size: bool, threads: int
+    points: Array, sizes: Array, nearest: Array, bounds: Array, by_size: bool, threads: int, compiled: bool
 ) -> tuple[Array, Array]:
     """Return pairs of rows and their squared heights, in the order of merging.
 
     The float64 `points` are distinct, and stand for `sizes` rows. `bounds` are at most the squared distance from each
     to its nearest, and equal it wherever `nearest` is not -1. A new centre is weighted by size if `by_size` is true.
     """
-    n_rows, order, tree = len(points), np.argsort(bounds, kind="stable"), CenterTree(points, sizes, threads)
+    n_rows, order, kept = len(points), np.argsort(bounds, kind="stable"), CenterStore(points, sizes, threads, compiled)
     queue, point = Queue(bounds[order], order, np.array([n_rows], np.int64)), np.empty((1, points.shape[1]))
     pairs, squared_heights = np.empty((n_rows - 1, 2), np.int64), np.empty(n_rows - 1)
     history = History(np.concatenate([nearest, np.full(n_rows, -1)]), np.arange(2 * n_rows), pairs, squared_heights)
-    n_merges = 0
+    n_merges, merge_some = 0, in_form(_merge_some, compiled)
     while n_merges < n_rows - 1:
-        if n_rows - n_merges <= tree.rebuild_at:
-            tree.rebuild()
-        n_merges = _merge_some(tree.centers, queue, history, point, by_size, n_merges, n_rows - tree.rebuild_at)
+        if n_rows - n_merges <= kept.rebuild_at:
+            kept.rebuild()
+        n_merges = merge_some(kept.centers, queue, history, point, by_size, n_merges, n_rows - kept.rebuild_at)
     return pairs, squared_heights

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.simd.vectors import as_index, item, maximum, minimum, store
+from gpuclust._kernels.cpu.lazy_compiler import as_index, in_form, inlined, item, kernel, maximum, minimum, store
 
 # These stand in place of a nearest cluster. The lookup is due in the next round, or is put off, or is never needed.
 _OUTDATED, _POSTPONED, _MERGED = -1, -2, -3
@@ -105,6 +104,11 @@ def _advance(graph: Graph, clusters: Array, nearest: Array, reduced: Array, n_be
     return n_merges, count
 
 
+def plain_seconds(n_rows: int) -> float:
+    """Forecast the time that the plain form takes over all the rounds."""
+    return 1.5e-5 * n_rows
+
+
 class NeighborGraph:
     """This starts with each row as a cluster. Each merge makes a cluster with the next number.
 
@@ -113,7 +117,8 @@ class NeighborGraph:
     distances never rise along it, and the last link to be made would have merged its two ends on a tie.
     """
 
-    def __init__(self, n_rows: int) -> None:
+    def __init__(self, n_rows: int, compiled: bool) -> None:
+        self._advance = in_form(_advance, compiled)
         links = np.full((2 * n_rows, 4), -1, np.int32 if n_rows < 2**28 else np.int64)
         self.outdated = links[:n_rows, _MEMBER] = np.arange(n_rows)
         """These clusters have to look up their nearest before the next round."""
@@ -127,7 +132,7 @@ class NeighborGraph:
         Where `nearest` is -1, the reduced distance is only a lower bound, and the cluster stays outdated.
         """
         (used, spare), n_before = self._buffers, self._n_rows - self.n_clusters
-        n_merges, count = _advance(self._graph, self.outdated, nearest, reduced, n_before, spare)
+        n_merges, count = self._advance(self._graph, self.outdated, nearest, reduced, n_before, spare)
         self.outdated, self.n_clusters, self._buffers = spare[:count], self._n_rows - n_merges, (spare, used)
         if not count:
             self._forget_links()
