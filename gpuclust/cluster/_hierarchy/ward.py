@@ -8,6 +8,7 @@ The reduced distance between two clusters is the square of the height at which t
 distance between their centres, divided by the sum of their divisors, where a cluster's divisor is 1 / (2 size).
 """
 
+from functools import partial
 from typing import Protocol
 
 from gpuclust._backend.arrays import Array, to_host
@@ -35,7 +36,17 @@ class ClusterSearch(Protocol):
 def ward(pairs: Pairs) -> Merges:
     """Merge all the mutually nearest clusters, round after round, and return the merges in order of height."""
     start = distinct_rows(pairs)
-    search, graph = _search_for(pairs, start), host_routines.neighbor_graph.NeighborGraph(len(start.rows))
+    n_rows, n_features = start.points.shape
+    by_products = _products_pay(n_rows, n_features)
+    work, seconds = "neighbor_graph", host_routines.neighbor_graph.plain_seconds(n_rows)
+    if not by_products:
+        work, seconds = "ward_centers", seconds + host_routines.centers.plain_seconds(n_rows, n_features)
+    return host_routines.compiled_or_plain(pairs.host, work, seconds, partial(_rounds, pairs, start, by_products))
+
+
+def _rounds(pairs: Pairs, start: DistinctRows, by_products: bool, compiled: bool) -> Merges:
+    search = _search_for(pairs, start, by_products, compiled)
+    graph = host_routines.neighbor_graph.NeighborGraph(len(start.rows), compiled)
     mutual = graph.merge_mutual_pairs(start.nearest, start.bounds)
     while graph.n_clusters > 1:
         search.merge(mutual)
@@ -44,10 +55,10 @@ def ward(pairs: Pairs) -> Merges:
     return start.of_all_rows(*Merges(*graph.merges()).by_height())
 
 
-def _search_for(pairs: Pairs, start: DistinctRows) -> ClusterSearch:
-    if _products_pay(*start.points.shape):
+def _search_for(pairs: Pairs, start: DistinctRows, by_products: bool, compiled: bool) -> ClusterSearch:
+    if by_products:
         return WardProducts(pairs.block.backend, start.points, start.sizes)
-    return host_routines.center_tree.WardTree(to_host(start.points), start.sizes, pairs.host.threads)
+    return host_routines.centers.WardCenters(to_host(start.points), start.sizes, pairs.host.threads, compiled)
 
 
 def _products_pay(n_rows: int, n_features: int) -> bool:
