@@ -38,7 +38,7 @@ def distinct_rows(pairs: Pairs) -> DistinctRows:
     """Merge the copies of each row, and find each cluster's nearest unless a k-d tree will do that for less."""
     n_rows = pairs.n_rows
     is_small = n_rows * pairs.block.n_features <= _FEW_VALUES and pairs.block.n_features <= MAX_TREE_FEATURES
-    if is_small and _surely_differ(to_host(pairs.block.points())) and pairs.route_to_tree_kernels():
+    if is_small and _surely_differ(to_host(pairs.block.points())):
         rows, unknown = np.arange(n_rows), (np.full(n_rows, -1), np.zeros(n_rows))
         return DistinctRows(rows, _points(pairs, rows), np.ones(n_rows), *unknown, Merges.empty())
     lists = neighbor_lists(pairs, 1, 1)
