@@ -56,8 +56,13 @@ class Body(Protocol):
     def capped_distances(self, block: Block, others: Array, caps: Array) -> Array:
         """Measure the (n_others, n_rows) squared distances, each cut down to its row's cap."""
 
-    def reduced_distances_to(self, block: Block, distance: ReducedDistance, others: Array) -> Callable[[Any], Array]:
-        """Make a function from a slice or an array of rows to their (n_rows, n_others) reduced distances."""
+    def reduced_distances_to(
+        self, block: Block, distance: ReducedDistance, others: Array, same_bits: bool = False
+    ) -> Callable[[Any], Array]:
+        """Make a function from a slice or an array of rows to their (n_rows, n_others) reduced distances.
+
+        If `same_bits` is true they have the portable body's bits. Otherwise they may differ from those by rounding.
+        """
 
     def label_sums(self, block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:
         """Sum each point's weighted reduced distances, or their roots if `rooted`, to the rows of each group."""

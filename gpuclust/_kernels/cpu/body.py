@@ -109,8 +109,10 @@ def capped_distances(block: Block, others: Array, caps: Array) -> Array:
     return capped.capped_distances(block.derived(engine_of), others, caps)
 
 
-def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array) -> Callable[[Any], Array]:
-    return CrossDistances(family_of(distance), rows_of(block), others)
+def reduced_distances_to(
+    block: Block, distance: ReducedDistance, others: Array, same_bits: bool = False
+) -> Callable[[Any], Array]:
+    return CrossDistances(family_of(distance), rows_of(block), others, same_bits)
 
 
 def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Array, groups: Groups) -> Array:

@@ -115,7 +115,9 @@ def own_distances(block: Block, centers: Array, labels: Array) -> Array:
     return exact.own_distances(_gpu(block), block.derived(_rows), centers, labels)
 
 
-def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array) -> Callable[[Any], Array]:
+def reduced_distances_to(
+    block: Block, distance: ReducedDistance, others: Array, same_bits: bool = False
+) -> Callable[[Any], Array]:
 
     def reduced(rows: slice | Array) -> Array:
         own, span = (block, rows) if isinstance(rows, slice) else (block.subset(rows), slice(0, rows.shape[0]))

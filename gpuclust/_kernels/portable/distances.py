@@ -61,7 +61,9 @@ def squares_by_product(block: Block, others: Array, bits: int) -> Callable[[slic
     return measure
 
 
-def reduced_distances_to(block: Block, distance: ReducedDistance, others: Array) -> Callable[[Any], Array]:
+def reduced_distances_to(
+    block: Block, distance: ReducedDistance, others: Array, same_bits: bool = False
+) -> Callable[[Any], Array]:
     return partial(distance.between, block, others=others)
 
 
