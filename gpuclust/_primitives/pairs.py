@@ -1,4 +1,8 @@
-"""The distances among the rows of one block are measured here, on its device, and handed to the host."""
+"""The distances among the rows of one block are measured here, on its device, and handed to the host.
+
+They have the same bits on every body, so that no tree or medoid depends on what has been compiled. Only those that are
+asked for `roughly` may differ by rounding.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,6 +16,7 @@ from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.memory import checked_matrix
 from gpuclust._backend.selection import host_backend
+from gpuclust._backend.threads import until_cancelled
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
@@ -19,9 +24,11 @@ from gpuclust._kernels.request import Request
 from gpuclust._primitives.classical_scaling import classical_scaling
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.neighbors import Search, nearest_own_rows, nearest_rows
+from gpuclust._primitives.protocol import Body
 from gpuclust._primitives.router import select
 
 _LANDMARKS, _EMBEDDING_AXES = 1000, 32
+_SQUARE = 240  # A square of this side is transposed within the cache, and is a whole number of the kernel's tiles.
 
 
 @dataclass(frozen=True)
@@ -99,15 +106,18 @@ class Pairs:
         """Make distances proportional to a true metric, by taking their roots if they are squared distances."""
         return np.sqrt(distances) if self.metric.squared else distances
 
-    def from_rows(self, rows: Array) -> Array:
-        """Return the float64 distances from these rows to all the rows, of shape (len(rows), n_rows)."""
-        return to_host(self._on_device(self.block.backend.asarray(rows)))
+    def from_rows(self, rows: Array, roughly: bool = False) -> Array:
+        """Return the float64 distances from these rows to all the rows, of shape (len(rows), n_rows).
+
+        If `roughly` is true, they may differ between bodies by rounding, and the CPU's kernel takes 0.6 of the time.
+        """
+        return to_host(self._on_device(self.block.backend.asarray(rows), roughly))
 
     def row_sums(self) -> Array:
-        """Sum each row's distances to all the rows."""
+        """Sum each row's distances to all the rows, which are measured roughly."""
 
         def add_up(rows: slice) -> Array:
-            return to_host(self.block.backend.xp.sum(self._on_device(rows), axis=1))
+            return to_host(self.block.backend.xp.sum(self._on_device(rows, roughly=True), axis=1))
 
         return np.concatenate(list(self.block.backend.map_tiles(add_up, self.n_rows, self._tile_rows)))
 
@@ -120,11 +130,22 @@ class Pairs:
         out = checked_matrix(self.host, (n, n), np.float32 if single else np.float64, "distances", alternative)
         unit = float(self.from_rows(np.zeros(1, np.int64)).max() or 1) if single else 1.0
 
-        def fill(rows: slice) -> None:
-            found = self._on_device(rows)
-            out[rows] = to_host(found if 1e-15 < unit < 1e15 else xp.minimum(found / unit, 1e38))
+        def in_unit(found: Array) -> Array:
+            return to_host(found if 1e-15 < unit < 1e15 else xp.minimum(found / unit, 1e38))
 
-        list(self.block.backend.map_tiles(fill, n, self._tile_rows))
+        def fill_rows(rows: slice) -> None:
+            out[rows] = in_unit(self._on_device(rows))
+
+        def fill_and_mirror(columns: slice) -> None:
+            reduced = self._body.reduced_distances_to(self.block, self.metric.reduced, self.block.points(columns), True)
+            for rows in until_cancelled(spans(n, _SQUARE, columns.start)):
+                found = in_unit(self.distances(reduced(rows)))
+                out[rows, columns], out[columns, rows] = found, found.T
+
+        # On the CPU, measuring a pair again costs more than copying it across the diagonal.
+        mirrors = self.block.backend.on_host and not self.metric.precomputed
+        fill, height = (fill_and_mirror, _SQUARE) if mirrors else (fill_rows, self._tile_rows)
+        list(self.block.backend.map_tiles(fill, n, height))
         return out
 
     def nearest(self, queries: Array | None, candidates: Array | None, k: int) -> tuple[Array, Array]:
@@ -163,17 +184,25 @@ class Pairs:
     def _tile_rows(self) -> int:
         return self.block.backend.tile_rows(4 * self.n_rows, at_least=16)
 
-    def _on_device(self, rows: slice | Array) -> Array:
+    def _on_device(self, rows: slice | Array, roughly: bool = False) -> Array:
         """Return the distances from these rows to all the rows, on the block's device."""
-        return self.distances(self._reduced(rows), self.block.backend.xp)
+        return self.distances(self._roughly_reduced(rows) if roughly else self._reduced(rows), self.block.backend.xp)
 
     def _pool(self, candidates: Array | None) -> tuple[Block, Callable[[Any], Array]]:
         """Return the block that a search of the `candidates` scans, and a function that turns rows into its queries."""
         return self.block if candidates is None else self.subset(candidates).block, self.block.points
 
     @cached_property
+    def _body(self) -> Body:
+        return select(self.block, Request("self_distances", self.n_rows, self.metric.reduced))
+
+    @cached_property
     def _reduced(self) -> Callable[[Any], Array]:
-        body = select(self.block, Request("self_distances", self.n_rows, self.metric.reduced))
+        return self._body.reduced_distances_to(self.block, self.metric.reduced, self.block.points(), True)
+
+    @cached_property
+    def _roughly_reduced(self) -> Callable[[Any], Array]:
+        body = select(self.block, Request("cross_distances", self.n_rows, self.metric.reduced))
         return body.reduced_distances_to(self.block, self.metric.reduced, self.block.points())
 
 
@@ -206,7 +235,7 @@ class _PrecomputedPairs(Pairs):
     def _numbers(self) -> Array:
         return np.arange(self.block.n_rows) if self.chosen is None else self.chosen
 
-    def _on_device(self, rows: slice | Array) -> Array:
+    def _on_device(self, rows: slice | Array, roughly: bool = False) -> Array:
         return self.block.points(rows) if self.chosen is None else self._entries(rows, self.chosen)
 
     def _pool(self, candidates: Array | None) -> tuple[Block, Callable[[Any], Array]]:

@@ -15,6 +15,7 @@ from gpuclust.cluster._hierarchy.merge_list import Merges
 MATRIX_ROWS = 2500
 """A cluster of up to this many rows is divided all the way down on its matrix of distances."""
 _LOOK_AHEAD = 32  # The next rows to move are mostly among those that gain most now, so this many are fetched together.
+_ROUGHNESS = 1e-10  # This exceeds the rounding of a sum over the 2**16 columns that a kernel takes at most.
 _MAX_CANCELLATION = 2.0**16  # A sum is measured afresh once subtraction has shrunk it by this factor.
 
 
@@ -79,12 +80,14 @@ class LargeCluster(Clusters):
     def diameter(self) -> float:
         """Find the largest distance. Rows are tried from the outside in, until no two others could be farther apart."""
         pairs, largest = self._pairs(), 0.0
-        radii = pairs.lengths(pairs.from_rows(self._sums[0].argmin(keepdims=True))[0])
+        radii = pairs.lengths(pairs.from_rows(self._sums[0].argmin(keepdims=True), roughly=True)[0])
         outermost = np.argsort(-radii)
         for span in spans(len(radii), _LOOK_AHEAD):
             if pairs.geometric and 2 * radii[outermost[span.start]] * (1 + 1e-12) <= pairs.lengths(largest):
                 break
-            largest = max(largest, float(pairs.from_rows(outermost[span]).max()))
+            farthest = pairs.from_rows(outermost[span], roughly=True).max(axis=1)
+            if (in_doubt := farthest > max(largest, farthest.max()) * (1 - _ROUGHNESS)).any():
+                largest = max(largest, float(pairs.from_rows(outermost[span][in_doubt]).max()))
         return largest
 
     def split(self) -> tuple[Merges, list[Clusters]]:
@@ -111,8 +114,8 @@ class LargeCluster(Clusters):
         while mover >= 0:
             count = min(_LOOK_AHEAD, n_moved + 1, len(self.rows))
             likely = np.union1d(np.argpartition(split.gains, -count)[-count:] if n_moved else [mover], [mover])
-            table_rows[likely] = np.arange(len(likely))
-            n_moved, mover = splinters.grow(pairs.from_rows(likely), table_rows, split, n_moved, mover, compiled)
+            table, table_rows[likely] = pairs.from_rows(likely, roughly=True), np.arange(len(likely))
+            n_moved, mover = splinters.grow(table, table_rows, split, n_moved, mover, compiled)
             table_rows[likely] = -1
         return split.gains == -np.inf, split.to_splinter
 
