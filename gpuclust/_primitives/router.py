@@ -22,8 +22,6 @@ _COLUMN_OPERATIONS = ("map_columns", "best_cuts")  # They take one column at a t
 _FEW_ROWS, _LITTLE_WORK = 2_500, 2**29
 # No matrix product gives or screens some distances, so kernels pay sooner for those (benchmark "calls").
 _LITTLE_DIFFERENCING = 2**24
-# Distances among a block's own rows go to compiled host routines, so the compiler is loaded for them anyway.
-_FEW_ROWS_FOR_HOST_ROUTINES = _FEW_ROWS // 8
 # Outside this range of columns, the CPU's BLAS sums one covariance as quickly as the kernel (benchmark "pca").
 _MOMENT_KERNEL_FEATURES = range(3, 1024)
 # Work that gives the same bits on any body moves to a kernel once this process has done enough to pay for loading it.
@@ -65,8 +63,6 @@ def _kernels_pay(block: Block, request: Request) -> bool:
     A sample or a block of large data is judged by the size of that data, for which the kernels are needed anyway.
     """
     operation, on_cpu = request.operation, block.backend.on_host
-    if request.for_host_routine:
-        return True
     if operation == "map_columns":
         # This kernel is so small that nearly all its cost is that of loading the compiler.
         price = _WORTH_LOADING // 32 if _loaded_bodies else _WORTH_LOADING
@@ -77,9 +73,9 @@ def _kernels_pay(block: Block, request: Request) -> bool:
         return False
     if operation == "neighbors" and on_cpu and request.distance.rounds_alike and _has_paid(operation, work):
         return True
-    if n_rows > (_FEW_ROWS_FOR_HOST_ROUTINES if operation == "self_distances" else _FEW_ROWS) or work > _LITTLE_WORK:
+    if n_rows > _FEW_ROWS or work > _LITTLE_WORK:
         return True
-    by_differences = operation in ("cross_distances", "self_distances") or (
+    by_differences = operation == "cross_distances" or (
         operation == "label_sums" and not request.distance.has_product_form
     )
     return on_cpu and by_differences and work > _LITTLE_DIFFERENCING
