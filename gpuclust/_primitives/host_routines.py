@@ -4,8 +4,8 @@ They do bookkeeping on distances that the primitives have measured, or search a 
 plain form, which give the same bits, and takes an argument `compiled` that says which is to run. The plain form needs
 no Numba.
 
-A caller hands `compiled_or_plain` a job that takes this argument. The job may be started again in the plain form if
-compiling fails, so it must leave its inputs unchanged and draw no random numbers.
+A caller hands `compiled_or_plain` a job that takes this argument. If any of its kernels cannot be compiled, the job
+is started again in the plain form. So up to that point it must have changed no input and drawn no random numbers.
 """
 
 from importlib import import_module

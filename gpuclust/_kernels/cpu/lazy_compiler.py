@@ -29,11 +29,16 @@ def in_form(function: Function, compiled: bool) -> Function:
     return cast(Function, _loaders[function]()) if compiled else function
 
 
+def _once(load: Callable[[], Any]) -> Callable[[], Any]:
+    """Remember what a loader returns. Every import of Numba by a host routine happens inside one of these."""
+    return cache(load)
+
+
 def compiled_as(load: Callable[[], Any]) -> Callable[[Function], Function]:
     """Declare that compiled code is to use whatever `load()` returns in place of the decorated function."""
 
     def register(plain: Function) -> Function:
-        _loaders[plain] = cache(load)
+        _loaders[plain] = _once(load)
         return plain
 
     return register
@@ -46,7 +51,8 @@ def plain_form_of(step: Callable[..., Any]) -> Callable[[Function], Function]:
 
 def lazy_module(load: Callable[[], Any]) -> Any:
     """Mark a function that imports a module that needs Numba. In compiled code, its name stands for that module."""
-    return compiled_as(load)(load)
+    loader = _once(load)
+    return compiled_as(loader)(loader)
 
 
 def _compile(function: Callable[..., Any], decorator: str) -> Any:

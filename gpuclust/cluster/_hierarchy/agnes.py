@@ -51,15 +51,10 @@ class MatrixLinkage(Linkage):
     """If this is true, that mean is weighted by the sizes of the parts."""
 
     def merges(self, pairs: Pairs) -> Merges:
-        def run(compiled: bool) -> Merges:
-            start = cluster_matrix(pairs, self.farthest, compiled)
-            found = host_routines.chain.chain_merges(start.matrix, start.sizes, self.farthest, self.by_size, compiled)
-            return start.of_all_rows(*found, compiled)
-
-        check_matrix_fits(pairs)
-        return host_routines.compiled_or_plain(
-            pairs.host, "chain", host_routines.chain.plain_seconds(pairs.n_rows), run
-        )
+        start = cluster_matrix(pairs, self.farthest)
+        run = partial(host_routines.chain.chain_merges, start.matrix, start.sizes, self.farthest, self.by_size)
+        seconds = host_routines.chain.plain_seconds(len(start.sizes))
+        return start.of_all_rows(*host_routines.compiled_or_plain(pairs.host, "chain", seconds, run))
 
     def check_memory(self, pairs: Pairs) -> None:
         check_matrix_fits(pairs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,6 +61,11 @@ def merge_copies(originals: Array) -> tuple[Array, Array, Merges]:
     return firsts, np.bincount(originals)[firsts].astype(np.float64), merges
 
 
+def enforce_monotone(merges: Merges) -> None:
+    """Raise each merge to the height of those that it builds on. A merged cluster goes by its first part's row."""
+    _run_routine(len(merges.heights), partial(host_routines.merges.enforce_monotone, *merges))
+
+
 def cut(linkage: Array, n_clusters: int) -> Array:
     """Cut a linkage matrix into exactly this many clusters, and return the rows' labels on the host."""
     return _run_routine(len(linkage), partial(host_routines.merges.cut, linkage, n_clusters))
@@ -80,7 +85,7 @@ def top_of_tree(linkage: Array, n_clusters: int) -> Array:
     return top
 
 
-def _run_routine(n_merges: int, run: Callable[[bool], Array]) -> Array:
+def _run_routine(n_merges: int, run: Callable[[bool], Any]) -> Any:
     """Run a host routine on a finished tree, which lies on the host wherever it was built."""
     seconds = host_routines.merges.plain_seconds(n_merges)
     return host_routines.compiled_or_plain(resolve_backend("numpy", None), "merges", seconds, run)

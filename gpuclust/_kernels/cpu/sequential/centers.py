@@ -52,7 +52,7 @@ class Centers(NamedTuple):
 
 def plain_seconds(n_rows: int, n_features: int) -> float:
     """Forecast the time that the plain form takes to look up all the nearest clusters of a hierarchy."""
-    return n_rows * (5e-5 + 2e-9 * n_rows * (n_features + 2))
+    return n_rows * (4e-5 + 1e-9 * n_rows * (n_features + 2))
 
 
 @compiled_as(lambda: _center_tree().find_nearest)

@@ -177,8 +177,8 @@ def fold_pairs(farthest: bool, distances: Array, n_pairs: int, out: Array, compi
 
 
 def plain_seconds(n_rows: int) -> float:
-    """Forecast the time that `chain_merges` takes in its plain form."""
-    return n_rows * (3e-5 + 3e-8 * n_rows)
+    """Forecast the time that the plain form takes to merge this many rows. Folding pairs into them takes less."""
+    return n_rows * (2e-5 + 2e-8 * n_rows)
 
 
 def chain_merges(matrix: Array, sizes: Array, farthest: bool, by_size: bool, compiled: bool) -> tuple[Array, Array]:
@@ -186,6 +186,8 @@ def chain_merges(matrix: Array, sizes: Array, farthest: bool, by_size: bool, com
 
     The distance to a merged cluster is the larger of those to its parts if `farthest` is true. Otherwise it is their
     mean, which is weighted by the parts' sizes if `by_size` is true.
+
+    There is only one kernel, so if that cannot be compiled the matrix is still whole, and the call can be made again.
     """
     n = len(matrix)
     np.fill_diagonal(matrix, np.inf)

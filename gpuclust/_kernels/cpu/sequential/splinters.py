@@ -13,6 +13,7 @@ from gpuclust._kernels.cpu.launch import readonly
 from gpuclust._kernels.cpu.lazy_compiler import as_index, in_form, inlined, item, kernel, maximum, plain_form_of, store
 
 _ROUNDING = 1e-12
+_TILE = 2**15  # The plain form gathers this many distances at a time, which stay in the cache.
 
 
 class Split(NamedTuple):
@@ -28,7 +29,7 @@ class Split(NamedTuple):
 
 def plain_seconds(sizes: Array) -> float:
     """Forecast the time that the plain form takes to split clusters of these sizes once each."""
-    return float(np.sum(sizes * (5e-6 + 1e-8 * sizes) + 2e-5))
+    return 5e-5 * len(sizes) + 1.2e-8 * int(sizes.dot(sizes))
 
 
 @kernel
@@ -109,15 +110,20 @@ def _measure_each_pair(matrix: Array, split: Split) -> float:
 
 @plain_form_of(_measure_each_pair)
 def _measure(matrix: Array, split: Split) -> float:
-    """Start a split from the symmetric matrix of distances, and return the cluster's diameter.
+    """Start a split from the matrix of distances, and return the cluster's diameter.
 
-    Each member's distances are added in sequence, which is what NumPy does down the columns.
+    The matrix is symmetric, with a zero diagonal. Each member's distances are added in sequence, which is what
+    NumPy does down the columns.
     """
-    members = split.members
-    among = matrix.take(members[:, None] * len(matrix) + members)
-    among.flat[:: members.size + 1] = split.to_splinter[:] = split.gains[:] = 0.0
-    np.add.reduce(among, axis=0, out=split.to_all)
-    return float(item(among, among.argmax()))
+    members, to_all, diameter = split.members, split.to_all, 0.0
+    to_all[:] = split.to_splinter[:] = split.gains[:] = 0.0
+    height = _TILE // members.size + 1
+    for first in range(0, members.size, height):
+        among = matrix.take(members[first : first + height, None] * len(matrix) + members)
+        diameter = maximum(diameter, item(among, among.argmax()))
+        among[0] += to_all
+        np.add.reduce(among, axis=0, out=to_all)
+    return diameter
 
 
 @inlined
