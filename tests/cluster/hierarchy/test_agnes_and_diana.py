@@ -131,12 +131,22 @@ def test_a_threshold_merges_only_what_is_nearer():
     assert [labels(2), labels(2.1), labels(99)] == [[0, 0, 1, 2], [0, 0, 0, 1], [0, 0, 0, 0]]
 
 
-@pytest.mark.parametrize(("kind", "n"), [("ward", 70_000), ("single", 70_000), ("centroid", 70_000), ("diana", 12_000)])
-def test_memory_is_linear(rng, kind, n):
+@pytest.mark.parametrize(
+    ("kind", "n", "kernels"),
+    [
+        ("ward", 70_000, "fused"),
+        ("single", 70_000, "fused"),
+        ("centroid", 70_000, "fused"),
+        ("diana", 12_000, "fused"),
+        ("diana", 2500, "portable"),
+    ],
+)
+def test_memory_is_linear(rng, kind, n, kernels):
     X = rng.random((n, 2))
-    tree(kind).fit(X[:3000])
-    tracemalloc.start()
-    model = tree(kind).fit(X)
+    with use_backend(kernels=kernels, threads=2):
+        tree(kind).fit(X[:3000])
+        tracemalloc.start()
+        model = tree(kind).fit(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**26 + 400 * n

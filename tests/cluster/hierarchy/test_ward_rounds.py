@@ -103,7 +103,7 @@ def test_a_chain_takes_few_lookups_in_each_round(lookups):
 
 
 def test_a_circle_of_near_ties_is_looked_up_afresh():
-    graph = host_routines.neighbor_graph.NeighborGraph(3)
+    graph = host_routines.neighbor_graph.NeighborGraph(3, compiled=False)
     assert not len(graph.merge_mutual_pairs(np.array([1, -1, -1]), np.array([1 - 1e-16, 0, 0])))
     assert not len(graph.merge_mutual_pairs(np.array([2, 0]), np.array([1 + 4e-16, 1 + 2e-16])))
     assert_array_equal(graph.outdated, [0, 1, 2])
