@@ -1,5 +1,6 @@
 """This module reads the input of a metric. There is one reader for each kind of input that metrics take."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -104,6 +105,39 @@ class CoordinateInput(MetricInput):
     def _restore(self, fields: dict[str, Any], rows: Array) -> None:
         super()._restore(fields, rows)
         require(not np.isnan(rows.min()), "the rows must not hold NaN")
+
+
+class LocationInput(MetricInput):
+    """This reader takes a latitude and a longitude in radians."""
+
+    def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
+        self._check_holdable(X, backend)
+        matrix = as_matrix(X, backend, name)
+        _check_locations(backend.xp, matrix.values, name)
+        return matrix
+
+    def distance_dtype(self, xp: Any, *sides: Array) -> Any:
+        return xp.result_type(*sides)
+
+    def _restore(self, fields: dict[str, Any], rows: Array) -> None:
+        super()._restore(fields, rows)
+        _check_locations(np, rows, "the rows")
+
+
+def _check_locations(xp: Any, values: Array, name: str) -> None:
+    if values.shape[1] != 2:
+        raise ValueError(
+            f'metric="haversine" takes two columns, latitude and longitude, but {name} has {values.shape[1]}.'
+        )
+    for column, (what, most, shown) in enumerate([("latitude", math.pi / 2, "pi/2"), ("longitude", math.tau, "2 pi")]):
+        outside = ~(xp.abs(values[:, column]) <= most * (1 + 2.0**-20))
+        if xp.any(outside):
+            row = int(xp.nonzero(outside)[0][0])
+            raise ValueError(
+                f'metric="haversine" takes radians, but row {row} of {name} has the {what} '
+                f"{float(values[row, column]):g}, which is beyond ±{shown}. Convert degrees with np.radians, and put "
+                "latitude before longitude."
+            )
 
 
 class DistanceInput(MetricInput):
@@ -241,6 +275,7 @@ class MixedInput(MetricInput):
 
 _READERS = {
     "coordinates": CoordinateInput,
+    "locations": LocationInput,
     "distances": DistanceInput,
     "categories": CategoryInput,
     "mixed": MixedInput,

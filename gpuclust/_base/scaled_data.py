@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from gpuclust._backend.arrays import Array, powers_of_two
+from gpuclust._backend.arrays import Array, powers_of_two, to_host
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._base.validation import Matrix
 from gpuclust._data.block import Block
 from gpuclust._data.stores import Store
-from gpuclust._primitives.metrics import Metric
+from gpuclust._primitives.metrics import Haversine, Metric
 
 # Between these exponents, float64 sums of squares neither overflow nor lose digits to underflow.
 _LEAST_EXPONENT, _GREATEST_EXPONENT = -200, 400
@@ -92,6 +92,8 @@ def for_metric(backend: Backend, metric: Metric, values: Array, magnitude: float
     """Make a block to measure with `metric`, and return it with its scale. `magnitude` must cover both sides."""
     if metric.on_directions:
         return _directions(backend, values, None, name), 1.0
+    if isinstance(metric, Haversine):
+        return Block(backend, backend.asarray(metric.unit_vectors(to_host(values))), 1.0), 1.0
     return in_safe_units(backend, values, magnitude)
 
 

@@ -8,6 +8,7 @@ from gpuclust._data.block import Block
 from gpuclust._kernels.label_groups import Groups
 from gpuclust._kernels.portable.distances import is_worth_a_product, squares_by_product
 from gpuclust._kernels.request import Request
+from gpuclust._primitives.converted_sums import converted_label_sums
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.router import select
 
@@ -54,13 +55,17 @@ def all_distances(block: Block, metric: Metric, others: Array, scale: float, dty
 def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> Array:
     """Sum each point's weighted distances to the rows of each group, giving shape (n_points, groups.n_columns).
 
-    The unit of the sums is `metric.from_reduced` of 1. A kernel may measure float32 rows in float32.
+    The sums are in proportion to the distances. A kernel may measure float32 rows in float32.
     """
+    if not metric.proportional:
+        return converted_label_sums(block, metric, points, groups)
     body = select(block, Request("label_sums", points.shape[0], metric.reduced))
     return body.label_sums(block, metric.reduced, metric.rooted, points, groups)
 
 
 def self_label_sums(block: Block, metric: Metric, groups: Groups) -> Array | None:
     """Do as `label_sums` does for all the block's own points at once, or return None if batches are as good."""
+    if not metric.proportional:
+        return None
     body = select(block, Request("label_sums", block.n_rows, metric.reduced))
     return body.self_label_sums(block, metric.reduced, metric.rooted, groups)

@@ -6,6 +6,8 @@ import struct
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import numpy as np
+
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.parameters import check_choice, check_number
 from gpuclust._kernels import reduced_distances
@@ -18,7 +20,7 @@ class Metric:
 
     name: str
     reduced: ReducedDistance
-    input: ClassVar[Literal["coordinates", "categories", "mixed", "distances"]] = "coordinates"
+    input: ClassVar[Literal["coordinates", "locations", "categories", "mixed", "distances"]] = "coordinates"
     """This says what the rows of X hold."""
     rooted: ClassVar[bool] = False
     """This says whether distances are in proportion to the square roots of the reduced distances."""
@@ -28,6 +30,8 @@ class Metric:
     """This says whether the distances, or their roots if they are `squared`, obey the triangle inequality."""
     on_directions: ClassVar[bool] = False
     """This says whether rows are scaled to unit length first."""
+    proportional: ClassVar[bool] = True
+    """This says whether distances are in proportion to the reduced distances, or to their roots if `rooted`."""
 
     @property
     def p(self) -> float:
@@ -40,6 +44,14 @@ class Metric:
     @property
     def precomputed(self) -> bool:
         return self.input == "distances"
+
+    @property
+    def takes_numbers(self) -> bool:
+        """Say whether the rows are numbers that are kept as they were given."""
+        return self.input in ("coordinates", "locations")
+
+    def check_radius(self, name: str, radius: float) -> None:
+        """Raise a ValueError if this parameter, which is a distance, is surely in the wrong unit."""
 
     def from_reduced(self, xp: Any, reduced: Array, scale: float, n_features: int) -> Array:
         """Convert reduced distances, between points that were multiplied by `scale`, to the user's distances."""
@@ -85,6 +97,36 @@ class Cosine(Metric):
         return reduced / 2
 
 
+class Haversine(Metric):
+    """The distance is the angle between two places on a sphere. Their unit vectors' squared distance ranks them."""
+
+    input = "locations"
+    proportional = False
+
+    @staticmethod
+    def unit_vectors(locations: Array) -> Array:
+        """Convert latitudes and longitudes on the host. A GPU's sines would round differently."""
+        latitudes, longitudes = (locations[:, column].astype(np.float64) for column in range(2))
+        radii = np.cos(latitudes)
+        return np.stack([radii * np.cos(longitudes), radii * np.sin(longitudes), np.sin(latitudes)], axis=1)
+
+    @staticmethod
+    def location(vector: Array) -> Array:
+        """Find the latitude and longitude that a vector points to."""
+        return np.array([math.atan2(vector[2], math.hypot(*vector[:2])), math.atan2(vector[1], vector[0])])
+
+    def from_reduced(self, xp: Any, reduced: Array, scale: float, n_features: int) -> Array:
+        xp = np if xp is math else xp  # A radius must round as the distances that are compared with it do.
+        return 2 * xp.asin(xp.minimum(xp.sqrt(reduced) / 2, 1.0))
+
+    def check_radius(self, name: str, radius: float) -> None:
+        if radius > math.pi * (1 + 2.0**-20):
+            raise ValueError(
+                f'With metric="haversine", {name} is an angle in radians, and no two places are more than pi apart, '
+                f"but {name}={radius:g}. Divide kilometres by the Earth's radius, 6371."
+            )
+
+
 class Mismatch(Metric):
     """The distance is the number of columns that differ."""
 
@@ -121,6 +163,7 @@ _METRICS = {
         Metric("manhattan", reduced_distances.SumOfAbsolutes(1.0)),
         Metric("chebyshev", reduced_distances.LargestDifference(math.inf)),
         Cosine("cosine", SQUARES),
+        Haversine("haversine", SQUARES),
         Hamming("hamming", reduced_distances.MismatchCount()),
         Mismatch("mismatch", reduced_distances.MismatchCount()),
         Gower("gower", reduced_distances.GowerMean()),

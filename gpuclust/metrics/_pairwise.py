@@ -38,6 +38,7 @@ def pairwise_distances(
 
         - "euclidean" ("l2"), "sqeuclidean", "manhattan" ("l1", "cityblock"), "chebyshev", or "minkowski" with `p`.
         - "cosine" is 1 - cos. A row of zeros has no direction and is refused.
+        - "haversine" is the angle between two places on a sphere, each a latitude and a longitude in radians.
         - "mismatch" is how many columns differ, and "hamming" is what share of them do. These two take any categories,
           count all missing values as one more, and split a list of equally long strings into characters.
         - "gower" is the mean, over the columns that both rows have, of a number's difference as a share of its range

@@ -23,6 +23,8 @@ from gpuclust._base.estimator import Fields, Transformer, fitted
 from gpuclust._base.fields import Count, Floats, Indices, Number, Text, require
 from gpuclust._base.metric_input import READER_FIELDS, MetricInput
 from gpuclust._base.validation import Matrix, as_weights
+from gpuclust._data.block import Block
+from gpuclust._data.streamed import source_of
 from gpuclust._primitives.distances import all_distances
 from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust._primitives.pairs import Pairs
@@ -289,12 +291,13 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, Transformer, DistanceClusterer):
         self.medoid_indices_, self.labels_ = np.array(medoids), fitted(data.collect(labels))
         self.inertia_ = float(rows.in_user_units(fit.cost)) * weight_unit
         self.n_iter_, self.method_ = found.n_iter, method
-        own = Matrix(data.subset(self.medoid_indices_).whole().values, rows.matrix.magnitude)
+        given = source_of(Block(data.backend, rows.matrix.values, 1.0)) if metric.input == "locations" else data
+        own = Matrix(given.subset(self.medoid_indices_).whole().values, rows.matrix.magnitude)
         self._reader, self._n_samples = reader, data.n_rows
         self._index = NeighborIndex(
             data.backend, metric, reader.against(data.backend, own, self.medoid_indices_), "auto"
         )
-        self.cluster_centers_ = to_host(own.values).astype(np.float64) if rows.pairs.has_coordinates else None
+        self.cluster_centers_ = to_host(own.values).astype(np.float64) if metric.takes_numbers else None
         return int(np.count_nonzero(fit.sizes))
 
     def _to_fields(self) -> dict[str, Any]:
