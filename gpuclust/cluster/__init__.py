@@ -1,6 +1,8 @@
-"""Clustering: k-means, k-medoids and hierarchical methods."""
+"""Clustering: k-means, k-medoids, and hierarchical and density-based methods."""
 
 from gpuclust._exports import publish as _publish
+from gpuclust.cluster._density.dbscan import DBSCAN as DBSCAN
+from gpuclust.cluster._density.hdbscan import HDBSCAN as HDBSCAN
 from gpuclust.cluster._hierarchy.estimators import AgglomerativeClustering as AgglomerativeClustering
 from gpuclust.cluster._hierarchy.estimators import DivisiveClustering as DivisiveClustering
 from gpuclust.cluster._kmeans.kmeans import KMeans as KMeans

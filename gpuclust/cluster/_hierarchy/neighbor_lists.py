@@ -1,47 +1,84 @@
-"""The linkages start from each row's nearest other rows, which are listed here."""
+"""The linkages and the density methods start from each row's nearest other rows, which are listed here."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import spans
 from gpuclust._primitives import host_routines
+from gpuclust._primitives.neighbors import Search
 from gpuclust._primitives.pairs import Pairs
 
 _TREE_FEATURES = 7  # Up to here, the tree kernels sum a pair's features in the same order as every other search.
+_MOST_ENTRIES = 2**23  # Lists that are longer than they need be kept are found in batches of this many entries.
 
 
 class NeighborLists(NamedTuple):
-    """These are each row's nearest others, by reduced distance and then by row, and the k-d tree if one found them."""
+    """These are each row's nearest others, by reduced distance and then by row."""
 
     reduced: Array
     rows: Array
-    family: Any = None
-    tree: Any = None
 
     def originals(self) -> Array:
         """Return the first row that lies at no distance from each row, which is the row itself if it is no copy."""
         every = np.arange(len(self.rows))
         return np.where(self.reduced[:, 0] == 0, np.minimum(self.rows[:, 0], every), every)
 
-    def are_crowded_by_copies(self) -> bool:
-        """Say whether some row has so many copies that its list holds nothing else."""
-        return bool((self.reduced[:, -1] == 0).any())
+    def in_tree_order(self, tree: Any) -> "NeighborLists":
+        """Put the lists in the order of a k-d tree, and make them refer to its positions."""
+        positions = in_row_order(np.arange(len(self.rows), dtype=np.int32), tree)
+        return NeighborLists(self.reduced.take(tree.rows, axis=0), positions[self.rows.take(tree.rows, axis=0)])
+
+
+def in_row_order(by_position: Array, tree: Any) -> Array:
+    """Put an array that is in the order of a k-d tree back in the order of the rows."""
+    by_row = np.empty_like(by_position)
+    by_row[tree.rows] = by_position
+    return by_row
+
+
+def point_tree(pairs: Pairs, compiled_anyway: bool = False) -> Any:
+    """Build a k-d tree of the rows, or return None if it does not suit them or the router wants no kernels for them."""
+    block, metric = pairs.block, pairs.metric
+    if block.n_features > _TREE_FEATURES or metric.precomputed or pairs.n_rows >= 2**31:
+        return None
+    if (compiled_anyway or Search.plan(block, metric, pairs.n_rows).body.FUSED) and pairs.route_to_tree_kernels():
+        points = block.on_host().points()
+        return host_routines.spanning.search_index(points, metric.reduced.family, metric.p, pairs.host.threads)
+    return None
 
 
 def neighbor_lists(pairs: Pairs, length: int, length_with_a_tree: int) -> NeighborLists:
-    """List the nearest others of each of two or more rows. The router decides whether the k-d tree kernels do it."""
-    n_rows, metric, threads = pairs.n_rows, pairs.metric, pairs.host.threads
-    if pairs.block.n_features <= _TREE_FEATURES and pairs.route_to_tree_kernels():
-        points = to_host(pairs.block.points())
-        family, tree = host_routines.spanning.search_index(points, metric.reduced.family, metric.p, threads)
-        lists = host_routines.spanning.neighbor_lists(tree, family, min(n_rows - 1, length_with_a_tree), threads)
-        return NeighborLists(*lists, family, tree)
-    reduced, rows = pairs.nearest(None, None, min(n_rows, length + 1))
-    every = np.arange(n_rows)
-    if (rows[:, 0] == every).all():
-        return NeighborLists(reduced[:, 1:], rows[:, 1:])
+    """List the nearest others of each of two or more rows, for a compiled host routine."""
+    if (tree := point_tree(pairs, compiled_anyway=True)) is None:
+        return searched_lists(pairs, min(pairs.n_rows - 1, length), 0)[0]
+    k = min(pairs.n_rows - 1, length_with_a_tree)
+    reduced, positions, _ = tree.nearest_others(k, k)
+    return NeighborLists(in_row_order(reduced, tree), in_row_order(tree.rows[positions].astype(np.int64), tree))
+
+
+def searched_lists(pairs: Pairs, length: int, k: int) -> tuple[NeighborLists, Array]:
+    """List each row's `length` nearest others, and give its reduced distance to the k-th, which is 0 if k is.
+
+    Both numbers must be less than that of the rows.
+    """
+    n_rows, depth = pairs.n_rows, max(length, k) + 1
+    if k <= length or n_rows * depth <= _MOST_ENTRIES:
+        return _without_own_rows(np.arange(n_rows), *pairs.nearest(None, None, depth), length, k)
+    lists, kth = NeighborLists(np.empty((n_rows, length)), np.empty((n_rows, length), np.int64)), np.empty(n_rows)
+    for span in spans(n_rows, _MOST_ENTRIES // depth + 1):
+        rows = np.arange(span.start, span.stop)
+        found, kth[span] = _without_own_rows(rows, *pairs.nearest(rows, None, depth), length, k)
+        lists.reduced[span], lists.rows[span] = found
+    return lists, kth
+
+
+def _without_own_rows(own: Array, reduced: Array, rows: Array, length: int, k: int) -> tuple[NeighborLists, Array]:
+    kth, reduced, rows = reduced[:, k].copy(), reduced[:, : length + 1], rows[:, : length + 1]
+    if (rows[:, 0] == own).all():
+        return NeighborLists(reduced[:, 1:], rows[:, 1:]), kth
     # A row with many earlier copies is missing from its own list, which then drops its last entry instead.
-    is_other = rows != every[:, None]
+    is_other = rows != own[:, None]
     is_other[:, -1] &= ~is_other.all(axis=1)
-    return NeighborLists(reduced[is_other].reshape(n_rows, -1), rows[is_other].reshape(n_rows, -1))
+    return NeighborLists(reduced[is_other].reshape(len(own), -1), rows[is_other].reshape(len(own), -1)), kth

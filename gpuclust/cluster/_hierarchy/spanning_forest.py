@@ -1,69 +1,184 @@
-"""Single linkage keeps its edges and components here, on the host.
+"""Borůvka's algorithm (1926) joins each component to the nearest row outside it, in rounds, on the host.
 
-Edges are ordered by reduced distance, then by their lower row, and then by their higher row. So there is only one
-minimum spanning tree, and every route finds it.
+An edge's length is its reduced distance. Its weight is the largest of that and its ends' core distances, which is the
+mutual reachability of HDBSCAN, and for single linkage is the length itself. Edges are ordered by weight, by length, by
+their lower row and then by their higher row. So there is only one minimum spanning tree, and every route finds it.
+
+Lists of each row's nearest others give most of the edges. Rows whose lists have run out are looked up afresh.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._primitives import host_routines
+from gpuclust._backend.threads import SORT_CYCLES, interruptible
 from gpuclust._primitives.pairs import Pairs
-from gpuclust.cluster._hierarchy.merge_list import Merges
-from gpuclust.cluster._hierarchy.neighbor_lists import NeighborLists
+from gpuclust.cluster._hierarchy.neighbor_lists import NeighborLists, in_row_order, point_tree, searched_lists
+from gpuclust.cluster._hierarchy.outside_search import OutsideSearch, cheapest_components, lightest_listed
+from gpuclust.cluster._hierarchy.pointers import roots_of
+
+# These are the lengths of the neighbour lists, from the "linkage" and "density" benchmarks.
+_LENGTH, _LENGTH_WITH_A_TREE = 15, 4
 
 
-def boruvka(pairs: Pairs, lists: NeighborLists) -> tuple[Merges, Array]:
-    """Return the edges that Borůvka's algorithm finds from the lists, at their reduced lengths, and the components."""
-    ends, reduced, components = host_routines.spanning.spanning_forest(*lists, pairs.host.threads)
-    return Merges(ends, reduced), components
+class SpanningTree(NamedTuple):
+    """These are the edges in their order, each with its lower row first, and the rows' reduced core distances."""
+
+    ends: Array
+    weights: Array
+    cores: Array
 
 
-class OutsideRows:
-    """These are the rows that Prim's algorithm has not reached yet, each with its shortest edge to those it has."""
+def spanning_tree(pairs: Pairs, min_samples: int = 1, core_factor: float = 1.0) -> SpanningTree:
+    """Find the minimum spanning tree of two or more rows.
 
-    def __init__(self, components: Array) -> None:
-        self._components, self.rows = components, np.arange(len(components))
-        self._reduced, self._sources = np.full(len(components), np.inf), np.zeros(len(components), np.int64)
-        self._edges: list[Array] = []
-        self._lengths: list[float] = []
-
-    def remove_largest_component(self) -> Array:
-        """Remove the rows of the largest component, and return them."""
-        return self._remove(int(np.bincount(self._components).argmax()))
-
-    def offer_edges(self, reduced: Array, sources: Array) -> None:
-        """Give each row an edge from one of `sources`, which it keeps if that is the shortest so far."""
-        shorter = (reduced < self._reduced) | ((reduced == self._reduced) & (sources < self._sources))
-        self._reduced[shorter], self._sources[shorter] = reduced[shorter], sources[shorter]
-
-    def remove_nearest_component(self) -> Array:
-        """Take the shortest edge, and remove and return the rows of the component that it leads to."""
-        tied = np.flatnonzero(self._reduced == self._reduced.min())
-        ends = np.sort([self.rows[tied], self._sources[tied]], axis=0)
-        best = np.lexsort(ends[::-1])[0]
-        self._edges.append(ends[:, best].copy())
-        self._lengths.append(self._reduced[tied[best]])
-        return self._remove(self._components[self.rows[tied[best]]])
-
-    def edges_taken(self) -> Merges:
-        """Return the edges that have been taken, at their reduced lengths."""
-        return Merges(np.array(self._edges), np.array(self._lengths))
-
-    def _remove(self, component: int) -> Array:
-        stays, rows = self._components[self.rows] != component, self.rows
-        self.rows, self._reduced, self._sources = rows[stays], self._reduced[stays], self._sources[stays]
-        return rows[~stays]
+    A row's core distance is `core_factor` times the reduced distance to its `min_samples`-th nearest, counting itself.
+    """
+    tree = point_tree(pairs)
+    lists, cores = _lists_and_cores(pairs, tree, min_samples - 1)
+    forest = _Forest(pairs, tree, lists, cores * core_factor)
+    del lists
+    while forest.n_components > 1:
+        forest.join()
+    parts, cores = forest.edges, forest.cores if tree is None else in_row_order(forest.cores, tree)
+    del forest, tree
+    weights, lengths, codes = map(np.concatenate, zip(*parts, strict=True))
+    order = interruptible(SORT_CYCLES * len(codes), _sorted_by, weights, lengths, codes)
+    return SpanningTree(np.stack(np.divmod(codes.take(order), pairs.n_rows), axis=1), weights.take(order), cores)
 
 
-def in_edge_order(edges: Merges) -> Merges:
-    """Sort edges by length and then by their rows. Only the tied ones pay for the slower sort."""
-    order = np.argsort(edges.heights)
-    if (same := np.diff(edges.heights[order]) == 0).any():
-        places = np.flatnonzero(np.r_[same, False] | np.r_[False, same])
-        tied = order[places]
-        # These are three calls rather than one `lexsort`, so that Ctrl-C is heard between them.
-        for column in (edges.pairs[:, 1], edges.pairs[:, 0], edges.heights):
-            tied = tied[np.argsort(column[tied], kind="stable")]
-        order[places] = tied
-    return Merges(edges.pairs.take(order, axis=0), edges.heights[order])
+def _lists_and_cores(pairs: Pairs, tree: Any, k: int) -> tuple[NeighborLists, Array]:
+    """List the nearest others and find the distance to the k-th, in the tree's order if there is one."""
+    length = min(pairs.n_rows - 1, _LENGTH if tree is None else _LENGTH_WITH_A_TREE)
+    if tree is None or k > tree.max_k:
+        lists, cores = searched_lists(pairs, length, k)
+        return (lists, cores) if tree is None else (lists.in_tree_order(tree), cores[tree.rows])
+    reduced, others, kth = tree.nearest_others(length, max(length, k))
+    return NeighborLists(reduced, others), kth if k >= length else reduced[:, k - 1].copy() if k else np.zeros(len(kth))
+
+
+class _Forest:
+    """This holds the components so far, and the lightest edge out that is known for each row.
+
+    With a k-d tree, rows go by their positions in it, so that neighbours are near in memory too.
+    """
+
+    def __init__(self, pairs: Pairs, tree: Any, lists: NeighborLists, cores: Array) -> None:
+        n = self.n_components = pairs.n_rows
+        self._pairs, self._tree, self._lists, self.cores = pairs, tree, lists, cores
+        self._components, self._others = np.arange(n), np.arange(n)
+        self._weights, self._lengths = np.empty(n), np.empty(n)
+        self._floors = np.empty(n)
+        """No edge out of a row is lighter than its floor. The known edge is the lightest if its weight is that."""
+        self._listed = np.arange(n)
+        """These rows' lists may still hold an edge out."""
+        self.edges: list[tuple[Array, Array, Array]] = []
+        """Each round adds its edges' weights, their lengths, and codes of their two rows that sort as the rows do."""
+
+    def join(self) -> None:
+        """Add the lightest edge out of each component, or of those for which it is cheapest to find."""
+        self._drop_inner_edges()
+        if self._tree is None:
+            self._add_edges(self._search_pairs())
+        else:
+            edges = self._floors, self._weights, self._lengths, self._others
+            self._tree.search_edges_out(self._components, self.cores, *edges, self._least_weights())
+            self._add_edges(self._least_weights())
+
+    def _drop_inner_edges(self) -> None:
+        """Replace each edge that no longer leads out with the next from its row's list, if there is one."""
+        components, lists, listed = self._components, self._lists, self._listed
+        is_inner = components.take(self._others) == components
+        np.putmask(self._weights, is_inner, np.inf)
+        stale = listed[is_inner.take(listed)]
+
+        def read(span: slice) -> None:
+            rows = stale[span]
+            reduced, others = lists.reduced.take(rows, axis=0), lists.rows.take(rows, axis=0)
+            edges, floors = lightest_listed(rows, reduced, others, components, self.cores)
+            self._weights[rows], self._lengths[rows], self._others[rows] = edges
+            self._floors[rows] = np.minimum(floors, edges.weights)
+
+        list(self._pairs.host.map_tiles(read, len(stale), self._pairs.host.tile_rows(4 * lists.rows.shape[1])))
+        # A search may raise the floor of any other row, whose list then says nothing more.
+        self._listed = listed[self._floors.take(listed) == self._weights.take(listed)]
+
+    def _least_weights(self) -> Array:
+        least = np.full(self.n_components, np.inf)
+        np.minimum.at(least, self._components, self._weights)
+        return least
+
+    def _search_pairs(self) -> Array:
+        """Return the weight of the lightest edge out of each component, or -1 where it has to wait.
+
+        Rows are looked up only when every component is waiting. A copy of an earlier row has no edge that matters.
+        """
+        components, every = self._components, np.arange(len(self._components))
+        distinct = every[self._lists.originals() == every] if self._pairs.geometric else every
+        while True:
+            least, floors = self._least_weights(), self._floors[distinct]
+            unsure = distinct[(floors < self._weights[distinct]) & (floors <= least[components[distinct]])]
+            counts = np.bincount(components[unsure], minlength=self.n_components)
+            if not counts.all():
+                return np.where(counts > 0, -1.0, least)
+            asking = unsure[cheapest_components(counts)[components[unsure]]]
+            edges = OutsideSearch(self._pairs, components, self.cores).lightest_edges(asking, distinct)
+            self._weights[asking], self._lengths[asking], self._others[asking] = edges
+            self._floors[asking] = edges.weights
+
+    def _add_edges(self, least: Array) -> None:
+        components, n, m = self._components, len(self._components), self.n_components
+        rows = np.flatnonzero(self._weights == least.take(components))
+        if len(rows) > np.count_nonzero(least >= 0):
+            rows = rows[_is_least(self._lengths.take(rows), components.take(rows), m)]
+            rows = rows[_is_least(self._codes(rows, n), components.take(rows), m)]
+        own, parents = components.take(rows), np.arange(m)
+        parents[own] = components.take(self._others.take(rows))
+        roots = _open_cycles(parents)
+        rows = rows[parents.take(own) != own]
+        self.edges.append((self._weights.take(rows), self._lengths.take(rows), self._codes(rows, n)))
+        numbers = np.cumsum(parents == np.arange(m)) - 1
+        self._components, self.n_components = numbers.take(roots).take(components), m - len(rows)
+
+    def _codes(self, rows: Array, n: int) -> Array:
+        ends = [rows, self._others.take(rows)]
+        first, second = ends if self._tree is None else map(self._tree.rows.take, ends)
+        return np.minimum(first, second) * np.int64(n) + np.maximum(first, second)
+
+
+def _is_least(values: Array, groups: Array, n_groups: int) -> Array:
+    least = np.full(n_groups, values.max())
+    np.minimum.at(least, groups, values)
+    return values == least.take(groups)
+
+
+def _open_cycles(parents: Array) -> Array:
+    """Make roots, in place, of the nodes on a cycle that are lower than their parents, and return every node's root.
+
+    Two components often choose the same edge. Longer cycles arise only if a distance is not quite symmetric.
+    """
+    every = np.arange(len(parents))
+    np.copyto(parents, every, where=(parents.take(parents) == every) & (every < parents))
+    roots = roots_of(parents)
+    if len(on_cycles := roots[parents.take(roots) != roots]):
+        parents[on_cycles] = np.minimum(parents[on_cycles], on_cycles)
+        return roots_of(parents)
+    return roots
+
+
+def _sorted_by(first: Array, *later: Array) -> Array:
+    """Return the order of some keys. Only the ties pay for each later key, and no slow stable sort is needed."""
+    order = first.argsort()
+    same = np.diff(first.take(order)) == 0
+    for key in later:
+        if not same.any():
+            break
+        follows = np.r_[False, same]
+        places = np.flatnonzero(follows | np.r_[same, False])
+        tied = order.take(places)
+        ranks = np.unique(key.take(tied), return_inverse=True)[1] + np.cumsum(~follows[places]) * len(tied)
+        within = ranks.argsort()
+        order[places] = tied.take(within)
+        same[places[:-1]] = np.diff(ranks.take(within)) == 0
+    return order

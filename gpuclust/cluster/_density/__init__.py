@@ -1,0 +1,1 @@
+"""DBSCAN and HDBSCAN, which find clusters of any shape as regions where the rows are dense."""
