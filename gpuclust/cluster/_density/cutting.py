@@ -1,4 +1,12 @@
-"""This cuts HDBSCAN's spanning tree into exactly k groups, among which outliers never count."""
+"""This cuts HDBSCAN's spanning tree into exactly k groups, among which outliers never count.
+
+Cutting the k - 1 heaviest edges would split off outliers. An edge is worth instead what it would cost, as a sum of
+squares, to move the smaller of the two clusters that it merges across the gap: their number times its squared weight.
+So a long gap counts for little behind a few rows, and a slight dip counts between two large clusters.
+
+However far away they lie, a few rows are no group. The smaller cluster must have a real size, unless too few do.
+Each group then includes one whole side of a merge that was cut, and so has that size too.
+"""
 
 import numpy as np
 
@@ -6,16 +14,26 @@ from gpuclust._backend.arrays import Array
 from gpuclust.cluster._density.density_tree import DensityTree
 from gpuclust.cluster._hierarchy.pointers import components_of, numbered_in_order
 
+_LEAST_SHARE = 0.1  # A group of real size has at least this share of the rows of an average one.
+
 
 class Cuts:
-    """This prepares a tree once, and then labels the rows for any k in linear time."""
+    """This ranks a tree's edges once, and then labels the rows for any k in linear time."""
 
-    def __init__(self, tree: DensityTree) -> None:
-        linkage, self._edges = tree.linkage, tree.edges
-        sizes = np.r_[np.ones(len(linkage) + 1), linkage[:, 3]][linkage[:, :2].astype(np.intp)].min(axis=1)
-        self._order = np.argsort(sizes * linkage[:, 2], kind="stable")
+    def __init__(self, tree: DensityTree, min_cluster_size: int = 5) -> None:
+        linkage, self._min_cluster_size = tree.linkage, min_cluster_size
+        sizes = np.r_[np.ones(len(linkage) + 1), linkage[:, 3]]
+        smaller = np.minimum(*(sizes.take(linkage[:, side].astype(np.intp)) for side in range(2)))
+        heights = linkage[:, 2] / (linkage[-1, 2] or 1)
+        order = np.argsort(np.sqrt(smaller) * heights, kind="stable")[::-1]
+        self._edges, self._smaller = tree.edges.take(order, axis=0), smaller.take(order)
 
     def labels(self, k: int) -> Array:
         """Label every row with one of exactly k groups, as int32 in order of first appearance."""
         n_rows = len(self._edges) + 1
-        return numbered_in_order(components_of(n_rows, *self._edges[self._order[: n_rows - k]].T), k)[0]
+        stays = np.ones(n_rows - 1, bool)
+        if k > 1:
+            attainable = np.partition(self._smaller, 1 - k)[1 - k]
+            real_size = min(max(self._min_cluster_size, _LEAST_SHARE * n_rows / k), attainable)
+            stays[np.flatnonzero(self._smaller >= real_size)[: k - 1]] = False
+        return numbered_in_order(components_of(n_rows, *self._edges[stays].T), k)[0]

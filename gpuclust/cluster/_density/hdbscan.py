@@ -214,7 +214,7 @@ class HDBSCAN(DensityClusterer):
         tree = self._tree()
         if check_integer("k", k) > (n_rows := len(tree.core_distances)):
             raise ValueError(f"k={k} is more than the {n_rows:,} that there are rows.")
-        return Cuts(tree).labels(int(k))
+        return Cuts(tree, self._smallest_cluster).labels(int(k))
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Array:
         """Find the clusters of DBSCAN for any radius, without its border rows, in O(n_samples) time.
