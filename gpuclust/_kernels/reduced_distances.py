@@ -38,8 +38,11 @@ class ReducedDistance:
     def between(self, block: Block, rows: slice | Array, others: Array) -> Array:
         """Measure each of the block's `rows` against each of `others`, giving shape (n_rows, n_others)."""
         backend, xp, points = block.backend, block.backend.xp, block.points(rows)
-        chunks = spans(others.shape[0], backend.tile_rows(points.shape[0] * block.n_features))
-        if block.n_features >= FEW_FEATURES:
+        is_wide = block.n_features >= FEW_FEATURES
+        # On the CPU, larger temporary arrays would go back to the system each time, which doubles the cost.
+        n_temporaries = 4 if is_wide and backend.on_host else 1
+        chunks = spans(others.shape[0], backend.tile_rows(n_temporaries * points.shape[0] * block.n_features))
+        if is_wide:
             differences = (points[:, None, :] - others[chunk, :] for chunk in chunks)
         else:
             left, right = backend.transposed(points)[:, :, None], backend.transposed(others)[:, None, :]
