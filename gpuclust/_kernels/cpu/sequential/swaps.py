@@ -28,7 +28,7 @@ from gpuclust._kernels.cpu.lazy_compiler import (
 
 STEP = 16
 ROUNDING = 1e-12
-_BATCH = 2**16  # The plain form evaluates candidates with this many distances at a time, which stay in the cache.
+_BATCH = 2**17  # The plain form evaluates candidates with this many distances at a time, which stay in the cache.
 
 
 class State(NamedTuple):
@@ -218,7 +218,7 @@ class Swaps:
         self._turns_per_call = PIECE // (16 * n) + 1
         (firsts, seconds), nearest, slots = np.zeros((2, n + STEP)), np.zeros(n, np.int64), np.array(medoids, np.int64)
         self._state = State(readonly(matrix), pad(weights), slots, nearest, firsts, seconds, np.zeros(k + 1))
-        for rows in spans(n, (PIECE // 16 if compiled else 16 * _BATCH) // k + 1):
+        for rows in spans(n, (PIECE // 16 if compiled else 8 * _BATCH) // k + 1):
             in_form(_assign_rows, compiled)(self._state, rows.start, rows.stop)
 
     @property
