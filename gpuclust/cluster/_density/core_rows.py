@@ -13,6 +13,7 @@ from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._hierarchy.neighbor_lists import NeighborLists, in_row_order, point_tree, searched_lists
 from gpuclust.cluster._hierarchy.outside_search import OutsideSearch, cheapest_components
 from gpuclust.cluster._hierarchy.pointers import components_of, numbered_in_order, roots_of
+from gpuclust.cluster._hierarchy.separation import separation_pays, separations
 
 _SHORTEST_LIST, _LONGEST_LIST = 7, 15  # These come from the "density" benchmarks.
 _GROWTH, _MOST_ENTRIES = 8, 2**21
@@ -62,12 +63,14 @@ def _link_unlisted(pairs: Pairs, radius: float, lists: NeighborLists, groups: Ar
     """Unite the groups that have `rows` within the radius. A row with none outside its group drops out for good."""
     if pairs.geometric:
         rows = rows[lists.originals()[rows] == rows]
-    while np.count_nonzero(counts := np.bincount(groups[rows])) > 1:
-        search = OutsideSearch(pairs, groups, np.zeros(pairs.n_rows))
+    is_bounded = False
+    while (n_groups := np.count_nonzero(counts := np.bincount(groups[rows]))) > 1:
         asking = rows[cheapest_components(counts)[groups[rows]]]
-        edges = search.lightest_edges(asking, rows)
-        links = edges.lengths <= radius
-        links &= edges.weights < np.inf
+        if is_bounded := not is_bounded and separation_pays(pairs, int(n_groups), len(asking)):
+            rows = rows[separations(pairs, groups, rows) <= radius]
+            continue
+        edges = OutsideSearch(pairs, groups, np.zeros(pairs.n_rows)).lightest_edges(asking, rows)
+        links = edges.weights <= radius
         groups = components_of(pairs.n_rows, groups[asking[links]], groups[edges.others[links]])[groups]
         rows = np.setdiff1d(rows, asking[~links], assume_unique=True)
     return groups

@@ -12,7 +12,9 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._primitives.pairs import Pairs
 
-_SMALL_COMPONENT = 32  # Rows of a component up to this size see past it more cheaply than it can be left out.
+# Lists that reach past a row's own component cost less than halving the pool if they are this short, or if together
+# they have this many entries for each row of the pool and for the calls themselves ("density" benchmarks).
+_SHORT_LIST, _ENTRIES_PER_ROW, _ENTRIES_PER_CALL = 32, 2, 8192
 _GROWTH, _MOST_ENTRIES = 8, 2**21
 
 
@@ -57,7 +59,7 @@ class OutsideSearch:
         self._pairs, self._components, self._cores = pairs, components, cores
 
     def lightest_edges(self, asking: Array, pool: Array) -> EdgesOut:
-        """Find the lightest edge from each `asking` row to a row of the `pool`, which includes them, outside its own."""
+        """Find the lightest edge from each `asking` row to another component. The `pool` includes those rows."""
         n_asking, components = len(asking), self._components
         self._found = EdgesOut(np.full(n_asking, np.inf), np.full(n_asking, np.inf), np.zeros(n_asking, np.int64))
         pool, sizes = pool[components[pool].argsort(kind="stable")], np.bincount(components[pool])
@@ -67,7 +69,8 @@ class OutsideSearch:
             of_pool, own = components[pool], components[asking[places]]
             if not len(places) or of_pool[0] == of_pool[-1]:
                 continue
-            if (largest := int(sizes[own].max())) <= _SMALL_COMPONENT:
+            largest = int(sizes[own].max())
+            if largest <= max(_SHORT_LIST, (_ENTRIES_PER_ROW * len(pool) + _ENTRIES_PER_CALL) // len(places)):
                 self._search(asking, places, pool, largest + 1)
                 continue
             starts = np.flatnonzero(np.diff(of_pool)) + 1

@@ -17,6 +17,7 @@ from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._hierarchy.neighbor_lists import NeighborLists, in_row_order, point_tree, searched_lists
 from gpuclust.cluster._hierarchy.outside_search import OutsideSearch, cheapest_components, lightest_listed
 from gpuclust.cluster._hierarchy.pointers import roots_of
+from gpuclust.cluster._hierarchy.separation import separation_pays, separations
 
 # These are the lengths of the neighbour lists, from the "linkage" and "density" benchmarks.
 _LENGTH, _LENGTH_WITH_A_TREE = 15, 4
@@ -116,6 +117,7 @@ class _Forest:
         """
         components, every = self._components, np.arange(len(self._components))
         distinct = every[self._lists.originals() == every] if self._pairs.geometric else every
+        is_bounded = False
         while True:
             least, floors = self._least_weights(), self._floors[distinct]
             unsure = distinct[(floors < self._weights[distinct]) & (floors <= least[components[distinct]])]
@@ -123,6 +125,14 @@ class _Forest:
             if not counts.all():
                 return np.where(counts > 0, -1.0, least)
             asking = unsure[cheapest_components(counts)[components[unsure]]]
+            if not is_bounded and separation_pays(self._pairs, self.n_components, len(asking)):
+                self._floors[distinct] = np.maximum(floors, separations(self._pairs, components, distinct))
+                is_bounded = True
+                continue
+            if is_bounded and (has_no_edge := np.isinf(least[components[asking]])).any():
+                # The row with the lowest floor finds an edge that rules out most of the others.
+                asking = asking[has_no_edge]
+                asking = asking[_is_least(self._floors[asking], components[asking], self.n_components)]
             edges = OutsideSearch(self._pairs, components, self.cores).lightest_edges(asking, distinct)
             self._weights[asking], self._lengths[asking], self._others[asking] = edges
             self._floors[asking] = edges.weights

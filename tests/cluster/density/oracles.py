@@ -17,7 +17,7 @@ def assert_same_partition(labels, expected):
 
 def dbscan(D, eps, min_samples, weights=1):
     """Return the labels and the core rows."""
-    cores = np.flatnonzero((((D <= eps) * weights).sum(axis=1) >= min_samples) & (weights > 0))
+    cores = np.flatnonzero((((eps >= D) * weights).sum(axis=1) >= min_samples) & (weights > 0))
     if not len(cores):
         return np.full(len(D), -1), cores
     of_cores = connected_components(D[np.ix_(cores, cores)] <= eps)[1]

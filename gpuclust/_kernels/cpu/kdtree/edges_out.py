@@ -13,6 +13,7 @@ from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.kdtree.build import CHILD, START, STEP, STOP, Tree
 from gpuclust._kernels.cpu.kdtree.lanes import (
     begin_descent,
+    first_lanes,
     launch_on_leaves,
     next_lanes,
     next_leaf,
@@ -29,13 +30,13 @@ from gpuclust._kernels.cpu.simd.vectors import (
     load,
     load_first,
     maximum,
-    minimum,
     select,
     splat,
     store,
 )
 
-_TWO_STEPS = 2 * STEP
+_WEIGHT, _LENGTH, _REACH, _MEASURED, _N_FOUND = (STEP * part for part in range(5))
+"""Each lane keeps its first edge so far, and how far away an earlier one can be."""
 
 
 class EdgeSearch(NamedTuple):
@@ -54,24 +55,53 @@ class EdgeSearch(NamedTuple):
 
 
 @inlined
-def _open_lanes(search: EdgeSearch, start: int, count: int, limits: Array) -> Any:
+def _open_lanes(search: EdgeSearch, start: int, count: int, found: Array, tags: Array) -> Any:
     """Give each lane its limit, or -1 if its point needs no search, and return a mask of those that do."""
-    store(limits, 0, splat(-1.0, STEP))
+    store(found, _WEIGHT, splat(-1.0, STEP))
     for lane in range(count):
         floor, limit = item(search.floors, start + lane), item(search.limits, item(search.components, start + lane))
-        store(limits, lane, limit if (floor <= limit) & (floor < item(search.weights, start + lane)) else -1.0)
-    return bits(load(limits, 0, STEP) >= 0)
+        is_open = (floor <= limit) & (floor < item(search.weights, start + lane))
+        store(found, _WEIGHT + lane, limit if is_open else -1.0)
+    store(found, _LENGTH, splat(np.inf, STEP))
+    store(found, _REACH, load(found, _WEIGHT, STEP))
+    store(tags, 0, splat(NO_TAG, STEP))
+    return bits(load(found, _WEIGHT, STEP) >= 0)
+
+
+@inlined
+def _search_leaf(
+    metric: Any, tree: Tree, search: EdgeSearch, leaf: int, start: int, lane: int, found: Array, tags: Array
+) -> None:
+    (first, stop), core = span_of(tree, leaf, as_index(1)), item(search.cores, start + lane)
+    for block in range(first, stop, STEP):
+        lengths = point_distances(metric, tree, start + lane, block)
+        near = bits(lengths <= item(found, _REACH + lane)) & first_lanes(stop - block)
+        if near:
+            store(found, _MEASURED, lengths)
+            components = load_first(search.components, block, stop - block, STEP)
+            near &= bits(components != item(search.components, start + lane))
+        while near:
+            place, near = lowest_bit(near), near & (near - 1)
+            length, tag = item(found, _MEASURED + place), tag_of(tree, block + place)
+            weight = maximum(maximum(length, core), item(search.cores, block + place))
+            held_weight, held_length = item(found, _WEIGHT + lane), item(found, _LENGTH + lane)
+            is_shorter = (length < held_length) | ((length == held_length) & (tag < item(tags, lane)))
+            if (weight < held_weight) | ((weight == held_weight) & is_shorter):
+                store(found, _WEIGHT + lane, weight)
+                store(found, _LENGTH + lane, length)
+                store(found, _REACH + lane, length if weight == core else weight)
+                store(tags, lane, tag)
 
 
 @inlined
 def _record(search: EdgeSearch, start: int, lanes: int, found: Array, tags: Array) -> None:
     while lanes:
         lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-        position, weight = start + lane, item(found, lane)
+        position, weight = start + lane, item(found, _WEIGHT + lane)
         store(search.floors, position, weight)
         if item(tags, lane) < NO_TAG:
             store(search.weights, position, weight)
-            store(search.lengths, position, item(found, STEP + lane))
+            store(search.lengths, position, item(found, _LENGTH + lane))
             store(search.others, position, item(tags, lane) & POSITION_BITS)
             if search.tightens and weight < item(search.limits, item(search.components, position)):
                 store(search.limits, item(search.components, position), weight)
@@ -79,43 +109,24 @@ def _record(search: EdgeSearch, start: int, lanes: int, found: Array, tags: Arra
 
 @kernel
 def _search(tickets: Array, metric: Any, tree: Tree, of_nodes: Array, search: EdgeSearch) -> None:
-    found, tags = stack_array(_TWO_STEPS, np.float64), stack_array(STEP, np.int64)
+    found, tags = stack_array(_N_FOUND, np.float64), stack_array(STEP, np.int64)
     pending = stack_array(STACK, np.int64)
     home, start, count = next_lanes(tickets, tree, as_index(-1), as_index(0))
     while count and not cancelled(tickets):
-        lanes = _open_lanes(search, start, count, found)
-        if lanes:
-            mine = select(load(found, 0, STEP) >= 0, load_first(search.components, start, count, STEP), -2)
-            cores, reach = load_first(search.cores, start, count, STEP), load(found, 0, STEP)
+        opened = _open_lanes(search, start, count, found, tags)
+        if opened:
             # An idle lane takes the component of a busy one, so that it keeps no node from being passed over.
-            mine = select(mine != -2, mine, item(search.components, start + lowest_bit(lanes)))
-            store(found, STEP, splat(np.inf, STEP))
-            store(tags, 0, splat(NO_TAG, STEP))
-            leaf, depth = home, begin_descent(tree, start, pending)
+            busy = item(search.components, start + lowest_bit(opened))
+            mine = select(load(found, _REACH, STEP) >= 0, load_first(search.components, start, count, STEP), busy)
+            leaf, lanes, depth = home, opened & bits(mine != item(of_nodes, home)), begin_descent(tree, start, pending)
             while leaf >= 0:
-                first, stop = span_of(tree, leaf, as_index(1))
-                for position in range(first, stop if bits(mine != item(of_nodes, leaf)) else first):
-                    length = point_distances(metric, tree, position, start)
-                    wanted = (length <= reach) & (mine != item(search.components, position))
-                    if bits(wanted):
-                        weight = maximum(maximum(length, cores), item(search.cores, position))
-                        reach = _keep_lighter(wanted, weight, length, tag_of(tree, position), cores, found, tags)
-                leaf, depth = next_leaf(metric, tree, start, reach, mine, of_nodes, pending, depth)
-            _record(search, start, lanes, found, tags)
+                while lanes:
+                    _search_leaf(metric, tree, search, leaf, start, lowest_bit(lanes), found, tags)
+                    lanes &= lanes - 1
+                reach = load(found, _REACH, STEP)
+                leaf, lanes, depth = next_leaf(metric, tree, start, reach, mine, of_nodes, pending, depth)
+            _record(search, start, opened, found, tags)
         home, start, count = next_lanes(tickets, tree, home, start)
-
-
-@inlined
-def _keep_lighter(wanted: Any, weight: Any, length: Any, tag: int, cores: Any, found: Array, tags: Array) -> Any:
-    """Keep each lane's first edge in the order, and return how far away an earlier one can be."""
-    held_weight, held_length, held_tag = load(found, 0, STEP), load(found, STEP, STEP), load(tags, 0, STEP)
-    shorter = (length <= held_length) & ((length != held_length) | (held_tag >= tag))
-    lighter = wanted & (weight <= held_weight) & ((weight != held_weight) | shorter)
-    weight, length = select(lighter, weight, held_weight), select(lighter, length, held_length)
-    store(found, 0, weight)
-    store(found, STEP, length)
-    store(tags, 0, select(lighter, splat(tag, STEP), held_tag))
-    return select(weight <= cores, minimum(length, weight), weight)
 
 
 @kernel

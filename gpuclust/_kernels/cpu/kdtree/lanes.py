@@ -1,5 +1,6 @@
 """These pieces search a k-d tree for its own points. STEP points of one leaf lie across the lanes and share a descent.
 
+Few of them reach any one leaf, so those are then compared with it one at a time, with the leaf across the lanes.
 The tree is float64, and points go by their positions in it. All distances are reduced distances. With under eight
 features, they have the same bits as any other search's.
 """
@@ -28,6 +29,12 @@ def span_of(tree: Tree, leaf: int, most_copies: int) -> Any:
     """Return a leaf's range of positions. A leaf of equal points is cut down to its first few."""
     first, stop = field(tree, leaf, as_index(START)), field(tree, leaf, as_index(STOP))
     return first, minimum(stop, first + most_copies) if field(tree, leaf, as_index(CHILD)) == COPIES else stop
+
+
+@inlined
+def first_lanes(count: int) -> Any:
+    """Make a mask of the first `count` lanes, or of all if there are no more."""
+    return (1 << minimum(count, STEP)) - 1
 
 
 @inlined
@@ -76,7 +83,7 @@ def _gap(tree: Tree, node: int, position: int) -> Any:
 def next_leaf(
     metric: Any, tree: Tree, start: int, reach: Any, mine: Any, of_nodes: Array, pending: Array, depth: int
 ) -> Any:
-    """Find another leaf within some lane's reach, or else -1, and return it with the stack's new depth.
+    """Find another leaf, or else -1, and return it with a mask of the lanes that reach it and the stack's new depth.
 
     Unless `of_nodes` is empty, a lane passes over the nodes whose entry there is its own in `mine`.
     """
@@ -84,14 +91,16 @@ def next_leaf(
         depth -= 1
         node = item(pending, depth)
         lanes = bits(mine != item(of_nodes, node)) if of_nodes.size else as_index(-1)
-        if not (lanes and lanes & bits(box_distances(metric, tree, node, start) <= reach)):
+        if lanes:
+            lanes &= bits(box_distances(metric, tree, node, start) <= reach)
+        if not lanes:
             continue
         child = field(tree, node, as_index(CHILD))
         if child <= 0:
-            return node, depth
+            return node, lanes, depth
         right_first = _gap(tree, child + 1, start) <= _gap(tree, child, start)
         pending[depth], pending[depth + 1], depth = child + 1 - right_first, child + right_first, depth + 2
-    return as_index(-1), depth
+    return as_index(-1), as_index(0), depth
 
 
 @inlined

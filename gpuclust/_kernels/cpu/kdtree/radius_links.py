@@ -15,6 +15,7 @@ from gpuclust._kernels.cpu.kdtree.build import CHILD, COPIES, DEPTH, START, STEP
 from gpuclust._kernels.cpu.kdtree.lanes import (
     begin_descent,
     box_distances,
+    first_lanes,
     launch_on_leaves,
     next_lanes,
     next_leaf,
@@ -23,33 +24,53 @@ from gpuclust._kernels.cpu.kdtree.lanes import (
 )
 from gpuclust._kernels.cpu.kdtree.search import STACK
 from gpuclust._kernels.cpu.launch import launch
-from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, stack_array
-from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, load, maximum, minimum, select, splat, store, total
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, count_bits, lowest_bit, next_ticket, stack_array
+from gpuclust._kernels.cpu.simd.vectors import (
+    as_index,
+    bits,
+    item,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    select,
+    splat,
+    store,
+    total,
+)
 
 _MIXED, _NO_CORES = -1, -2
 _PAIR_STACK = 4 * STACK
 
 
+@inlined
+def _count_in_leaf(metric: Any, tree: Tree, radius: float, leaf: int, position: int, lacking: int) -> Any:
+    """Take the leaf's points within the radius off the number that a point lacks, and stop once that is none."""
+    block, stop = span_of(tree, leaf, as_index(1))
+    copies = as_index(tree.nodes[leaf, STOP]) - stop + 1
+    while block < stop and lacking > 0:
+        near = bits(point_distances(metric, tree, position, block) <= radius) & first_lanes(stop - block)
+        lacking, block = lacking - copies * count_bits(near), block + STEP
+    return lacking
+
+
 @kernel
 def _count(tickets: Array, metric: Any, tree: Tree, radius: float, enough: int, is_core: Array) -> None:
-    pending, lacking = stack_array(STACK, np.int64), stack_array(STEP, np.float64)
+    pending, lacking = stack_array(STACK, np.int64), stack_array(STEP, np.int64)
     home, start, count = next_lanes(tickets, tree, as_index(-1), as_index(0))
     while count and not cancelled(tickets):
         for lane in range(STEP):
             store(lacking, lane, enough if lane < count else 0)
-        needed, leaf, depth = load(lacking, 0, STEP), home, begin_descent(tree, start, pending)
+        leaf, lanes, depth = home, first_lanes(count), begin_descent(tree, start, pending)
         while leaf >= 0:
-            first, stop = span_of(tree, leaf, as_index(1))
-            each = splat(np.float64(tree.nodes[leaf, STOP] - first if stop == first + 1 else 1), STEP)
-            for position in range(first, stop):
-                needed = needed - select(point_distances(metric, tree, position, start) <= radius, each, 0.0)
-            if not bits(needed >= 1):
-                break
-            reach = select(needed >= 1, splat(radius, STEP), -1.0)
-            leaf, depth = next_leaf(metric, tree, start, reach, splat(as_index(0), STEP), pending[:0], pending, depth)
-        cores = bits(needed <= 0)
+            while lanes:
+                lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+                store(lacking, lane, _count_in_leaf(metric, tree, radius, leaf, start + lane, item(lacking, lane)))
+            needs = load(lacking, 0, STEP)
+            reach, depth = select(needs >= 1, splat(radius, STEP), -1.0), depth if bits(needs >= 1) else 0
+            leaf, lanes, depth = next_leaf(metric, tree, start, reach, needs, pending[:0], pending, depth)
         for lane in range(count):
-            store(is_core, start + lane, cores >> lane & 1)
+            store(is_core, start + lane, item(lacking, lane) <= 0)
         home, start, count = next_lanes(tickets, tree, home, start)
 
 
@@ -87,31 +108,44 @@ def _box_gap(metric: Any, tree: Tree, left: int, right: int) -> Any:
 
 
 @inlined
+def _cores_near(metric: Any, tree: Tree, radius: float, parents: Array, node: int, start: int, stop: int) -> Any:
+    """Make a mask of the core points from `start` on that are within the radius of a node's box."""
+    near = bits(box_distances(metric, tree, node, start) <= radius) & first_lanes(stop - start)
+    return near & bits(load_first(parents, start, stop - start, STEP) >= 0) if near else near
+
+
+@inlined
+def _unite(parents: Array, position: int, lanes: int, roots: Array) -> bool:
+    """Unite a point with those in some lanes, whose `roots` are kept up to date, and say if that changed anything."""
+    root = _root(parents, position)
+    lanes &= bits(load(roots, 0, STEP) != root)
+    changed = lanes != 0
+    while lanes:
+        other = item(roots, lowest_bit(lanes))
+        root, gone = minimum(root, other), maximum(root, other)
+        store(parents, gone, root)
+        united = select(load(roots, 0, STEP) != gone, load(roots, 0, STEP), root)
+        store(roots, 0, united)
+        lanes &= bits(united != root)
+    return changed
+
+
+@inlined
 def _link_leaves(metric: Any, tree: Tree, radius: float, sets: _Sets, left: int, right: int, roots: Array) -> None:
     parents, one_is_enough = sets.parents, item(sets.agents, left) >= 0 and item(sets.agents, right) >= 0
     (begin, end), (first, stop) = span_of(tree, left, as_index(1)), span_of(tree, right, as_index(1))
     for start in range(begin, end, STEP):
-        near = bits(box_distances(metric, tree, right, start) <= radius) & ((1 << minimum(end - start, STEP)) - 1)
-        live = 0
-        while near:
-            lane, near = lowest_bit(near), near & (near - 1)
-            if item(parents, start + lane) >= 0:
-                store(roots, lane, _root(parents, start + lane))
-                live |= 1 << lane
-        for position in range(start if left == right else first, stop if live else first):
-            lanes = bits(point_distances(metric, tree, position, start) <= radius) & live
-            if lanes and item(parents, position) >= 0:
-                root = _root(parents, position)
-                lanes &= bits(load(roots, 0, STEP) != root)
-                while lanes:
-                    other = item(roots, lowest_bit(lanes))
-                    root, gone = minimum(root, other), maximum(root, other)
-                    store(parents, gone, root)
-                    if one_is_enough:
-                        return
-                    united = select(load(roots, 0, STEP) != gone, load(roots, 0, STEP), root)
-                    store(roots, 0, united)
-                    lanes &= bits(united != root)
+        live = lanes = _cores_near(metric, tree, radius, parents, right, start, end)
+        while lanes:
+            store(roots, lowest_bit(lanes), _root(parents, start + lowest_bit(lanes)))
+            lanes &= lanes - 1
+        for block in range(start if left == right else first, stop if live else first, STEP):
+            near = _cores_near(metric, tree, radius, parents, left, block, stop)
+            while near:
+                position, near = block + lowest_bit(near), near & (near - 1)
+                lanes = bits(point_distances(metric, tree, position, start) <= radius) & live
+                if lanes and _unite(parents, position, lanes, roots) and one_is_enough:
+                    return
 
 
 @inlined
