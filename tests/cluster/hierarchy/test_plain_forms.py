@@ -84,12 +84,13 @@ def test_small_trees_and_medoids_leave_numba_unimported(tmp_path):
     """The clock stands still, so that each job is judged alone and not by the time that the others have taken."""
     output = run_code(f"""
         import sys, time, numpy as np
-        from gpuclust import AgglomerativeClustering, DivisiveClustering, KMedoids, load, save, sweep_k
+        from gpuclust import HDBSCAN, AgglomerativeClustering, DivisiveClustering, KMedoids, load, save, sweep_k
         time.perf_counter, rng, path = lambda: 0.0, np.random.default_rng(0), {str(tmp_path / "model")!r}
         trees = [AgglomerativeClustering(4, linkage=linkage) for linkage in {list(LINKAGES)}] + [DivisiveClustering(4)]
         medoids = [KMedoids(4, method=method) for method in ("pam", "fasterpam", "clara")]
         for n_features in (30, 3):
             X = rng.normal(size=(2000, n_features)) + 4 * rng.normal(size=(4, n_features))[rng.integers(0, 4, 2000)]
+            HDBSCAN().fit(X)
             for model in trees + medoids:
                 save(model.fit(X), path)
                 labels = load(path).cut(4) if model in trees else load(path).predict(X)
