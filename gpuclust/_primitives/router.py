@@ -146,11 +146,11 @@ def _run_when_paid(
             return result
         finally:
             may_compile.reset(token)
-    start = time.perf_counter()
+    start, before = time.perf_counter(), _everything.spent
     result = run(False)
     seconds = time.perf_counter() - start
     account.spent += seconds
-    _everything.spent += seconds
+    _everything.spent = max(_everything.spent, before + seconds)  # Jobs within this one are not counted twice.
     return result
 
 

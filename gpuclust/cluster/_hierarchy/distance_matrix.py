@@ -1,5 +1,6 @@
 """The complete, average and weighted linkages work on the matrix of distances, which is built here on the host."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.memory import checked_matrix, require_memory
 from gpuclust._primitives import host_routines
 from gpuclust._primitives.pairs import Pairs
-from gpuclust.cluster._hierarchy.merge_list import Merges, concatenate
+from gpuclust.cluster._hierarchy.merge_list import Merges, concatenate, enforce_monotone
 from gpuclust.cluster._hierarchy.neighbor_lists import neighbor_lists
 
 # Within these limits, merging mutually nearest rows first saves more than it costs (benchmark "linkage").
@@ -30,7 +31,7 @@ class ClusterMatrix(NamedTuple):
         """Turn the merges of these clusters, in the order of merging, into those of all the rows, by height."""
         merges = concatenate(self.earlier, Merges(self.rows[pairs], heights))
         # Rounding may put a merge just below one that it builds on, and sorting would then reverse them.
-        host_routines.merges.enforce_monotone(*merges, np.zeros(len(merges.heights) + 1))
+        enforce_monotone(merges)
         return merges.by_height()
 
 
@@ -66,13 +67,14 @@ def _pairing_pays(pairs: Pairs) -> bool:
 
 def _matrix_of_pairs(pairs: Pairs, n_pairs: int, farthest: bool) -> Array:
     """Build the matrix in which each of the first `n_pairs` rows has merged with its partner among the last."""
-    backend, size = pairs.block.backend, pairs.n_rows - n_pairs
-    out = checked_matrix(pairs.host, (size, size), np.float64, "distances", _ALTERNATIVE)
+    backend, host, size = pairs.block.backend, pairs.host, pairs.n_rows - n_pairs
+    out = checked_matrix(host, (size, size), np.float64, "distances", _ALTERNATIVE)
 
     def fill(span: slice) -> None:
         own = np.arange(span.start, span.stop)
         distances = pairs.from_rows(np.concatenate([own, own[own < n_pairs] + size]))
-        host_routines.chain.fold_pairs(farthest, distances, n_pairs, out[span])
+        fold = partial(host_routines.chain.fold_pairs, farthest, distances, n_pairs, out[span])
+        host_routines.compiled_or_plain(host, "fold_pairs", host_routines.chain.plain_seconds(size), fold)
 
     list(backend.map_tiles(fill, size, backend.tile_rows(4 * pairs.n_rows, at_least=4)))
     return out

@@ -15,6 +15,7 @@ from gpuclust.cluster._hierarchy.merge_list import Merges
 MATRIX_ROWS = 2500
 """A cluster of up to this many rows is divided all the way down on its matrix of distances."""
 _LOOK_AHEAD = 32  # The next rows to move are mostly among those that gain most now, so this many are fetched together.
+_ROUGHNESS = 1e-10  # This exceeds the rounding of a sum over the 2**16 columns that a kernel takes at most.
 _MAX_CANCELLATION = 2.0**16  # A sum is measured afresh once subtraction has shrunk it by this factor.
 
 
@@ -50,7 +51,10 @@ class SmallClusters(Clusters):
         return math.inf
 
     def split(self) -> tuple[Merges, list[Clusters]]:
-        pairs, heights, n_left = self._splitter.split_each()
+        seconds = host_routines.splinters.plain_seconds(self._splitter.sizes)
+        pairs, heights, n_left = host_routines.compiled_or_plain(
+            self.whole.host, "splinters", seconds, self._splitter.split_each
+        )
         return Merges(pairs, heights), [self] if n_left else []
 
     @cached_property
@@ -76,16 +80,21 @@ class LargeCluster(Clusters):
     def diameter(self) -> float:
         """Find the largest distance. Rows are tried from the outside in, until no two others could be farther apart."""
         pairs, largest = self._pairs(), 0.0
-        radii = pairs.lengths(pairs.from_rows(self._sums[0].argmin(keepdims=True))[0])
+        radii = pairs.lengths(pairs.from_rows(self._sums[0].argmin(keepdims=True), roughly=True)[0])
         outermost = np.argsort(-radii)
         for span in spans(len(radii), _LOOK_AHEAD):
             if pairs.geometric and 2 * radii[outermost[span.start]] * (1 + 1e-12) <= pairs.lengths(largest):
                 break
-            largest = max(largest, float(pairs.from_rows(outermost[span]).max()))
+            farthest = pairs.from_rows(outermost[span], roughly=True).max(axis=1)
+            if (in_doubt := farthest > max(largest, farthest.max()) * (1 - _ROUGHNESS)).any():
+                largest = max(largest, float(pairs.from_rows(outermost[span][in_doubt]).max()))
         return largest
 
     def split(self) -> tuple[Merges, list[Clusters]]:
-        (to_all, origins), (moved, to_splinter) = self._sums, self._grow_splinter_group()
+        (to_all, origins), seconds = self._sums, host_routines.splinters.plain_seconds(np.array([len(self.rows)]))
+        moved, to_splinter = host_routines.compiled_or_plain(
+            self.whole.host, "splinters", seconds, self._grow_splinter_group
+        )
         splinter, rest = self.rows[moved], self.rows[~moved]
         parts = _clusters_of(self.whole, splinter, (to_splinter[moved], to_splinter[moved]))
         parts += _clusters_of(self.whole, rest, ((to_all - to_splinter)[~moved], origins[~moved]))
@@ -96,17 +105,17 @@ class LargeCluster(Clusters):
         pairs = np.stack([np.full(len(self.rows) - 1, self.rows[0]), self.rows[:0:-1]], axis=1)
         return Merges(pairs, np.full(len(pairs), self.diameter))
 
-    def _grow_splinter_group(self) -> tuple[Array, Array]:
+    def _grow_splinter_group(self, compiled: bool) -> tuple[Array, Array]:
         """Fetch the distances that the growing group asks for. Return which rows joined it, and their sums to it."""
         splinters, pairs, to_all = host_routines.splinters, self._pairs(), self._sums[0]
         split, table_rows = splinters.new_split(len(self.rows)), np.full(len(self.rows), -1)
         split.to_all[:] = to_all
-        n_moved, mover = 0, splinters.first_mover(to_all)
+        n_moved, mover = 0, splinters.first_mover(to_all, compiled)
         while mover >= 0:
             count = min(_LOOK_AHEAD, n_moved + 1, len(self.rows))
             likely = np.union1d(np.argpartition(split.gains, -count)[-count:] if n_moved else [mover], [mover])
-            table_rows[likely] = np.arange(len(likely))
-            n_moved, mover = splinters.grow_from_table(pairs.from_rows(likely), table_rows, split, n_moved, mover)
+            table, table_rows[likely] = pairs.from_rows(likely, roughly=True), np.arange(len(likely))
+            n_moved, mover = splinters.grow(table, table_rows, split, n_moved, mover, compiled)
             table_rows[likely] = -1
         return split.gains == -np.inf, split.to_splinter
 
