@@ -2,9 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuclust._backend.arrays import Array
+from gpuclust.model_selection._stability import Stability
+
+
+class Alternative(NamedTuple):
+    """Another number of clusters that can be defended, and how well its clusters come back under resampling."""
+
+    k: int
+    stability: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +28,15 @@ class KSweep:
         "gap". "silhouette_se" (zero if exact) and "gap_se" are standard errors. An undefined score is NaN.
     best_k : int
         The recommended number of clusters. It is 1, whatever `ks` is, if the data has no clusters.
+    evidence : {"clear", "weak", "none"}
+        How sure the recommendation is. With "none", `best_k` is 1.
+    alternatives : list of (k, stability)
+        Up to three other numbers of clusters that can be defended, as named tuples, the best first. If the evidence is
+        "none", they are the steadiest ways to cut the data anyway.
     runner_up : int or None
         The next best number of clusters.
     reason : str
-        Why `best_k` was chosen, and how far the criteria agree, in plain words.
+        Why `best_k` was chosen and how sure that is, in plain words.
     elbow : int or None
         The k at which the cost curve bends, if it does so more than that of noise.
     picks : dict
@@ -31,11 +44,15 @@ class KSweep:
     at_edge : bool
         Whether a better k may lie outside `ks`.
     method : str
-        The method that was swept.
+        The method that was swept. If "auto" was asked for, it is the one that was chosen.
     backend_ : str
         The backend that ran the sweep.
     _model : callable
         The function behind `model`, which makes the estimator for a k.
+    _labels : callable
+        The function behind `labels`.
+    _stability : object
+        The sampled rows behind `stability`.
 
     Examples
     --------
@@ -48,6 +65,8 @@ class KSweep:
     ks: Array
     scores: dict[str, Array]
     best_k: int
+    evidence: str
+    alternatives: list[Alternative]
     runner_up: int | None
     reason: str
     elbow: int | None
@@ -56,6 +75,8 @@ class KSweep:
     method: str
     backend_: str
     _model: Callable[[int], Any] = field(repr=False)
+    _labels: Callable[[int], Array] = field(repr=False)
+    _stability: Stability = field(repr=False)
 
     def model(self, k: int | None = None) -> Any:
         """Make the fitted estimator for one number of clusters.
@@ -72,10 +93,44 @@ class KSweep:
         estimator
             A `KMeans`, `GaussianMixture`, `KMedoids`, `AgglomerativeClustering` or `DivisiveClustering`.
         """
+        return self._model(self._checked(k))
+
+    def labels(self, k: int | None = None) -> Array:
+        """Label every row of X, which must not have been changed since the sweep.
+
+        Parameters
+        ----------
+        k : int, optional
+            The number of clusters, which is 1 or one of `ks`. The default is `best_k`.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            Labels from 0 to k - 1, with the array type and device of X. No row is left as noise.
+        """
+        return self._labels(self._checked(k))
+
+    def stability(self, k: int | None = None) -> float:
+        """Measure how well the clusters come back when four fifths of a sample of the rows are clustered afresh.
+
+        Parameters
+        ----------
+        k : int, optional
+            The number of clusters, which is 1 or one of `ks`. The default is `best_k`.
+
+        Returns
+        -------
+        float
+            The Jaccard overlap of each cluster with its best match, averaged over the clusters and eight resamples.
+            It lies between 0 and 1. Above 0.85 is steady, and below 0.6 the clusters dissolve.
+        """
+        return self._stability.of([self._checked(k)])[0]
+
+    def _checked(self, k: int | None) -> int:
         k = self.best_k if k is None else k
         if isinstance(k, bool) or k not in [1, *self.ks.tolist()]:
             raise ValueError(f"k={k!r} was not fitted. The sweep has 1 and {self.ks.tolist()}.")
-        return self._model(int(k))
+        return int(k)
 
     def to_frame(self) -> Any:
         """Put the scores in a table.
@@ -108,4 +163,4 @@ class KSweep:
 
     def __repr__(self) -> str:
         span = f"{self.ks[0]}..{self.ks[-1]}"
-        return f"KSweep(best_k={self.best_k}, runner_up={self.runner_up}, ks={span}, reason={self.reason!r})"
+        return f"KSweep(best_k={self.best_k}, evidence={self.evidence!r}, ks={span}, reason={self.reason!r})"

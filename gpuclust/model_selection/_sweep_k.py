@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer
 from gpuclust._backend.selection import resolve_backend
@@ -16,20 +17,24 @@ from gpuclust._base.metric_input import MetricInput
 from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.metrics import Metric, metric_named
+from gpuclust.cluster import AgglomerativeClustering, DivisiveClustering, KMedoids
 from gpuclust.cluster._distance_base import DistanceData, distance_data
 from gpuclust.cluster._hierarchy.agnes import LINKAGES
 from gpuclust.cluster._hierarchy.estimators import check_linkage
 from gpuclust.cluster._kmeans.coreset import coreset
 from gpuclust.metrics._partition_scores import geometric_scores, silhouette_scores
+from gpuclust.mixture import GaussianMixture
 from gpuclust.mixture._covariances import COVARIANCE_TYPES, CovarianceType
 from gpuclust.mixture._gaussian_mixture import check_mixture_fits
 from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import sample_for, standardised
 from gpuclust.model_selection._center_methods import Fits, Job, kmeans_fits, mixture_fits
 from gpuclust.model_selection._distance_methods import medoid_fits, tree_fits
-from gpuclust.model_selection._k_sweep import KSweep
+from gpuclust.model_selection._host_sample import host_points, some_rows
+from gpuclust.model_selection._k_sweep import Alternative, KSweep
 from gpuclust.model_selection._recommendation import is_at_edge, picks_of, reason_for, with_runner_up
 from gpuclust.model_selection._select_k import Finding, SampleFits, plausible_ks, sample_size_for, with_margins
+from gpuclust.model_selection._stability import Stability, refit_estimators, refit_kmeans, rows_to_resample
 
 _METHODS = {
     "kmeans": ("metric", "random_state"),
@@ -106,6 +111,8 @@ def sweep_k(
     >>> result.best_k, np.bincount(result.model().labels_).tolist()
     (3, [100, 100, 100])
     """
+    if method == "auto":
+        method = "kmeans" if metric in METRICS_OF["kmeans"] else "kmedoids"
     fit, measure = _fitter(check_choice("method", method, _METHODS)), metric_named(metric, p)
     kind = COVARIANCE_TYPES[check_choice("covariance_type", covariance_type, COVARIANCE_TYPES)]
     if isinstance(silhouette, str):
@@ -148,6 +155,7 @@ def sweep_k(
             scores: dict[str, Any] = fits.scores | silhouette_scores(data, measure, fits.labellings, silhouette, draws)
             scores |= geometric_scores(data, fits.labellings, fits.totals) if fits.totals else {}
             scores["gap"], scores["gap_se"] = zip(*map(sample_fits.gap, job.ks), strict=True)
+            stability = _stability(job, method, fits)
 
     table = {name: np.array(values, float)[-len(shown) :] for name, values in scores.items()}
     shown_ks = np.array(shown)
@@ -158,10 +166,14 @@ def sweep_k(
         reason_for(choice, shown_ks, picks, at_edge, most_tried),
         finding.elbow.step.k if finding.elbow else None,
     )
+    others = [choice.runner_up] if choice.runner_up else []
+    evidence = "none" if choice.k == 1 else "clear" if finding.elbow and finding.elbow.beyond_smooth > 2 else "weak"
     return KSweep(
         shown_ks,
         table,
         choice.k,
+        evidence,
+        list(map(Alternative, others, stability.of(others))),
         choice.runner_up,
         reason,
         elbow,
@@ -170,7 +182,28 @@ def sweep_k(
         method,
         resolved.name,
         partial(_recorded, fits.model, resolved.name, resolved.record.kernels),
+        partial(_labels, X, fits.model),
+        stability,
     )
+
+
+def _labels(X: Any, model: Callable[[int], Any], k: int) -> Array:
+    fitted = model(k)
+    return to_input_type(fitted.labels_, X) if hasattr(fitted, "labels_") else fitted.predict(X)
+
+
+def _stability(job: Job, method: str, fits: Fits) -> Stability:
+    pairs, rows = job.rows.pairs, some_rows(job.data.n_rows, rows_to_resample(job.ks[-1]))
+    labels = dict(zip(job.ks, to_host(fits.labellings.of_rows(job.data.backend.asarray(rows))), strict=True))
+    if method == "kmeans":
+        return Stability(labels, partial(refit_kmeans, host_points(job.data, rows), pairs.metric.on_directions))
+    options = job.parameters | {"backend": "numpy"} | ({"random_state": 0} if "random_state" in job.parameters else {})
+    if pairs.has_coordinates:
+        sample = host_points(job.data, rows)
+    else:
+        sample, options = pairs.subset(rows).matrix("Sweep fewer k."), options | {"metric": "precomputed"}
+    make = {"gmm": GaussianMixture, "kmedoids": KMedoids, "agnes": AgglomerativeClustering, "diana": DivisiveClustering}
+    return Stability(labels, partial(refit_estimators, partial(make[method], **options), sample))
 
 
 def _mixture_model(rows: DistanceData, data: Source, kind: CovarianceType) -> MixtureModel:
