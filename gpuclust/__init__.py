@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from gpuclust import plot as plot
     from gpuclust._backend.selection import available_backends as available_backends
     from gpuclust._backend.selection import use_backend as use_backend
-    from gpuclust._persistence.model_file import load as load
-    from gpuclust._persistence.model_file import save as save
     from gpuclust.cluster import *  # noqa: F403
     from gpuclust.decomposition import *  # noqa: F403
     from gpuclust.ensemble import *  # noqa: F403
@@ -24,6 +22,9 @@ if TYPE_CHECKING:
     from gpuclust.model_selection import *  # noqa: F403
     from gpuclust.neighbors import *  # noqa: F403
     from gpuclust.preprocessing import *  # noqa: F403
+    from gpuclust.segmentation import *  # noqa: F403
+    from gpuclust.segmentation._saving import load as load
+    from gpuclust.segmentation._saving import save as save
 
 _PACKAGES = (
     "cluster",
@@ -34,12 +35,13 @@ _PACKAGES = (
     "ensemble",
     "metrics",
     "model_selection",
+    "segmentation",
 )
 _FUNCTIONS = {
     "available_backends": "_backend.selection",
     "use_backend": "_backend.selection",
-    "load": "_persistence.model_file",
-    "save": "_persistence.model_file",
+    "load": "segmentation._saving",
+    "save": "segmentation._saving",
 }
 
 

@@ -10,8 +10,6 @@ from importlib import import_module
 from gpuclust._cli.arguments import parse_arguments
 from gpuclust.segmentation._formatting import printable
 
-_OPTIONAL_MODULES = ("charset_normalizer", "jinja2", "matplotlib", "openpyxl", "polars")
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. An error is printed as one line."""
@@ -23,11 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _print_problem("warning", message)
             import_module(f"gpuclust._cli.{args.command}").run(args)
-    except ImportError as error:
-        remedy = f'This needs {error.name}. Run: pip install "gpuclust[cli]"'
-        _print_problem("error", remedy if error.name in _OPTIONAL_MODULES else error)
-        return 1
-    except (ValueError, OSError, RuntimeError, MemoryError) as error:
+    except (ImportError, ValueError, OSError, RuntimeError, MemoryError) as error:
         _print_problem("error", str(error) or "There is not enough memory.")
         return 1
     except KeyboardInterrupt:

@@ -1,13 +1,15 @@
 """This module declares and parses the commands' options."""
 
 import argparse
+import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 import gpuclust
-from gpuclust.segmentation._metrics import METRICS
+from gpuclust.segmentation._choices import METHODS, METRICS, SCALES
 
 
 class _Parser(argparse.ArgumentParser):
@@ -22,6 +24,9 @@ class _Columns(argparse.Action):
         if namespace.file is None and len(values) > 1 and os.path.isfile(values[-1]):
             namespace.file = Path(values.pop())
         setattr(namespace, self.dest, [*getattr(namespace, self.dest), *values])
+
+
+_NAMES: dict[str, Any] = {"action": _Columns, "nargs": "+", "default": [], "metavar": "COLUMN"}
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -39,16 +44,14 @@ def _build_parser() -> argparse.ArgumentParser:
 
     cluster = commands.add_parser("cluster", help="find and explain the segments in a table")
     cluster.add_argument("-k", type=_parse_k, metavar="N|LOW:HIGH", help="default: search for the best")
-    cluster.add_argument(
-        "--method",
-        choices=["kmeans", "gmm", "kmedoids", "agnes", "diana"],
-        help="default: kmeans, if the metric allows",
-    )
-    cluster.add_argument("--metric", choices=METRICS, help="default: euclidean; gower also clusters on categories")
+    cluster.add_argument("--method", choices=METHODS, default="auto", help="default: auto, which chooses one")
+    cluster.add_argument("--metric", choices=METRICS, help="default: euclidean; haversine takes degrees")
+    cluster.add_argument("--outcome", **_NAMES, help="show these for each segment, and do not cluster on them")
     cluster.add_argument(
         "--out", type=Path, metavar="CSV", help="write each row with its cluster, distance and unusual"
     )
     cluster.add_argument("--report", type=Path, metavar="HTML", help="write a report")
+    _add_density(cluster.add_argument_group("density"))
 
     classify = commands.add_parser("classify", help="learn one column of a table from the others")
     classify.add_argument("--target", required=True, metavar="COLUMN", help="the column of classes")
@@ -81,15 +84,18 @@ def _build_parser() -> argparse.ArgumentParser:
     return root
 
 
+def _add_density(group: Any) -> None:
+    group.add_argument("--eps", type=_parse_radius, help="DBSCAN's radius, in prepared units or km; default: the knee")
+    group.add_argument("--min-samples", type=_parse_count, metavar="N", help="rows that measure density; default: 10")
+    group.add_argument("--min-cluster-size", type=_parse_count, metavar="N", help="for HDBSCAN; default: root of rows")
+
+
 def _add_preparation(group: Any) -> None:
-    names = {"action": _Columns, "nargs": "+", "default": [], "metavar": "COLUMN"}
-    group.add_argument("--columns", **names, help="use just these, whatever they look like")
-    group.add_argument("--ignore", **names, help="leave these out")
-    group.add_argument("--categorical", **names, help="these numbers are codes for categories")
-    group.add_argument("--numeric", **names, help="these are measurements, whatever they look like")
-    group.add_argument(
-        "--scale", choices=["standard", "minmax", "none"], help="none also takes no logs and pulls nothing in"
-    )
+    group.add_argument("--columns", **_NAMES, help="use just these, whatever they look like")
+    group.add_argument("--ignore", **_NAMES, help="leave these out")
+    group.add_argument("--categorical", **_NAMES, help="these numbers are codes for categories")
+    group.add_argument("--numeric", **_NAMES, help="these are measurements or dates, whatever they look like")
+    group.add_argument("--scale", choices=SCALES, help="none also takes no logs and pulls nothing in")
     group.add_argument("--no-log", action="store_true", help="take no logs of skewed amounts")
     group.add_argument(
         "--codes", action=argparse.BooleanOptionalAction, help="whether a far-out number such as -999 means missing"
@@ -127,6 +133,19 @@ def _parse_whole_number(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}")
     return int(text)
+
+
+def _parse_count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")
+    return int(text)
+
+
+def _parse_radius(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")
 
 
 def _parse_separator(text: str) -> str:

@@ -1,105 +1,110 @@
 """This module runs `gpuclust cluster`."""
 
 import argparse
-import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from gpuclust._backend.files import atomic_outputs
-from gpuclust._cli.inputs import backend_of, check_outputs, open_table, open_vectors, prepare
-from gpuclust._cli.terminal import format_table, show
-from gpuclust.segmentation._formatting import format_number
-from gpuclust.segmentation._model_files import save_model
-from gpuclust.segmentation._profiles import Profile, profile_segments
-from gpuclust.segmentation._segmenting import choose_settings, find_segments
-from gpuclust.segmentation._vectors import holds_vectors
+from gpuclust._cli.inputs import backend_of, check_outputs, open_file, prepare
+from gpuclust._cli.terminal import format_table, progress, show
+from gpuclust._persistence.model_file import write_model
+from gpuclust.segmentation._comparison import comparison_lines, outcome_line
+from gpuclust.segmentation._findings import Findings
+from gpuclust.segmentation._formatting import format_alike, format_share
+from gpuclust.segmentation._models import NOISE
+from gpuclust.segmentation._optional import jinja2
+from gpuclust.segmentation._profiles import Description
+from gpuclust.segmentation._segmentation import segmentation_of
+from gpuclust.segmentation._segmenting import Settings, cluster_rows
+from gpuclust.segmentation._verdict import Verdict
 
-_SHOWN_SEGMENTS, _SEGMENTS_ACROSS, _SHOWN_COLUMNS = 40, 8, 25
+_SHOWN_SEGMENTS, _SEGMENTS_ACROSS, _SHOWN_LINES = 40, 8, 25
 _SHOWN_SCORES = ("inertia", "silhouette", "calinski_harabasz", "davies_bouldin", "bic", "gap")
 
 
 def run(args: argparse.Namespace) -> None:
     """Find the segments of a file, write the files that were asked for, and print a summary."""
-    check_outputs([args.file], [args.out, args.report, args.model])
-    with atomic_outputs(args.out, args.report, args.model) as (out, report, model):
+    destinations = (args.out, args.report, args.model)
+    check_outputs([args.file], list(destinations))
+    with atomic_outputs(*destinations) as (out, report, model), progress(4 + any(destinations)) as start:
         if report:
-            # Importing it now reports a missing library before the work is done.
-            from gpuclust.segmentation._report import write_report
-
-        _show_progress("Reading")
-        rows = open_vectors(args.file, args) if holds_vectors(args.file) else prepare(open_table(args.file, args), args)
-        settings = choose_settings(args.method, rows.metric or args.metric, args.seed, backend_of(args))
-        _show_progress("Clustering")
-        found = find_segments(rows, settings, args.k, with_sweep=bool(report))
-        segments, overall = profile_segments(rows.columns, found.outputs)
-        _show_progress("Writing")
+            jinja2.Environment()  # This reports a missing library before the work is done.
+        start("reading")
+        data = open_file(args)
+        start("preparing")
+        rows = prepare(data, args)
+        start("clustering")
+        density = (args.eps, args.min_samples, args.min_cluster_size)
+        settings = Settings(args.k, args.method, rows.metric or "euclidean", args.seed, backend_of(args), *density)
+        clustering = cluster_rows(rows, settings)
+        start("describing")
+        found = segmentation_of(rows, clustering, args.file.name)
+        if any(destinations):
+            start("writing")
         if out:
-            rows.write(out, found.outputs)
+            rows.write(out, clustering.outputs)
         if report:
-            write_report(report, args.file.name, rows, settings, found, segments, overall)
-        if model:
-            save_model(model, found.model)
-        _show_progress("")
+            found.report(report)
+        if model:  # The labels are as long as the table, and --out has them.
+            write_model(model, *replace(found, labels=None)._stored())
 
-    sweep, written = found.sweep, [str(path) for path in (args.out, args.report, args.model) if path]
-    summary = {
-        "rows": len(rows.matrix),
-        "method": settings.method,
-        "metric": settings.metric,
-        "backend": found.fitted.backend_,
-    }
-    summary |= {"k": len(segments), "columns": rows.decisions, "sweep": sweep and _sweep_summary(sweep)}
-    lines = [
-        f"{len(rows.matrix):,} rows, clustered by {settings.method} ({settings.metric}) on {found.fitted.backend_}"
-    ]
+    findings, search, backend = found._described(), clustering.search, clustering.model.estimator.backend_
+    sweep, written = search.sweep if search.is_swept else None, [str(path) for path in destinations if path]
+    lines = [f"{len(rows.matrix):,} rows, clustered by {findings.method} ({findings.metric}) on {backend}"]
     lines += [f"  {note}" for note in rows.notes()]
-    if sweep and not isinstance(args.k, int):
-        lines += ["", *_sweep_lines(sweep)]
-    lines += [
-        "",
-        *_segment_lines(segments, overall),
-        *([""] if written else []),
-        *(f"Wrote {path}" for path in written),
-    ]
-    show(lines, summary | {"segments": list(map(asdict, segments)), "written": written}, args.json)
+    lines += ["", *_score_lines(sweep, found.k)] if sweep and not isinstance(args.k, int) else []
+    lines += ["", *_verdict_lines(findings.verdict, found.k)] if findings.verdict else []
+    lines += ["", findings.remark] if findings.remark else []
+    lines += ["", *_segment_lines(findings.description), "", *_comparison_lines(findings.description)]
+    lines += [*([""] if written else []), *(f"Wrote {path}" for path in written)]
+    summary = {"rows": len(rows.matrix), "backend": backend, **_summary(findings), "written": written}
+    show(lines, summary | {"sweep": sweep and _sweep_summary(sweep)}, args.json)
 
 
-def _show_progress(name: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r{name and name + '...':<20}\r", end="", file=sys.stderr, flush=True)
+def _summary(findings: Findings) -> dict[str, Any]:
+    description, verdict = findings.description, findings.verdict
+    summary = {"method": findings.method, "metric": findings.metric, "k": description.k, "columns": findings.decisions}
+    alternatives = [{"k": k, "stability": stability} for k, stability in verdict.alternatives] if verdict else []
+    summary |= {"evidence": verdict and verdict.evidence, "stability": verdict and verdict.stability}
+    return summary | {"alternatives": alternatives, "segments": list(map(asdict, description.segments))}
 
 
 def _sweep_summary(sweep: Any) -> dict[str, Any]:
     summary = {name: getattr(sweep, name) for name in ("best_k", "runner_up", "reason", "at_edge")}
-    return summary | {
-        "ks": sweep.ks.tolist(),
-        "scores": {name: values.tolist() for name, values in sweep.scores.items()},
-    }
+    return summary | {"ks": sweep.ks.tolist(), "scores": {name: own.tolist() for name, own in sweep.scores.items()}}
 
 
-def _sweep_lines(sweep: Any) -> list[str]:
-    names = [name for name in _SHOWN_SCORES if name in sweep.scores]
+def _score_lines(sweep: Any, chosen: int) -> list[str]:
+    figures = {name: format_alike(sweep.scores[name].tolist()) for name in _SHOWN_SCORES if name in sweep.scores}
     table = [
-        [f"{k}{' *' * (k == sweep.best_k)}", *(format_number(sweep.scores[name][at]) for name in names)]
+        [f"{k}{' *' * (k == chosen)}", *(column[at] for column in figures.values())]
         for at, k in enumerate(sweep.ks.tolist())
-        if len(sweep.ks) <= 30 or at < 10 or abs(k - sweep.best_k) <= 5
+        if len(sweep.ks) <= 30 or at < 10 or abs(k - chosen) <= 5
     ]
-    runner_up = f" The runner-up is k={sweep.runner_up}." if sweep.runner_up and sweep.best_k > 1 else ""
-    return [*format_table([["k", *names], *table]), "", sweep.reason + runner_up]
+    return format_table([["k", *figures], *table])
 
 
-def _segment_lines(segments: list[Profile], overall: Profile) -> list[str]:
-    lines = [
-        f"Segment {each.segment}: {each.size:,} rows ({each.share:.0%}), {each.n_unusual:,} unusual"
-        + (f". {'; '.join(each.traits)}" if each.traits else "")
-        for each in segments[:_SHOWN_SEGMENTS]
-    ]
-    if len(segments) > _SHOWN_SEGMENTS:
-        lines.append(f"... and {len(segments) - _SHOWN_SEGMENTS:,} smaller segments")
-    across = [*segments[:_SEGMENTS_ACROSS], overall]
-    medians = [
-        [name, *(format_number(each.medians[name]) for each in across)]
-        for name in list(overall.medians)[:_SHOWN_COLUMNS]
-    ]
-    heading = ["median", *(each.segment for each in across[:-1]), "all"]
-    return [*lines, "", *format_table([heading, *medians])] if medians else lines
+def _verdict_lines(verdict: Verdict, k: int) -> list[str]:
+    splits = [(f"{k} *", verdict.stability)] * (k > 1) + [(str(other), s) for other, s in verdict.alternatives]
+    table = [["segments", *(name for name, _ in splits)], ["stability", *(f"{s:.2f}" for _, s in splits)]]
+    return [verdict.headline(k), verdict.reason, *(format_table(table) if splits else [])]
+
+
+def _segment_lines(description: Description) -> list[str]:
+    segments, lines = description.segments, []
+    outcomes = [outcome_line(measure, [*segments, description.overall]) for measure in description.measures]
+    for at, each in enumerate(segments):
+        if each.segment < _SHOWN_SEGMENTS:
+            figures = [f"{each.size:,} rows ({format_share(each.share)})"]
+            figures += [f"{line.column} {line.figures[at]}" for line in outcomes]
+            figures += [f"{each.n_unusual:,} unusual"] * (each.segment != NOISE)
+            lines += [f"Segment {each.segment}: {each.name}. {', '.join(figures)}", f"  {'; '.join(each.traits)}"]
+    n_hidden = description.k - _SHOWN_SEGMENTS
+    return lines + [f"... and {n_hidden:,} smaller segments"] * (n_hidden > 0)
+
+
+def _comparison_lines(description: Description) -> list[str]:
+    across = [*description.segments[:_SEGMENTS_ACROSS], description.overall]
+    lines = [*(outcome_line(each, across) for each in description.measures), *comparison_lines(across)[:_SHOWN_LINES]]
+    table = [[": ".join(filter(None, (line.column, line.label))), *line.figures] for line in lines]
+    return format_table([["segment", *(each.segment for each in across[:-1]), "all"], *table])

@@ -5,14 +5,10 @@ import os
 from itertools import combinations
 from pathlib import Path
 
-from gpuclust.segmentation._rows import Rows, apply_preparation, find_columns, prepare_table, read_vectors
-from gpuclust.segmentation._tables.preparing import Preparation
-from gpuclust.segmentation._tables.reading import read_table
-from gpuclust.segmentation._tables.roles import Roles
+from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._rows import Recipe, Rows, open_data, prepare_rows
+from gpuclust.segmentation._segmenting import default_metric
 from gpuclust.segmentation._tables.table import Options, Table
-from gpuclust.segmentation._vectors import holds_vectors
-
-_ROLE_OPTIONS = ("columns", "ignore", "categorical", "numeric")
 
 
 def backend_of(args: argparse.Namespace) -> str | None:
@@ -44,36 +40,21 @@ def default_output(path: Path) -> Path:
     return output
 
 
-def open_table(path: Path, args: argparse.Namespace) -> Table:
-    """Read a table with the reading options."""
+def reading_options(args: argparse.Namespace) -> Options:
+    """Collect the options that say how a file is read."""
     layout = (args.header, args.header_rows, args.skip, args.sep, not args.no_quotes, args.encoding, args.part)
-    return read_table(path, Options(*layout, args.na, args.decimal, args.blank))
+    return Options(*layout, args.na, args.decimal, args.blank)
 
 
-def open_vectors(path: Path, args: argparse.Namespace) -> Rows:
-    """Read a file of vectors, and refuse the options that apply only to tables."""
-    options = vars(args)
-    if any(options.get(name) for name in _ROLE_OPTIONS) or options.get("scale") not in (None, "none"):
-        raise ValueError(
-            f"The vectors in {path} are used as they are, so the options for preparing columns do not apply."
-        )
-    if options.get("metric") == "gower":
-        raise ValueError(f"--metric gower is for tables, and {path} holds vectors.")
-    return read_vectors(path, args.part)
+def open_file(args: argparse.Namespace) -> Table | Array:
+    """Read FILE as a table or as vectors."""
+    return open_data(args.file, reading_options(args))
 
 
-def prepare(table: Table, args: argparse.Namespace, target: str | None = None) -> Rows:
+def prepare(data: Table | Array, args: argparse.Namespace, target: str | None = None) -> Rows:
     """Prepare a table's columns as the options say. A `target` column is to be predicted, so it is left out."""
-    chosen, ignored, categorical, numeric = (
-        find_columns(table, vars(args)[name], f"--{name}") for name in _ROLE_OPTIONS
-    )
-    roles = Roles(chosen, ignored, categorical, numeric, args.codes, args.coordinates)
-    metric = args.metric or ("euclidean" if target or args.method in ("kmeans", "gmm") else None)
-    return prepare_table(table, roles, metric, args.scale, not args.no_log, target)
-
-
-def open_new_rows(path: Path, args: argparse.Namespace, preparation: Preparation | None) -> Rows:
-    """Read new rows and prepare them as a model's rows were prepared."""
-    if holds_vectors(path) != (preparation is None):
-        raise ValueError(f"The model was fitted on {'vectors' if preparation is None else 'a table'}, unlike {path}.")
-    return open_vectors(path, args) if preparation is None else apply_preparation(open_table(path, args), preparation)
+    named = (args.columns, args.ignore, args.categorical, args.numeric, getattr(args, "outcome", ()))
+    for_classifier = args.command == "classify"
+    metric = args.metric or "euclidean" if for_classifier else default_metric(args.method, args.metric)
+    recipe = Recipe(*named, metric, args.scale, not args.no_log, args.codes, args.coordinates, for_classifier)
+    return prepare_rows(data, recipe, target)

@@ -3,7 +3,9 @@
 import json
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 from gpuclust.segmentation._formatting import printable
@@ -11,9 +13,24 @@ from gpuclust.segmentation._formatting import printable
 
 def format_table(rows: Iterable[Sequence[object]]) -> list[str]:
     """Lay out rows as lines, with the first column aligned left and the others right."""
-    cells = [[printable(cell, 28) for cell in row] for row in rows]
+    cells = [[printable(cell, 40) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
+
+
+@contextmanager
+def progress(n_steps: int) -> Iterator[Callable[[str], None]]:
+    """Yield a function that says which of `n_steps` is starting, on one line of a terminal and never in a pipe."""
+    numbers = count(1)
+
+    def write(text: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r{text:<40}\r", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield lambda name: write(f"Step {next(numbers)} of {n_steps}: {name}...")
+    finally:
+        write("")
 
 
 def show(lines: Iterable[str], summary: dict[str, Any], as_json: bool) -> None:

@@ -1,6 +1,6 @@
 """This module learns the classes of prepared rows, and measures the accuracy by cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,8 @@ import numpy as np
 
 import gpuclust
 from gpuclust._backend.arrays import Array
-from gpuclust.segmentation._metrics import library_metric
+from gpuclust.segmentation._calibration import calibrated, fit_curves
+from gpuclust.segmentation._choices import library_metric
 from gpuclust.segmentation._models import Classifier
 from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._tables.columns import read_categories
@@ -17,7 +18,7 @@ from gpuclust.segmentation._tables.numbers import is_number
 from gpuclust.segmentation._tables.table import Table
 from gpuclust.segmentation._vectors import read_array
 
-_FOLDS, _TESTED_ROWS_PER_FOLD = 5, 4000
+FOLDS, _TESTED_ROWS_PER_FOLD = 5, 4000
 _MAX_K, _MAX_CLASSES = 30, 200
 Folds = Sequence[tuple[Array, Array]]
 
@@ -38,13 +39,17 @@ class Classification:
     confusion: Array
     n_folds: int
 
+    def recall_and_precision(self) -> tuple[Array, Array]:
+        """Compute the share of each class that was found, and the share of its predictions that were right."""
+        with np.errstate(invalid="ignore"):
+            return tuple(self.confusion.diagonal() / self.confusion.sum(axis=axis) for axis in (1, 0))
+
 
 def target_of_table(table: Table, name: str) -> Target:
     """Read the classes in one column of a table."""
-    cells = table.cells[table.names.index(name)]
-    if cells.n_unique() > 5 * _MAX_CLASSES:
+    if table.cells[at := table.names.index(name)].n_unique() > 5 * _MAX_CLASSES:
         raise _not_classes(name)
-    column = read_categories(name, cells, table.options.missing)
+    column = read_categories(table, at)
     return _check_target(Target(column.levels or [], column.values), name)
 
 
@@ -74,21 +79,40 @@ def _not_classes(name: str) -> ValueError:
 
 
 def classify(
-    rows: Rows, target: Target, *, method: str, metric: str, k: int | None, seed: int, backend: str | None
+    rows: Rows,
+    target: Target,
+    *,
+    method: str,
+    k: int | None,
+    seed: int,
+    backend: str | None,
+    on_fold: Callable[[], None],
 ) -> Classification:
-    """Cross-validate KNN or AdaBoost on the rows that have a class, and then fit it on all of them."""
+    """Cross-validate KNN or AdaBoost on the rows that have a class, and then fit it on all of them.
+
+    The held-out scores calibrate the probabilities. Each fold is judged with curves from the other folds alone.
+    """
     has_class = target.codes >= 0
     X, y = rows.matrix if has_class.all() else rows.matrix[has_class], target.codes[has_class]
-    folds = _split_into_folds(X, y, seed)
+    folds, n_classes = _split_into_folds(X, y, seed), len(target.classes)
     estimator = (
         gpuclust.AdaBoostClassifier(backend=backend)
         if method == "adaboost"
-        else _choose_knn(X, y, folds, k, metric, backend)
+        else _choose_knn(X, y, folds, k, rows.metric or "euclidean", backend)
     )
-    confusion = np.zeros((len(target.classes),) * 2, int)
-    for train, test in folds:
-        np.add.at(confusion, (y[test], estimator.fit(X[train], y[train]).predict(X[test])), 1)
-    return Classification(Classifier(estimator.fit(X, y), rows.preparation, target.classes), confusion, len(folds))
+    tested = np.concatenate([test for _, test in folds])
+    fold_of = np.repeat(np.arange(len(folds)), [len(test) for _, test in folds])
+    scores, truth = np.zeros((len(tested), n_classes)), y[tested]
+    for fold, (train, test) in enumerate(folds):
+        on_fold()
+        estimator.fit(X[train], y[train])
+        scores[np.ix_(fold_of == fold, estimator.classes_)] = estimator.predict_proba(X[test])
+    confusion = np.zeros((n_classes, n_classes), int)
+    for own in fold_of == np.arange(len(folds))[:, None]:
+        probabilities = calibrated(scores[own], fit_curves(scores[~own], truth[~own]))
+        np.add.at(confusion, (truth[own], probabilities.argmax(axis=1)), 1)
+    model = Classifier(estimator.fit(X, y), rows.preparation, target.classes, fit_curves(scores, truth))
+    return Classification(model, confusion, len(folds))
 
 
 def _split_into_folds(X: Array, y: Array, seed: int) -> Folds:
@@ -99,7 +123,7 @@ def _split_into_folds(X: Array, y: Array, seed: int) -> Folds:
     _, firsts, groups = np.unique(row_bytes, return_index=True, return_inverse=True)
     if len(firsts) < 2:
         raise ValueError("Every row has the same values, so there is nothing to learn from.")
-    n_folds = min(_FOLDS, len(firsts))
+    n_folds = min(FOLDS, len(firsts))
     fold_of = (np.argsort(np.lexsort((rng.random(len(firsts)), y[firsts]))) % n_folds)[groups]
     folds = []
     for fold in range(n_folds):

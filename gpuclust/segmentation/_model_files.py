@@ -1,95 +1,123 @@
-"""This module saves a model with its preparation, and checks every part of one that is loaded."""
+"""This module converts a model and its preparation to the plain data of a model file, and checks what comes back."""
 
+import copy
+import dataclasses
 from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from gpuclust._persistence.model_file import read_model, write_model
-from gpuclust.segmentation._metrics import METRICS
-from gpuclust.segmentation._models import Classifier, Segmenter
+from gpuclust.segmentation._choices import METRICS
+from gpuclust.segmentation._models import NOISE, Classifier, Segmenter
+from gpuclust.segmentation._tables.dates import DATE_FORMATS
 from gpuclust.segmentation._tables.preparing import Category, Number, Preparation
 
 
-def save_model(path: Path, model: Segmenter | Classifier) -> None:
-    """Write a model and the preparation of its columns to one file."""
+def stored_model(model: Segmenter | Classifier) -> tuple[Any, dict[str, Any]]:
+    """Return the estimator of a model file, and its table."""
     table = vars(model) | {"preparation": model.preparation and asdict(model.preparation)}
-    estimator = table.pop("estimator")
-    vars(estimator).pop("labels_", None)  # The labels are of no use for new rows, and as long as the table.
-    write_model(path, estimator, table)
+    estimator = copy.copy(table.pop("estimator"))
+    if "labels_" in estimator._saved_fields and estimator._saved_fields["labels_"].optional:
+        vars(estimator).pop("labels_", None)  # The labels are of no use for new rows, and as long as the table.
+    return estimator, table
 
 
-def load_model(path: Path) -> Segmenter | Classifier:
-    """Read a file that `save_model` wrote, and raise ValueError if any part of it is not valid."""
-    estimator, table = read_model(path)
-    if table is None:
-        raise ValueError(f"{path} was saved from Python, so it does not say how to prepare a table. Use gpuclust.load.")
-    try:
-        stored = table["preparation"]
-        preparation = None if stored is None else _restore_preparation(stored, estimator.n_features_in_)
-        if "classes" in table:
-            return _check_classifier(Classifier(estimator, **table | {"preparation": preparation}))
-        return _check_segmenter(Segmenter(estimator, **table | {"preparation": preparation}))
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged ({error}).") from None
+def restore_model(estimator: Any, table: dict[str, Any]) -> Segmenter | Classifier:
+    """Undo `stored_model`, and raise an exception if any part is not valid."""
+    preparation = None if table["preparation"] is None else restore_preparation(table["preparation"])
+    require(preparation is None or len(preparation.output_names()) == estimator.n_features_in_, "steps")
+    if "classes" in table:
+        return _check_classifier(Classifier(estimator, **table | {"preparation": preparation}))
+    return _check_segmenter(Segmenter(estimator, **table | {"preparation": preparation}))
 
 
-def _restore_preparation(stored: dict[str, Any], n_features: int) -> Preparation:
+def restore_preparation(stored: dict[str, Any]) -> Preparation:
+    """Rebuild a preparation, and raise an exception if any part is not valid."""
     steps = [_check_category(Category(**s)) if "levels" in s else _check_number(Number(**s)) for s in stored["steps"]]
     preparation = replace(Preparation(**stored), steps=steps)
-    width = sum(len(step.levels) + 1 if isinstance(step, Category) else 1 for step in steps)
-    _require(width == n_features and _are_texts([step.name for step in steps]), "steps")
-    _require(_are_texts(preparation.missing), "missing words")
-    _require(preparation.decimal in (None, ".", ",") and preparation.blank in (None, "zero", "missing"), "options")
+    widths = {step.scores.shape[1] for step in steps if isinstance(step, Category) and step.scores is not None}
+    require(steps and len(widths) < 2 and _are_texts([step.name for step in steps]), "steps")
+    require(_are_texts(preparation.missing), "missing words")
+    require(preparation.decimal in (None, ".", ",") and preparation.blank in (None, "zero", "missing"), "options")
     return preparation
 
 
+def restore_as(kind: Any, value: Any) -> Any:
+    """Rebuild what `dataclasses.asdict` flattened, and raise an exception unless it has the annotated types."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return None if value is None and NoneType in parts else restore_as(parts[0], value)
+    require(type(value) is (dict if dataclasses.is_dataclass(kind) else origin or kind), "descriptions")
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = get_type_hints(kind)
+        return kind(**{name: restore_as(hints[name], member) for name, member in value.items()})
+    if origin is dict:
+        return {restore_as(parts[0], key): restore_as(parts[1], member) for key, member in value.items()}
+    if origin is tuple:
+        return tuple(restore_as(part, member) for part, member in zip(parts, value, strict=True))
+    return [restore_as(parts[0], member) for member in value] if origin is list else value
+
+
 def _check_number(step: Number) -> Number:
-    optional = [number for number in (step.code, step.shift) if number is not None]
+    optional = [number for number in (step.code, step.shift, step.latest, step.meridian) if number is not None]
     finite = [step.median, step.centre, step.unit, *step.usual, *optional]
-    _require(all(type(number) in (int, float) for number in (*finite, *step.fences)), "numbers")
-    _require(np.isfinite(np.array(finite, float)).all() and step.unit > 0 and len(step.usual) == 4, "numbers")
+    require(all(type(number) in (int, float) for number in (*finite, *step.fences)), "numbers")
+    require(np.isfinite(np.array(finite, float)).all() and step.unit > 0 and len(step.usual) == 4, "numbers")
     low, high = map(float, step.fences)
-    _require(low <= high and low < np.inf and high > -np.inf, "fences")
-    _require(step.shift is None or step.usual[0] + step.shift > 0, "logarithms")
-    _require(isinstance(step.symbol, str | None) and isinstance(step.dash_is_zero, bool | None), "units")
+    require(low <= high and low < np.inf and high > -np.inf, "fences")
+    require(step.shift is None or step.usual[0] + step.shift > 0, "logarithms")
+    require(isinstance(step.symbol, str | None) and isinstance(step.dash_is_zero, bool | None), "units")
+    require(step.date_format in (None, *DATE_FORMATS), "dates")
     return step
 
 
 def _check_category(step: Category) -> Category:
-    _require(_are_texts(step.levels) and len(step.levels) > 0 and isinstance(step.numeric, bool), "levels")
-    _require(type(step.size) in (int, float) and 0 < step.size <= 1, "levels")
+    require(_are_texts(step.levels) and len(step.levels) > 0 and isinstance(step.numeric, bool), "levels")
+    require(type(step.size) in (int, float) and 0 < step.size <= 1, "levels")
+    require(step.scores is None or _is_matrix(step.scores, len(step.levels)), "patterns")
     return step
 
 
 def _check_classifier(model: Classifier) -> Classifier:
-    _require(_are_texts(model.classes) and _are_indices(model.estimator.classes_, len(model.classes)), "classes")
-    _require(hasattr(model.estimator, "predict_proba"), "classes")
+    require(_are_texts(model.classes) and are_indices(model.estimator.classes_, len(model.classes)), "classes")
+    require(hasattr(model.estimator, "predict_proba"), "classes")
+    if (curves := model.calibration) is not None:
+        require(isinstance(curves, list) and len(curves) == len(model.estimator.classes_), "calibration curves")
+        require(all(_is_matrix(each, 2) and (each[1] > 0).all() for each in curves), "calibration curves")
     return model
 
 
 def _check_segmenter(model: Segmenter) -> Segmenter:
     estimator, k = model.estimator, len(model.numbers)
     if hasattr(estimator, "classes_"):
-        _require(_are_indices(estimator.classes_, k), "segment numbers")
+        require(are_indices(estimator.classes_, k), "segment numbers")
+    elif hasattr(estimator, "min_samples"):
+        require(are_indices(estimator.labels_, k, NOISE), "segment numbers")
     else:
-        _require(len(estimator.means_ if hasattr(estimator, "means_") else estimator.cluster_centers_) == k, "segments")
-    _require(_are_indices(model.numbers, k) and model.metric in METRICS, "segments")
-    _require(model.centers.shape == (k, estimator.n_features_in_) and model.centers.dtype.kind in "biuf", "centres")
-    _require(np.isfinite(model.centers).all(), "centres")
-    _require(model.limits.shape == (k,) and model.limits.dtype.kind == "f", "limits")
+        require(len(estimator.means_ if hasattr(estimator, "means_") else estimator.cluster_centers_) == k, "segments")
+    require(are_indices(model.numbers, k) and model.metric in METRICS, "segments")
+    require(model.centers.shape == (k, estimator.n_features_in_) and model.centers.dtype.kind in "biuf", "centres")
+    require(np.isfinite(model.centers).all(), "centres")
+    require(model.limits.shape == (k,) and model.limits.dtype.kind == "f", "limits")
     return model
+
+
+def _is_matrix(values: Any, n_rows: int) -> bool:
+    has_shape = values.ndim == 2 and len(values) == n_rows and values.size
+    return bool(has_shape and values.dtype.kind == "f" and (np.abs(values) < 1e30).all())
 
 
 def _are_texts(values: Any) -> bool:
     return isinstance(values, list | tuple) and all(isinstance(value, str) for value in values)
 
 
-def _are_indices(values: Any, length: int) -> bool:
-    return bool(values.ndim == 1 and values.dtype.kind in "iu" and 0 <= values.min() <= values.max() < length)
+def are_indices(values: Any, length: int, least: int = 0) -> bool:
+    """Tell whether an array holds integers from `least` to `length` - 1."""
+    return bool(values.ndim == 1 and values.dtype.kind in "iu" and least <= values.min() <= values.max() < length)
 
 
-def _require(condition: object, part: str) -> None:
+def require(condition: object, part: str) -> None:
+    """Raise a ValueError that names the damaged part, unless the condition holds."""
     if not condition:
         raise ValueError(f"its table's {part} are not valid")

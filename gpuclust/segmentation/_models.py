@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
+import gpuclust
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._primitives.metrics import metric_named
-from gpuclust.segmentation._metrics import library_metric
+from gpuclust.segmentation._calibration import Curves, calibrated
+from gpuclust.segmentation._choices import library_metric
 from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._tables.preparing import Preparation
+
+NOISE = -1
+EARTH_RADIUS_KM = 6371.0088  # This is the mean radius of the WGS 84 ellipsoid.
 
 
 @dataclass
@@ -26,8 +31,14 @@ class Segmenter:
     limits: Array
     """A row is unusual if it lies farther from the centre than its segment's limit."""
 
+    def renumber(self, labels: Array) -> Array:
+        """Convert the estimator's labels to segment numbers. Noise stays noise."""
+        return np.append(self.numbers, NOISE).astype(np.int32)[labels]
+
     def distances(self, rows: Rows, segments: Array) -> Array:
-        """Compute each row's distance to the centre of its segment, with no extreme value pulled in."""
+        """Compute each row's distance to the centre of its segment, with no extreme value pulled in. Noise has NaN."""
+        if self.metric == "haversine":
+            return self._kilometres(rows.matrix, segments)
         matrix, metric, out = rows.unclipped(), metric_named(library_metric(self.metric)), np.empty(len(segments))
         for span in spans(len(out), 2**18 // matrix.shape[1] + 1):
             points, centers = matrix[span].astype(np.float64), self.centers[segments[span]]
@@ -37,17 +48,33 @@ class Segmenter:
                 out[span] = metric.from_reduced(
                     np, metric.reduced.of_differences(np, points - centers), 1.0, matrix.shape[1]
                 )
+        out[segments == NOISE] = np.nan
         return out / len(rows.used) if self.metric == "gower" else out
+
+    def _kilometres(self, places: Array, segments: Array) -> Array:
+        out = np.full(len(segments), np.nan)
+        for number, own in rows_by_segment(segments).items():
+            if number != NOISE:
+                out[own] = gpuclust.pairwise_distances(places[own], self.centers[[number]], "haversine")[:, 0]
+        return EARTH_RADIUS_KM * out
 
     def output_columns(self, rows: Rows, segments: Array, distances: Array) -> dict[str, Array]:
         """Return the columns `cluster`, `distance` and `unusual` for rows whose segments are known."""
-        unusual = (distances > self.limits[segments]) | ~rows.mostly_present()
+        unusual = (distances > self.limits[segments]) | (segments == NOISE) | ~rows.mostly_present(self.metric)
         return {"cluster": segments, "distance": distances.astype(np.float32), "unusual": unusual.astype(np.int8)}
 
     def predict(self, rows: Rows) -> dict[str, Array]:
         """Assign the rows to segments, and return the columns of the output."""
-        segments = self.numbers[self.estimator.predict(rows.matrix)]
+        segments = self.renumber(self.estimator.predict(rows.matrix))
         return self.output_columns(rows, segments, self.distances(rows, segments))
+
+
+def rows_by_segment(segments: Array) -> dict[int, Array]:
+    """Return the row numbers of each segment that has any, in order and with noise last."""
+    places = np.where(segments == NOISE, last := int(segments.max()) + 1, segments)
+    order = np.argsort(places.astype(np.min_scalar_type(last)), kind="stable")
+    groups = np.split(order, np.cumsum(np.bincount(places))[:-1])
+    return {NOISE if at == last else at: own for at, own in enumerate(groups) if len(own)}
 
 
 @dataclass
@@ -57,10 +84,20 @@ class Classifier:
     estimator: Any
     preparation: Preparation | None
     classes: list[str]
+    calibration: Curves | None = None
+
+    @property
+    def metric(self) -> str | None:
+        """Name the estimator's metric, if it has one."""
+        return getattr(self.estimator, "metric", None)
+
+    def probabilities(self, rows: Rows) -> Array:
+        """Estimate each row's probability of each class that the estimator knows."""
+        scores = self.estimator.predict_proba(rows.matrix)
+        return scores if self.calibration is None else calibrated(scores, self.calibration)
 
     def predict(self, rows: Rows) -> dict[str, Array]:
         """Return the predicted class of each row, and a column of probabilities for each class."""
-        names, probabilities = np.array(self.classes, object), self.estimator.predict_proba(rows.matrix)
-        columns = zip(names[self.estimator.classes_], probabilities.T.astype(np.float32, order="C"), strict=True)
-        predicted = names[self.estimator.classes_[probabilities.argmax(axis=1)]]
-        return {"predicted": predicted} | {f"probability {name}": column for name, column in columns}
+        names, probabilities = np.array(self.classes, object)[self.estimator.classes_], self.probabilities(rows)
+        columns = zip(names, probabilities.T.astype(np.float32, order="C"), strict=True)
+        return {"predicted": names[probabilities.argmax(axis=1)]} | {f"probability {name}": p for name, p in columns}

@@ -1,10 +1,11 @@
 """This module writes rows and their predictions as CSV."""
 
+from __future__ import annotations
+
 from pathlib import Path
 
-import polars as pl
-
 from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._optional import pl
 from gpuclust.segmentation._tables.table import Table
 
 _FORMULA = r"(?s)^\s*[=+@-]."
@@ -18,7 +19,7 @@ def write_csv(path: Path, table: Table | None, added: dict[str, Array]) -> None:
         while table and name in table.names:
             name += "_new"
         headings.append(name)
-        columns.append(pl.Series(values.tolist() if values.dtype.kind == "O" else values))
+        columns.append(pl.Series(values.tolist() if values.dtype.kind == "O" else values, nan_to_null=True))
     text = pl.col(pl.String)
     is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
     escaped = pl.when(is_formula).then("'" + text).when(text != "").then(text).name.keep()

@@ -1,17 +1,26 @@
-"""This module describes each segment in the file's own units."""
+"""This module describes each segment in the table's own units."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust.segmentation._formatting import format_number
-from gpuclust.segmentation._segmenting import rows_by_segment
-from gpuclust.segmentation._tables.columns import Column
+from gpuclust.segmentation._models import NOISE, rows_by_segment
+from gpuclust.segmentation._rows import Rows
+from gpuclust.segmentation._tables.columns import Column, as_categories, yes_and_no
+from gpuclust.segmentation._traits import name_segments
 
-_TRAITS, _TYPICAL_ROWS = 4, 3
-_NOTABLE = 0.15  # A trait must differ from the middle rank, or from the overall share, by this share of the rows.
-_RANKED_ROWS = 5000
+_TYPICAL_ROWS, _OUTCOME_LEVELS = 3, 6
+_VECTOR_CELLS, _LEAST_VECTORS = 2**22, 20
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A measure is one figure about an outcome."""
+
+    label: str
+    kind: str
+    """This is "rate" or "mean" within a segment, or the segment's "share" of the total."""
 
 
 @dataclass(frozen=True)
@@ -19,9 +28,11 @@ class Profile:
     """A profile summarises the rows of one segment, or all the rows."""
 
     segment: int
+    name: str
     size: int
     share: float
     n_unusual: int
+    outcomes: dict[str, float]
     medians: dict[str, float]
     categories: dict[str, dict[str, float]]
     traits: list[str]
@@ -29,56 +40,107 @@ class Profile:
     """These rows lie nearest the centre. They are counted from 0."""
 
 
-def profile_segments(columns: list[Column], outputs: dict[str, Array]) -> tuple[list[Profile], Profile]:
-    """Return the profile of each segment, and the profile of all the rows."""
-    columns, n = [column for column in columns if column.values is not None], len(outputs["cluster"])
-    rng = np.random.default_rng(0)
-    references = {
-        column.name: np.sort(_present(column, rng.integers(n, size=_RANKED_ROWS) if n > _RANKED_ROWS else slice(None)))
-        for column in columns
-        if column.levels is None
-    }
+@dataclass(frozen=True)
+class Description:
+    """A description has the profile of each segment, with noise last, and that of all the rows."""
 
-    def profile(number: int, rows: Array, overall: Profile | None) -> Profile:
-        medians, categories, traits = {}, {}, []
-        for column in columns:
-            name, values = column.name, _present(column, rows)
-            if column.levels is None:
-                medians[name] = 2 * float(np.median(values / 2)) if len(values) else np.nan
-                if overall and len(values) and len(references[name]):
-                    some = values[:: len(values) // _RANKED_ROWS + 1]
-                    ranked = references[name]
-                    rank = (
-                        np.mean(ranked.searchsorted(some, "left") + ranked.searchsorted(some, "right"))
-                        / 2
-                        / len(ranked)
-                    )
-                    figures = f"{format_number(medians[name])} against {format_number(overall.medians[name])}"
-                    words = f"{'high' if rank > 0.5 else 'low'} {name} ({figures})"
-                    traits.append((abs(rank - 0.5), words))
-                continue
-            shares = np.bincount(values, minlength=len(column.levels)) / len(rows)
-            categories[name] = dict(zip(column.levels, shares.tolist(), strict=True))
-            if overall:
-                excess, level = max(
-                    (share - overall.categories[name][level], level) for level, share in categories[name].items()
-                )
-                words = (
-                    f"{name} is {level} ({categories[name][level]:.0%} against {overall.categories[name][level]:.0%})"
-                )
-                traits.append((excess * 2 / 3, words))
-        notable = [words for strength, words in sorted(traits, reverse=True)[:_TRAITS] if strength > _NOTABLE]
-        distances = outputs["distance"][rows] + 1e9 * outputs["unusual"][rows].astype(float)
-        nearest = np.argpartition(distances, min(_TYPICAL_ROWS, len(rows)) - 1)[:_TYPICAL_ROWS]
-        typical = rows[nearest[np.argsort(distances[nearest])]].tolist()
+    segments: list[Profile]
+    overall: Profile
+    measures: list[Measure]
+
+    @property
+    def k(self) -> int:
+        """Count the segments, without noise."""
+        return sum(each.segment != NOISE for each in self.segments)
+
+
+def describe(rows: Rows, outputs: dict[str, Array], among: Array | None = None) -> Description:
+    """Profile and name the segments in the `outputs`, which belong to all the rows or to those that are `among`."""
+    groups = rows_by_segment(labels := outputs["cluster"])
+    members = [own if among is None else among[own] for own in groups.values()]
+    everyone = slice(None) if among is None else among
+    columns, described = _columns(rows, members, everyone)
+    measures, outcomes = _measure_outcomes(rows.outcomes, [*members, everyone])
+    medians = {c.name: [_median(c.values[own]) for own in described] for c in columns if c.levels is None}
+    shares = {c.name: [_shares(c, own) for own in described] for c in columns if c.levels is not None}
+    names, traits = name_segments(columns, described[:-1], medians, list(groups))
+
+    def profile(at: int, number: int, own: Array, name: str, own_traits: list[str]) -> Profile:
         return Profile(
-            number, len(rows), len(rows) / n, int(outputs["unusual"][rows].sum()), medians, categories, notable, typical
+            number,
+            name,
+            len(own),
+            len(own) / len(labels),
+            int(outputs["unusual"][own].sum()) if "unusual" in outputs else 0,
+            {measure.label: values[at] for measure, values in zip(measures, outcomes, strict=True)},
+            {column: values[at] for column, values in medians.items()},
+            {column: values[at] for column, values in shares.items()},
+            own_traits,
+            _typical_rows(outputs, own) if "distance" in outputs and number != NOISE else [],
         )
 
-    overall = profile(-1, np.arange(n), None)
-    return [profile(number, rows, overall) for number, rows in enumerate(rows_by_segment(outputs["cluster"]))], overall
+    segments = [profile(at, number, own, names[at], traits[at]) for at, (number, own) in enumerate(groups.items())]
+    return Description(segments, profile(-1, NOISE, np.arange(len(labels)), "All rows", []), measures)
 
 
-def _present(column: Column, rows: Array | slice) -> Array:
-    own = replace(column, values=column.values[rows])
-    return own.values[own.is_present()]
+def _columns(rows: Rows, members: list[Array], everyone: Array | slice) -> tuple[list[Column], list[Array | slice]]:
+    """Return the columns that describe, with each segment's places in them and then everyone's.
+
+    Vectors may not fit in memory, so they are described by a sample, which has some rows of every segment.
+    """
+    if rows.table:
+        return [column for column in rows.columns if column.values is not None], [*members, everyone]
+    step = -(-rows.matrix.size // _VECTOR_CELLS)
+    picked = [own[:: max(1, min(step, len(own) // _LEAST_VECTORS))] for own in members]
+    values = np.asarray(rows.matrix[np.concatenate(picked)], float).T
+    values = np.degrees(values) if rows.metric == "haversine" else values
+    places = np.split(np.arange(values.shape[1]), np.cumsum(list(map(len, picked)))[:-1])
+    return [Column(f"x{at}", np.ascontiguousarray(own)) for at, own in enumerate(values)], [*places, slice(None)]
+
+
+def _median(values: Array) -> float:
+    halves = values[~np.isnan(values)] / 2  # Halving keeps the mean of two values in range.
+    return 2 * float(np.median(halves, overwrite_input=True)) if len(halves) else np.nan
+
+
+def _shares(column: Column, rows: Array | slice) -> dict[str, float]:
+    counts = np.bincount(column.values[rows] + 1, minlength=len(column.levels or ()) + 1)
+    return dict(zip(column.levels or (), (counts[1:] / counts.sum()).tolist(), strict=True))
+
+
+def _typical_rows(outputs: dict[str, Array], rows: Array) -> list[int]:
+    distances = outputs["distance"][rows] + 1e9 * outputs["unusual"][rows].astype(float)
+    nearest = np.argpartition(distances, min(_TYPICAL_ROWS, len(rows)) - 1)[:_TYPICAL_ROWS]
+    return list(rows[nearest[np.argsort(distances[nearest])]].tolist())
+
+
+def _measure_outcomes(columns: list[Column], groups: list[Array | slice]) -> tuple[list[Measure], list[list[float]]]:
+    """Measure each outcome in each group, the last of which is everyone. Rows that lack an outcome do not count."""
+    measures, figures = [], []
+    for column in columns:
+        if column.levels is None and np.isin(column.values[column.is_present()], (0, 1)).all():
+            column = as_categories(column)
+        values = [(own := replace(column, values=column.values[rows])).values[own.is_present()] for rows in groups]
+        if column.levels is None:
+            measures.append(Measure(f"mean {column.name}", "mean"))
+            figures.append([float(np.sum(own / len(own))) if len(own) else np.nan for own in values])
+            if figures[-1][-1] > 0 and values[-1].min() >= 0:  # A share of a total means nothing beside negatives.
+                measures.append(Measure(f"share of {column.name}", "share"))
+                figures.append([float(np.sum(own / figures[-1][-1]) / len(values[-1])) for own in values])
+            continue
+        for level, label in _levels_to_report(column):
+            measures.append(Measure(label, "rate"))
+            figures.append([float(np.mean(own == level)) if len(own) else np.nan for own in values])
+    return measures, figures
+
+
+def _levels_to_report(column: Column) -> list[tuple[int, str]]:
+    """Choose the level that means yes, or else the rarer of two levels, or else the commonest few."""
+    levels = column.levels or []
+    if "yes" in (answers := yes_and_no(levels)):
+        return [(answers.index("yes"), f"{column.name} rate")]
+    if answers:
+        return [(len(levels), f"{column.name} rate")]
+    by_count = np.argsort(-np.bincount(column.values[column.is_present()]), kind="stable").tolist()
+    shown = by_count[1:] if len(levels) == 2 else sorted(by_count[:_OUTCOME_LEVELS])
+    return [(level, f"{column.name}: {levels[level]}") for level in shown]

@@ -1,21 +1,47 @@
-"""This module turns a table or a file of vectors into the rows that are clustered or classified."""
+"""This module turns a table or an array of vectors into the rows that are clustered or classified."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array
+from gpuclust._backend.arrays import Array, is_lazy, to_host
 from gpuclust.segmentation._output import write_csv
 from gpuclust.segmentation._tables.amounts import NumberReader
 from gpuclust.segmentation._tables.columns import Column
-from gpuclust.segmentation._tables.preparing import Category, Policy, Preparation, plan
+from gpuclust.segmentation._tables.frames import is_frame, table_of_frame
+from gpuclust.segmentation._tables.planning import DESCRIBES, Policy, plan
+from gpuclust.segmentation._tables.preparing import Category, Preparation
+from gpuclust.segmentation._tables.reading import read_table
 from gpuclust.segmentation._tables.roles import Roles, read_columns
-from gpuclust.segmentation._tables.table import Table
-from gpuclust.segmentation._vectors import read_array
+from gpuclust.segmentation._tables.table import Options, Table
+from gpuclust.segmentation._vectors import holds_vectors, read_array
 
 # One-hot columns of these sizes put two categories at a distance of 1.
-_MISMATCH_SIZES = {"manhattan": 0.5, "gower": 0.5, "chebyshev": 1.0, "euclidean": 0.5**0.5, "cosine": 0.5**0.5}
+_MISMATCH_SIZES = {"manhattan": 0.5, "gower": 0.5, "chebyshev": 1.0}
+_EUCLIDEAN_MISMATCH_SIZE = 0.5**0.5
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A recipe holds the user's options for preparing columns. Columns are named as the user gave them."""
+
+    columns: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    outcome: Sequence[str] = ()
+    metric: str | None = None
+    """None means Gower's if every column is compared by mismatch, and otherwise Euclidean."""
+    scale: str | None = None
+    log: bool = True
+    codes: bool | None = None
+    coordinates: bool = False
+    for_classifier: bool = False
+    """A classifier gets every category, beside numbers from 0 to 1."""
 
 
 @dataclass
@@ -29,15 +55,17 @@ class Rows:
     columns: list[Column] = field(default_factory=list)
     decisions: dict[str, str] = field(default_factory=dict)
     metric: str | None = None  # The columns were prepared for this metric.
+    outcomes: list[Column] = field(default_factory=list)
 
     def unclipped(self) -> Array:
         """Return the matrix with no extreme value pulled in."""
         return self.preparation.matrix(self.used, clip=False) if self.preparation else self.matrix
 
-    def mostly_present(self) -> Array:
-        """Tell for each row whether it has at least half of the values that are used."""
+    def mostly_present(self, metric: str) -> Array:
+        """Tell for each row whether it has at least half of the values that are used. A place needs both."""
         present = (column.is_present() for column in self.used)
-        return 2 * sum(present, np.zeros(len(self.matrix), np.int32)) >= len(self.used)
+        needed = len(self.used) if metric == "haversine" else len(self.used) / 2
+        return sum(present, np.zeros(len(self.matrix), np.int32)) >= needed
 
     def notes(self) -> list[str]:
         """List what was decided about the file and about each column."""
@@ -51,56 +79,100 @@ class Rows:
         write_csv(path, self.table, added)
 
 
-def find_columns(table: Table, given: list[str], option: str) -> list[str]:
+def open_data(data: Any, options: Options, as_table: bool = False) -> Table | Array:
+    """Open a path or a frame as a table, and an array or a file of vectors as a matrix unless a table is needed."""
+    if isinstance(data, str | os.PathLike):
+        if not holds_vectors(path := Path(data)):
+            return read_table(path, options)
+        return _check_vectors(read_array(path, options.sheet), str(path))
+    if is_lazy(data) or hasattr(data, "toarray"):
+        raise ValueError("Dask and sparse data are not taken here. Pass a dense frame or array, or a sample.")
+    if as_table or is_frame(data):
+        return table_of_frame(data, options)
+    matrix = data if isinstance(data, np.ndarray) else to_host(data) if hasattr(data, "dtype") else np.asarray(data)
+    if matrix.ndim == 2 and matrix.dtype.kind in "OUT":
+        return table_of_frame(data, options)
+    return _check_vectors(matrix[:, None] if matrix.ndim == 1 else matrix, "The array")
+
+
+def _check_vectors(matrix: Array, name: str) -> Array:
+    if matrix.ndim != 2 or not matrix.size or matrix.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold rows of real numbers, but holds {matrix.dtype} of shape {matrix.shape}.")
+    return matrix
+
+
+def find_columns(table: Table, given: Sequence[str], option: str) -> list[str]:
     """Find columns that are given by name, in a list with commas, or by position from 1."""
     found = []
     for name in (part for text in given for part in ([text] if table.find(text) is not None else text.split(","))):
         at = table.find(name)
         if at is None and not (name.isdecimal() and 1 <= int(name) <= len(table.names)):
-            raise ValueError(
-                f"{option}: there is no column {name!r}. The columns are {', '.join(map(repr, table.names[:40]))}."
-            )
+            listed = ", ".join(map(repr, table.names[:40]))
+            raise ValueError(f"There is no column {name!r} for {option}. The columns are {listed}.")
         found.append(table.names[int(name) - 1 if at is None else at])
-    return found
+    return list(dict.fromkeys(found))
 
 
-def read_vectors(path: Path, name: str | None) -> Rows:
-    """Read a .npy file, or the array of this `name` in a .npz file, as rows that need no preparation."""
-    matrix = read_array(path, name)
-    if matrix.ndim != 2 or not matrix.size or matrix.dtype.kind not in "biuf":
-        raise ValueError(f"{path} must hold rows of real numbers, but holds {matrix.dtype} of shape {matrix.shape}.")
-    return Rows(matrix)
+def prepare_rows(data: Table | Array, recipe: Recipe, target: str | None = None) -> Rows:
+    """Prepare a table's columns, without the `target` if there is one. Vectors are used as they are."""
+    if isinstance(data, Table):
+        return _prepare_table(data, recipe, target)
+    named = (recipe.columns, recipe.ignore, recipe.categorical, recipe.numeric, recipe.outcome)
+    if any(named) or recipe.scale not in (None, "none"):
+        raise ValueError("Vectors are used as they are, so the options for preparing columns do not apply.")
+    if recipe.metric == "gower":
+        raise ValueError("The gower metric is for tables, and these are vectors.")
+    return _rows_of_vectors(data, recipe.metric or "euclidean")
 
 
-def prepare_table(
-    table: Table, roles: Roles, metric: str | None, scale: str | None, take_logs: bool, target: str | None
-) -> Rows:
-    """Prepare a table's columns for a metric, leaving out the `target` column if there is one.
+def _rows_of_vectors(matrix: Array, metric: str | None) -> Rows:
+    return Rows(np.radians(matrix, dtype=float) if metric == "haversine" else matrix, metric=metric)
 
-    If no metric is given, it is Gower's for a table that has only categories to cluster on, and otherwise Euclidean.
-    """
-    if target in roles.chosen:
+
+def _prepare_table(table: Table, recipe: Recipe, target: str | None) -> Rows:
+    chosen, ignored, categorical, numeric, outcomes = (
+        find_columns(table, getattr(recipe, name), f"--{name}")
+        for name in ("columns", "ignore", "categorical", "numeric", "outcome")
+    )
+    if target in chosen:
         raise ValueError(f"{target!r} is the target, so it cannot be among --columns.")
+    if both := [name for name in outcomes if name in chosen]:
+        raise ValueError(f"{both[0]!r} is an outcome, which is not clustered on, so it cannot be among --columns.")
+    ignored = [name for name in (*ignored, target) if name is not None and name not in outcomes]
     reader, options = NumberReader(table), table.options
-    columns = read_columns(reader, replace(roles, ignored=[*roles.ignored, *filter(None, [target])]))
-    columns = [column for column in columns if column.name != target]
-    with_categories = bool(target) or metric == "gower"
-    scale = scale or ("none" if metric == "cosine" else "minmax" if with_categories else "standard")
-    policy = Policy(scale, take_logs, _MISMATCH_SIZES[metric or "euclidean"], with_categories)
-    preparation, decisions = plan(columns, policy, roles.chosen)
-    if metric is None and all(isinstance(step, Category) for step in preparation.steps):
+    roles = Roles(chosen, ignored, categorical, numeric, recipe.codes, recipe.coordinates, outcomes)
+    by_name = {column.name: column for column in read_columns(reader, roles) if column.name != target}
+    if empty := [name for name in outcomes if not by_name[name].is_present().any()]:
+        raise ValueError(f"The outcome {empty[0]!r} has no values.")
+    columns = [column for name, column in by_name.items() if name not in outcomes]
+    metric = recipe.metric or "euclidean"
+    preparation, decisions = plan(columns, policy := _policy(recipe, metric), chosen)
+    if recipe.metric is None and all(isinstance(step, Category) and step.scores is None for step in preparation.steps):
         metric = "gower"
-        preparation, decisions = plan(columns, replace(policy, mismatch_size=_MISMATCH_SIZES[metric]), roles.chosen)
-    if target:
-        decisions = {name: what.replace("describes the segments only", "left out") for name, what in decisions.items()}
-    by_name = {column.name: column for column in columns}
-    used = [by_name[step.name] for step in preparation.steps]
+        preparation, decisions = plan(columns, replace(policy, mismatch_size=_MISMATCH_SIZES[metric]), chosen)
+    if recipe.for_classifier:
+        decisions = {name: what.replace(DESCRIBES, "left out") for name, what in decisions.items()}
+    decisions = {name: decisions.get(name, "an outcome, not clustered on") for name in by_name}
+    used, shown = [by_name[step.name] for step in preparation.steps], [by_name[name] for name in outcomes]
     decimal = options.decimal or reader.mark_used
-    preparation = replace(preparation, missing=options.missing, decimal=decimal, blank=options.blank)
-    return Rows(preparation.matrix(used), table, preparation, used, columns, decisions, metric or "euclidean")
+    preparation = replace(preparation, missing=list(options.missing), decimal=decimal, blank=options.blank)
+    matrix = preparation.matrix(used, exact=metric == "haversine")
+    return Rows(matrix, table, preparation, used, columns, decisions, metric, shown)
 
 
-def apply_preparation(table: Table, preparation: Preparation) -> Rows:
-    """Prepare a new table as a model's first table was prepared."""
-    used = preparation.read(table)
-    return Rows(preparation.matrix(used), table, preparation, used)
+def _policy(recipe: Recipe, metric: str) -> Policy:
+    by_mismatch = recipe.for_classifier or metric == "gower"
+    scale = recipe.scale or ("none" if metric == "cosine" else "minmax" if by_mismatch else "standard")
+    size = _MISMATCH_SIZES.get(metric, _EUCLIDEAN_MISMATCH_SIZE)
+    return Policy("radians" if metric == "haversine" else scale, recipe.log, size, by_mismatch)
+
+
+def prepare_new_rows(data: Any, options: Options, preparation: Preparation | None, metric: str | None) -> Rows:
+    """Open new rows, and prepare them as a model's first rows were prepared."""
+    opened = open_data(data, options, as_table=preparation is not None)
+    if preparation is None and not isinstance(opened, Table):
+        return _rows_of_vectors(opened, metric)
+    if preparation is None or not isinstance(opened, Table):
+        raise ValueError(f"The model was fitted on {'vectors' if preparation is None else 'a table'}, unlike these.")
+    used = preparation.read(opened)
+    return Rows(preparation.matrix(used, exact=metric == "haversine"), opened, preparation, used)

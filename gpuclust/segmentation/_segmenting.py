@@ -1,6 +1,8 @@
-"""This module finds the segments of prepared rows, and measures their stability under resampling."""
+"""This module clusters prepared rows, and makes the model that labels new ones."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,151 +11,233 @@ import gpuclust
 from gpuclust._backend.arrays import Array
 from gpuclust._primitives.metrics import metric_named
 from gpuclust.model_selection._sweep_k import METRICS_OF, default_linkage
-from gpuclust.segmentation._metrics import library_metric
-from gpuclust.segmentation._models import Segmenter
+from gpuclust.segmentation._choices import library_metric
+from gpuclust.segmentation._models import EARTH_RADIUS_KM, NOISE, Segmenter, rows_by_segment
 from gpuclust.segmentation._rows import Rows
 
-_FIRST_KS, _SMALL_ROWS = range(2, 13), 5000
-_SILHOUETTE_ROWS, _EXACT_ROWS = 500, 30_000
-_RESAMPLES, _RESAMPLED_ROWS = 10, 1000
+_SILHOUETTE_ROWS, _EXACT_ROWS = 500, 3000
+_JUDGED_ROWS, _JUDGED_KS = 20_000, range(2, 200)  # A given k is compared with others on a sample, if it is in range.
+_MIN_SAMPLES, _EPS_ROWS = 10, 2000
 
 
 @dataclass(frozen=True)
 class Settings:
-    """These settings say how rows are clustered, whatever the number of segments."""
+    """These settings say how rows are clustered."""
 
-    method: str
-    metric: str
-    seed: int
-    backend: str | None
+    k: int | range | None = None
+    method: str = "auto"
+    metric: str = "euclidean"
+    seed: Any = 0
+    backend: str | None = None
+    eps: float | None = None
+    min_samples: int | None = None
+    min_cluster_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.method != "auto" and library_metric(self.metric) not in METRICS_OF.get(self.method, [self._metric]):
+            raise ValueError(f"--method {self.method} does not take --metric {self.metric}. Use kmedoids or agnes.")
+        if self.method == "dbscan" and (self.k is not None or self.min_cluster_size is not None):
+            raise ValueError("DBSCAN takes --eps and --min-samples, which decide the number and size of the segments.")
+        if self.eps is not None and self.method != "dbscan":
+            raise ValueError("--eps is for --method dbscan.")
+        if not self.leaves_noise and (self.min_samples is not None or self.min_cluster_size is not None):
+            raise ValueError("--min-samples and --min-cluster-size are for DBSCAN, and for HDBSCAN with no k.")
+
+    @property
+    def _metric(self) -> str:
+        return library_metric(self.metric)
+
+    @property
+    def leaves_noise(self) -> bool:
+        """Tell whether density decides the segments, so that some rows may belong to none."""
+        return self.method in ("dbscan", "hdbscan") and self.k is None
 
     def estimator(self, k: int) -> Any:
         """Make an unfitted estimator for `k` clusters."""
-        metric = library_metric(self.metric)
         seeded: dict[str, Any] = {"random_state": self.seed, "backend": self.backend}
         if self.method == "gmm":
             return gpuclust.GaussianMixture(k, **seeded)
         if self.method == "agnes":
-            linkage = default_linkage(metric_named(metric))
-            return gpuclust.AgglomerativeClustering(k, metric=metric, linkage=linkage, backend=self.backend)
+            linkage = default_linkage(metric_named(self._metric))
+            return gpuclust.AgglomerativeClustering(k, metric=self._metric, linkage=linkage, backend=self.backend)
         if self.method == "diana":
-            return gpuclust.DivisiveClustering(k, metric=metric, backend=self.backend)
-        return (gpuclust.KMeans if self.method == "kmeans" else gpuclust.KMedoids)(k, metric=metric, **seeded)
+            return gpuclust.DivisiveClustering(k, metric=self._metric, backend=self.backend)
+        return (gpuclust.KMeans if self.method == "kmeans" else gpuclust.KMedoids)(k, metric=self._metric, **seeded)
 
     def sweep(self, X: Array, ks: range | None) -> Any:
-        """Fit and score each k. With no `ks`, a small table is tried with 2 to 12 first, and more only if needed."""
-        options: dict[str, Any] = {
-            "method": self.method,
-            "metric": library_metric(self.metric),
-            "random_state": self.seed,
-        }
-        options |= {"backend": self.backend, "silhouette": "auto" if len(X) <= _EXACT_ROWS else _SILHOUETTE_ROWS}
-        if ks is None and 3 * _FIRST_KS[-1] <= len(X) <= _SMALL_ROWS:
-            first = gpuclust.sweep_k(X, _FIRST_KS, **options)
-            if not first.at_edge and _has_stopped_rising(first.scores["silhouette"]):
-                return first
-        return gpuclust.sweep_k(X, ks, **options)
+        """Fit and score each k. The silhouette is only shown, so on all but small tables it is sampled."""
+        options: dict[str, Any] = {"method": self.method, "metric": self._metric, "backend": self.backend}
+        silhouette = "auto" if len(X) <= _EXACT_ROWS else _SILHOUETTE_ROWS
+        return gpuclust.sweep_k(X, ks, silhouette=silhouette, random_state=self.seed, **options)
 
 
-def choose_settings(method: str | None, metric: str | None, seed: int, backend: str | None) -> Settings:
-    """Fill in the default metric and a method that takes it, and refuse a method that does not."""
-    metric = metric or "euclidean"
-    method = method or ("kmeans" if metric in METRICS_OF["kmeans"] else "kmedoids")
-    if metric not in METRICS_OF.get(method, [metric]):
-        raise ValueError(f"--method {method} does not take --metric {metric}. Use kmedoids, agnes or diana.")
-    return Settings(method, metric, seed, backend)
+def default_metric(method: str, metric: str | None) -> str | None:
+    """Fill in the metric if the method takes only Euclidean distances by default, or leave it to the table."""
+    return metric or ("euclidean" if method in ("kmeans", "gmm") else None)
 
 
-def _has_stopped_rising(silhouettes: Array) -> bool:
-    """Tell whether the silhouettes of the last three k are no better than those of the four before."""
-    return bool(np.nan_to_num(silhouettes[-3:]).mean() <= np.nan_to_num(silhouettes[-7:-3]).mean() + 0.01)
+class Search:
+    """A search clusters the rows as the settings say, and on request compares the result with other k."""
+
+    def __init__(self, X: Array, settings: Settings, unit: float) -> None:
+        """Cluster the rows. A distance of 1 between them is shown to the user as `unit`."""
+        self.X, self.settings, self.remark = X, settings, ""
+        self.method, k = settings.method, settings.k
+        if (most := k if isinstance(k, int) else k[-1] if k else 2) > len(X):
+            raise ValueError(f"k must be between 1 and the number of rows, {len(X):,}, got {most}.")
+        if settings.leaves_noise:
+            self.estimator = self._fit_by_density(unit)
+            self.labels = self.estimator.labels_
+        elif not isinstance(k, int):
+            self._take(self.sweep, self.sweep.best_k if k is None else _best_within(self.sweep, k))
+        else:
+            self._fit(k)
+
+    @cached_property
+    def judged_rows(self) -> Array | slice:
+        """These rows are swept: all of them if the sweep chooses k, and otherwise a sample."""
+        if not isinstance(self.settings.k, int) or len(self.X) <= _JUDGED_ROWS:
+            return slice(None)
+        return np.sort(np.random.default_rng(0).choice(len(self.X), _JUDGED_ROWS, replace=False))
+
+    @cached_property
+    def sweep(self) -> Any:
+        """This is the sweep over k, or None if there is nothing to compare."""
+        X, k = self.X[self.judged_rows], self.settings.k
+        if not isinstance(k, int):
+            return None if self.settings.leaves_noise else self.settings.sweep(X, k)
+        ks = range(2, min(len(X), max(10, k + 3)) + 1)
+        return self.settings.sweep(X, ks) if len(X) > 3 and k <= _JUDGED_KS[-1] else None
+
+    @property
+    def is_swept(self) -> bool:
+        """Tell whether the sweep has been run."""
+        return "sweep" in vars(self)
+
+    def stability(self, k: int) -> float:
+        """Measure how well the `k` clusters of the method that was used come back under resampling."""
+        sweep = self.sweep
+        if k not in (1, *sweep.ks.tolist()):
+            return math.nan
+        if sweep.method != self.method and k > 1:
+            sweep = replace(self.settings, method=self.method).sweep(self.X[self.judged_rows], range(k, k + 1))
+        return float(sweep.stability(k))
+
+    def _fit(self, k: int) -> None:
+        """Make `k` clusters. The method that a sweep chooses is evidence only for the k that it finds."""
+        if self.method == "auto" and self.sweep and self.sweep.best_k == k:
+            self.method = self.sweep.method
+        elif self.method == "auto" or (self.method == "hdbscan" and k == 1):
+            self.method = "kmeans" if self.settings._metric in METRICS_OF["kmeans"] else "kmedoids"
+        settings = replace(self.settings, method=self.method)
+        is_fitted = self.is_swept and self.sweep and self.sweep.method == self.method and len(self.X) <= _JUDGED_ROWS
+        if is_fitted and self.method != "kmeans":  # A single k-means fit searches harder than a sweep's.
+            self._take(self.sweep, k)
+        elif self.method == "hdbscan":
+            self._take(settings.sweep(self.X, range(k, k + 1)), k)
+        else:
+            self.estimator = settings.estimator(k).fit(self.X)
+            self.labels = self._labels_of(self.estimator)
+
+    def _take(self, sweep: Any, k: int) -> None:
+        self.method = sweep.method
+        if self.method == "hdbscan":  # The tree's own clusters leave noise, unlike its cut.
+            self.estimator, self.labels = None, sweep.labels(k)
+        else:
+            self.estimator = sweep.model(k)
+            self.labels = self._labels_of(self.estimator)
+
+    def _labels_of(self, estimator: Any) -> Array:
+        return estimator.labels_ if hasattr(estimator, "labels_") else estimator.predict(self.X)
+
+    def _fit_by_density(self, unit: float) -> Any:
+        settings, X = self.settings, self.X
+        options: dict[str, Any] = {"metric": settings._metric, "backend": settings.backend}
+        size = settings.min_cluster_size or min(max(5, math.isqrt(len(X))), len(X))
+        n_near = settings.min_samples or min(size, _MIN_SAMPLES)
+        if self.method == "hdbscan":
+            estimator = gpuclust.HDBSCAN(min_cluster_size=size, min_samples=n_near, **options).fit(X)
+            rule, remedy = f"have at least {size:,} rows, with density measured over {n_near}", "--min-cluster-size"
+        else:
+            eps = settings.eps / unit if settings.eps else _knee_of_neighbor_distances(X, n_near, options)
+            estimator = gpuclust.DBSCAN(eps, min_samples=n_near, **options).fit(X)
+            reach = f"{eps * unit:.3g}{' km' * (settings.metric == 'haversine')}"
+            rule, remedy = f"join rows that have {n_near} rows within {reach}", "--eps"
+        if estimator.labels_.max() == NOISE:
+            raise ValueError(f"Every row is noise if segments must {rule}. Try another {remedy}.")
+        self.remark = f"Segments {rule}. Rows that belong to none are noise."
+        return estimator
+
+
+def _knee_of_neighbor_distances(X: Array, n_near: int, options: dict[str, Any]) -> float:
+    """Choose DBSCAN's radius where the sorted distances to the nth neighbour turn upward (Ester et al., 1996)."""
+    rows = np.sort(np.random.default_rng(0).choice(len(X), min(len(X), _EPS_ROWS), replace=False))
+    index = gpuclust.NearestNeighbors(n_neighbors=min(n_near, len(X)), **options).fit(X)
+    reach = np.sort(index.kneighbors(X[rows])[0][:, -1])
+    below_chord = np.linspace(reach[0], reach[-1], len(reach)) - reach
+    half = len(reach) // 2
+    return max(float(reach[half + below_chord[half:].argmax()]), float(np.finfo(np.float32).tiny))
+
+
+def _best_within(sweep: Any, ks: range) -> int:
+    """Choose the recommended k, or the first alternative in the range if the recommendation lies outside it."""
+    candidates = [k for k in (sweep.best_k, *(each.k for each in sweep.alternatives)) if k in ks]
+    return int(candidates[0] if candidates else ks[0])
 
 
 @dataclass(frozen=True)
-class Segmentation:
-    """A segmentation holds the model, the search for k if there was one, and the columns of the output."""
+class Clustering:
+    """A clustering holds the model, the search that found it, and the columns of the output."""
 
     model: Segmenter
-    fitted: Any
-    """This estimator found the segments. If it is hierarchical, another one labels new rows."""
-    sweep: Any
-    X: Array
-    """These are the prepared rows that were fitted."""
+    search: Search
     fitted_rows: Array
-    """These are the places of the fitted rows in the table."""
+    """These are the places in the table of the rows that were searched."""
     outputs: dict[str, Array]
 
-    @property
-    def fitted_segments(self) -> Array:
-        """Return the segment of each row that was fitted."""
-        return self.outputs["cluster"][self.fitted_rows]
 
+def cluster_rows(rows: Rows, settings: Settings) -> Clustering:
+    """Cluster the rows, and number the segments from the largest.
 
-def find_segments(rows: Rows, settings: Settings, k: int | range | None, with_sweep: bool) -> Segmentation:
-    """Cluster the rows into `k` segments, or into the best number in a range, and number them from the largest.
-
-    Rows that are mostly missing would all lie at the medians, so they are labelled but not fitted. If `with_sweep` is
-    set, other numbers of segments are scored even when `k` is given.
+    Rows that are mostly missing would all lie at the medians, so they are labelled but not fitted.
     """
     if settings.metric == "cosine" and rows.table and not (is_nonzero := rows.matrix.any(axis=1)).all():
         raise ValueError(f"Row {is_nonzero.argmin() + 1:,} is all zeros, so it has no direction for --metric cosine.")
-    full = rows.mostly_present()
+    full = rows.mostly_present(settings.metric)
     full = full if 2 * full.sum() > len(full) else np.ones_like(full)
-    X = rows.matrix if full.all() else rows.matrix[full]
-    if (most := k if isinstance(k, int) else k[-1] if k else 2) > len(X):
-        raise ValueError(f"-k must be between 1 and the number of rows, {len(X):,}, got {most}.")
-    if isinstance(k, int):
-        sweep = (
-            settings.sweep(X, range(2, min(len(X), max(10, k + 3)) + 1))
-            if with_sweep and len(X) > 3 and k < 200
-            else None
-        )
-        fitted = settings.estimator(k).fit(X)
-    else:
-        sweep = settings.sweep(X, k)
-        fitted = sweep.model()
-    labels = fitted.labels_ if hasattr(fitted, "labels_") else fitted.predict(X)
-    predictor, centers = fitted, getattr(fitted, "cluster_centers_", getattr(fitted, "means_", None))
-    if centers is None:  # A hierarchy has no centres, so a new row joins the segment of its nearest row.
-        predictor = gpuclust.KNeighborsClassifier(
-            1, metric=library_metric(settings.metric), backend=settings.backend
-        ).fit(X, labels)
-        centers = np.array([X[labels == label].mean(axis=0, dtype=float) for label in range(labels.max() + 1)])
-    every = np.empty(len(full), np.int32)
-    every[full] = labels
+    unit = {"haversine": EARTH_RADIUS_KM, "gower": 1 / max(len(rows.used), 1)}.get(settings.metric, 1.0)
+    search = Search(rows.matrix if full.all() else rows.matrix[full], settings, unit)
+    predictor, centers = _predictor_and_centers(search)
+    labels = np.empty(len(full), np.int32)
+    labels[full] = search.labels
     if not full.all():
-        every[~full] = predictor.predict(rows.matrix[~full])
-    order = np.argsort(-np.bincount(every, minlength=len(centers)), kind="stable")
+        labels[~full] = predictor.predict(rows.matrix[~full])
+    order = np.argsort(-np.bincount(labels[labels != NOISE], minlength=len(centers)), kind="stable")
     numbers = np.argsort(order).astype(np.int32)
     model = Segmenter(predictor, rows.preparation, settings.metric, numbers, centers[order], np.zeros(len(centers)))
-    segments = numbers[every]
+    segments = model.renumber(labels)
     distances = model.distances(rows, segments)
-    for number, own in enumerate(rows_by_segment(segments)):
-        low, high, edge = np.quantile(np.minimum(distances[own], 1e300), [0.25, 0.75, 0.95])
-        model.limits[number] = max(high + 3 * (high - low), edge * (1 + 1e-6))
-    return Segmentation(model, fitted, sweep, X, np.flatnonzero(full), model.output_columns(rows, segments, distances))
+    for number, own in rows_by_segment(segments).items():
+        if number != NOISE:
+            low, high, edge = np.quantile(np.minimum(distances[own], 1e300), [0.25, 0.75, 0.95])
+            model.limits[number] = max(high + 3 * (high - low), edge * (1 + 1e-6))
+    return Clustering(model, search, np.flatnonzero(full), model.output_columns(rows, segments, distances))
 
 
-def rows_by_segment(segments: Array) -> list[Array]:
-    """Return the row numbers of each segment."""
-    order = np.argsort(segments.astype(np.min_scalar_type(segments.max())), kind="stable")
-    return np.split(order, np.cumsum(np.bincount(segments))[:-1])
+def _predictor_and_centers(search: Search) -> tuple[Any, Array]:
+    """Return the estimator that labels new rows, and the centres. A tree's new row joins its nearest row's segment."""
+    predictor, settings = search.estimator, search.settings
+    if search.method in ("kmeans", "kmedoids", "gmm"):
+        return predictor, predictor.means_ if search.method == "gmm" else predictor.cluster_centers_
+    if not settings.leaves_noise:
+        options: dict[str, Any] = {"metric": library_metric(settings.metric), "backend": settings.backend}
+        predictor = gpuclust.KNeighborsClassifier(1, **options).fit(search.X, search.labels)
+    groups = (search.X[own] for number, own in rows_by_segment(search.labels).items() if number != NOISE)
+    is_on_sphere = settings.metric == "haversine"
+    return predictor, np.array([mean_place(own) if is_on_sphere else own.mean(axis=0, dtype=float) for own in groups])
 
 
-def stability(found: Segmentation, settings: Settings) -> list[float]:
-    """Compute each segment's mean Jaccard overlap with its best match in reclustered samples (Hennig, 2007)."""
-    rng, n, k = np.random.default_rng(settings.seed), len(found.X), int(found.outputs["cluster"].max()) + 1
-    size, overlaps = min(n * 4 // 5, max(_RESAMPLED_ROWS, 50 * k)), np.zeros((_RESAMPLES, k))
-    if k == 1 or size < max(k, 2):
-        return [np.nan] * k
-    seen, segments = np.zeros(k), found.fitted_segments
-    for resample in range(_RESAMPLES):
-        sample = np.sort(rng.choice(n, size, replace=False))
-        counts = np.zeros((k, k))
-        np.add.at(counts, (segments[sample], settings.estimator(k).fit_predict(found.X[sample])), 1)
-        sizes = counts.sum(axis=1)
-        overlaps[resample], seen = (
-            (counts / np.maximum(sizes[:, None] + counts.sum(axis=0) - counts, 1)).max(axis=1),
-            seen + (sizes > 0),
-        )
-    return list(np.where(seen > 0, overlaps.sum(axis=0) / np.maximum(seen, 1), np.nan).tolist())
+def mean_place(places: Array) -> Array:
+    """Average latitudes and longitudes in radians as directions from the Earth's centre."""
+    equatorial = np.mean(np.cos(places[:, 0]) * np.exp(1j * places[:, 1]))
+    return np.array([np.arctan2(np.sin(places[:, 0]).mean(), abs(equatorial)), np.angle(equatorial)])

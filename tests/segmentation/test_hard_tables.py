@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust._cli.arguments import parse_arguments
-from gpuclust._cli.inputs import open_table, prepare
+from gpuclust._cli.inputs import open_file, prepare
 from gpuclust._persistence.model_file import read_model, write_model
 from tests.support.commands import PENGUINS, column, read, write
 
@@ -26,12 +26,12 @@ SCORES = [f"{at * 37 % 101 / 7:.2f}" for at in range(1, 241)]
 
 def load(path, *flags):
     args = parse_arguments(["cluster", str(path), *flags])
-    return prepare(open_table(args.file, args), args)
+    return prepare(open_file(args), args)
 
 
 def table_of(path, *flags):
     args = parse_arguments(["cluster", str(path), *flags])
-    return open_table(args.file, args)
+    return open_file(args)
 
 
 def columns_of(path, *flags):

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust.segmentation._tables.columns import Column
-from gpuclust.segmentation._tables.preparing import Policy, plan
+from gpuclust.segmentation._tables.planning import Policy, plan
 from tests.support.commands import column, read, write
 
 CLEAN = "x,y\n5,0.5\n6,0.7\n5,0.6\n9000,8\n9100,9\n"

@@ -1,13 +1,15 @@
 """Read a column of numbers on one scale, and stop where the file does not settle what its cells mean."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._optional import pl
 from gpuclust.segmentation._tables import numbers
 from gpuclust.segmentation._tables.columns import Column
 from gpuclust.segmentation._tables.numbers import describe, is_currency, is_gap, is_number, parse_numbers
@@ -30,6 +32,8 @@ class NumberReader:
 
     def holds_numbers(self, at: int) -> bool:
         """Tell whether a column is mostly numbers, and not labels such as "12A", "2 bed flat" or "SKU 123"."""
+        if self.table.typed:
+            return self.table.cells[at].dtype.is_numeric()
         sample = self.samples[at]
         units = {number.unit for number in map(describe, sample) if number}
         phrases = (re.match(r"\d+ [^\W\d]+ [^\W\d]", c) or numbers.LABEL_THEN_NUMBER.fullmatch(c) for c in sample)
@@ -43,7 +47,9 @@ class NumberReader:
 
     def read(self, at: int, dash_is_zero: bool | None = None) -> Column:
         """Read one column as numbers. A model says what a dash means if its first table had any."""
-        name, cells, sample, options = self.table.names[at], self.table.cells[at], self.samples[at], self.table.options
+        if self.table.cells[at].dtype.is_numeric() or self.table.cells[at].dtype == pl.Boolean:
+            return self._read_typed(at)
+        name, cells, sample, options = self.table.names[at], self.table.text(at), self.samples[at], self.table.options
         if 2 * sum(":" in cell and not describe(cell) for cell in sample) > len(sample):
             values, units, mark = numbers.parse_durations(cells.str.strip_chars()), {"seconds"}, "."
         else:
@@ -76,12 +82,23 @@ class NumberReader:
         values[dashed * bool(dash_is_zero) + blank * (options.blank == "zero")] = 0
         return Column(name, values, unit=max(units, default=""), dash_is_zero=dash_is_zero, n_blank=len(blank))
 
+    def _read_typed(self, at: int) -> Column:
+        name, options = self.table.names[at], self.table.options
+        values = self.table.cells[at].cast(pl.Float64).to_numpy().copy()
+        if (is_infinite := np.isinf(values)).any():
+            raise ValueError(f"Column {name!r} is infinite in row {is_infinite.argmax() + 1:,}. Correct the cell.")
+        if options.blank == "zero":
+            values[np.isnan(values)] = 0
+        if options.missing:
+            values[np.isin(values, parse_numbers(pl.Series(list(options.missing)), ".")[0])] = np.nan
+        return Column(name, values)
+
     @cached_property
     def samples(self) -> list[list[str]]:
         """Each column's sample holds up to 200 of its values, taken evenly from top to bottom."""
         skipped = {word.strip().lower() for word in self.table.options.missing}
-        filled = (cells.filter(cells != "") for cells in self.table.cells)
-        spread = (cells.gather_every(len(cells) // 200 + 1).to_list() for cells in filled)
+        filled = (cells.drop_nulls() if self.table.typed else cells.filter(cells != "") for cells in self.table.cells)
+        spread = (map(str, cells.gather_every(len(cells) // 200 + 1).to_list()) for cells in filled)
         return [[c for c in map(str.strip, cells) if not (c.lower() in skipped or is_gap(c))] for cells in spread]
 
     @cached_property
@@ -90,7 +107,7 @@ class NumberReader:
         return {mark for sample in self.samples if len(mark := _possible_marks(sample)) == 1}
 
     def _choose_mark(self, at: int) -> str:
-        name, cells, decimal = self.table.names[at], self.table.cells[at], self.table.options.decimal
+        name, cells, decimal = self.table.names[at], self.table.text(at), self.table.options.decimal
         marked = cells.filter(cells.str.contains("[.,]"))
         sample = list(filter(describe, map(str.strip, marked.gather_every(len(marked) // 500 + 1).to_list())))
         if not sample:
@@ -137,7 +154,7 @@ def _may_be_lists(sample: list[str], file_marks: set[str]) -> bool:
     return "." in file_marks or (len({b for _, b in pairs}) > 2 and all(0 < a < b < 13 for a, b in pairs))
 
 
-def without_codes(columns: list[Column], confirmed: bool) -> list[Column]:
+def without_codes(columns: list[Column], confirmed: bool, table: Table) -> list[Column]:
     """Read a negative code as missing if some column shows that it surely is one, and ask about other codes."""
     suspects = [_suspect_code(column.values) for column in columns]
     codes, cleaned = [code for code, _ in suspects], []
@@ -147,7 +164,8 @@ def without_codes(columns: list[Column], confirmed: bool) -> list[Column]:
             code = float(negatives[0])
         if code and not (is_sure or confirmed or code in shared):
             remedy = "Pass --codes if it stands for a missing value, or --no-codes if it is real."
-            raise ValueError(f"In column {column.name!r}, {code:g} lies far from all other values. {remedy}")
+            table.doubt(f"In column {column.name!r}, {code:g} lies far from all other values. {remedy}")
+            code = None
         values = np.where(column.values == code, np.nan, column.values) if code else column.values
         cleaned.append(replace(column, values=values, code=code))
     return cleaned

@@ -1,15 +1,18 @@
 """This module defines a column that has been read, and reads a column as categories."""
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._optional import pl
 from gpuclust.segmentation._tables.numbers import DASHES, MISSING
+from gpuclust.segmentation._tables.table import Table
 
 BLANK = "(blank)"
 _TRUTHS = {"true": "yes", "y": "yes", "yes": "yes", "false": "no", "n": "no", "no": "no"}
@@ -29,6 +32,9 @@ class Column:
     unit: str = ""
     dash_is_zero: bool | None = None
     n_blank: int = 0
+    latest: float | None = None  # The values are days before this day, which is counted from 1970.
+    date_format: str | None = None
+    describes_only: bool = False  # It has too many levels to be clustered on.
 
     def is_present(self) -> Array:
         """Tell for each row whether it has a value."""
@@ -42,14 +48,24 @@ def category_keys(spellings: Sequence[str]) -> list[str]:
     return [_BITS.get(key, key) for key in keys] if set(keys) <= {*_BITS, *_BITS.values()} else keys
 
 
-def read_categories(name: str, cells: pl.Series, missing: Sequence[str], known: Collection[str] = ()) -> Column:
+def yes_and_no(levels: Sequence[str]) -> list[str]:
+    """Say for each level whether it means "yes" or "no", or return nothing if any of them means something else."""
+    answers = {"1": "yes", "0": "no", "yes": "yes", "no": "no"}
+    keys = category_keys(levels)
+    if BLANK in levels and len(levels) == 2 and answers.get(keys[levels[0] == BLANK]) != "no":
+        return ["no" if level == BLANK else "yes" for level in levels]
+    return [answers[key] for key in keys] if set(keys) <= set(answers) else []
+
+
+def read_categories(table: Table, at: int, known: Collection[str] = ()) -> Column:
     """Read a column as categories, each under its commonest spelling. A model's `known` levels are never missing."""
-    text = cells.str.strip_chars().alias("text")
+    name, text = table.names[at], table.text(at).str.strip_chars().alias("text")
     counts: dict[str, int] = dict(text.value_counts().sort("count", "text", descending=[True, False]).iter_rows())
-    named = {word.strip().lower() for word in missing}
-    values = [cell for cell in counts if cell.lower() not in MISSING and cell.lower() not in named]
+    named = {word.strip().lower() for word in table.options.missing}
+    gaps = {""} if table.typed and not known else MISSING
+    values = [cell for cell in counts if cell.lower() not in gaps and cell.lower() not in named]
     kept = [cell for cell in counts if cell.lower() not in named]
-    spellings = [cell for cell in kept if cell.lower() not in MISSING or cell in known or _is_value(cell, values)]
+    spellings = [cell for cell in kept if cell.lower() not in gaps or cell in known or _is_value(cell, values)]
     keys = category_keys(spellings)
     commonest = dict(zip(keys[::-1], spellings[::-1], strict=True))
     if not known and _case_variants_are_typos({key: counts[cell] for key, cell in commonest.items()}):

@@ -1,5 +1,7 @@
 """Find the table among a file's rows: its header and its data, without titles, footnotes and totals."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -7,8 +9,8 @@ from itertools import chain, islice, product
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
+from gpuclust.segmentation._optional import pl
 from gpuclust.segmentation._tables.numbers import is_gap, is_number, parse_numbers
 from gpuclust.segmentation._tables.table import Options, Table, check_size
 

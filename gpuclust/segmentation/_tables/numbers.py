@@ -1,14 +1,16 @@
 """Read text as numbers, however its writer marks decimals, thousands, signs and units."""
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._optional import pl
 
 DASHES = {dash * count for dash in "-\u2010\u2011\u2012\u2013\u2014\u2015\u2212\uff0d" for count in (1, 2, 3)}
 _EXCEL_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}

@@ -1,5 +1,7 @@
 """This module reads a text file, a workbook or a Parquet file as a table of text."""
 
+from __future__ import annotations
+
 import csv
 import io
 import re
@@ -10,10 +12,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
-import polars as pl
 
+from gpuclust.segmentation._optional import charset_normalizer, openpyxl, pl
 from gpuclust.segmentation._tables.layout import build_table
 from gpuclust.segmentation._tables.numbers import is_number
 from gpuclust.segmentation._tables.table import MAX_BYTES, Options, Table, check_size
@@ -34,7 +35,7 @@ def read_table(path: Path, options: Options) -> Table:
     try:
         return (_read_parquet if suffix in (".parquet", ".pq") else _read_workbook)(path, options)
     except (Exception, pl.exceptions.PanicException) as error:  # Damage can surface as almost anything.
-        if isinstance(error, MemoryError) or (isinstance(error, ValueError) and str(path) in str(error)):
+        if isinstance(error, MemoryError | ImportError) or (isinstance(error, ValueError) and str(path) in str(error)):
             raise
         raise ValueError(f"{path} is not a whole {suffix} file: {error}") from None
 
@@ -107,8 +108,6 @@ def _read_parquet(path: Path, options: Options) -> Table:
 
 def _read_workbook(path: Path, options: Options) -> Table:
     """Read the named sheet, or the only visible sheet that has a table."""
-    import openpyxl
-
     with path.open("rb") as file:
         check_size(path, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
         book, name = openpyxl.load_workbook(file, read_only=True, data_only=True), options.sheet

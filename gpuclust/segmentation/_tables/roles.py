@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._optional import pl
 from gpuclust.segmentation._tables.amounts import NumberReader, check_blanks, without_codes
 from gpuclust.segmentation._tables.columns import Column, as_categories, read_categories
+from gpuclust.segmentation._tables.dates import read_dates
+from gpuclust.segmentation._tables.numbers import is_number
+from gpuclust.segmentation._tables.table import Table
 
 _MAX_LEVELS, _MAX_LEVELS_IF_ASKED = 50, 1000
+_ROWS_PER_LEVEL = 5  # Text with more levels than _MAX_LEVELS is a category only if its values recur this often.
+_CLOCK = re.compile(r"\d\d?:")
 _MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])(r?uary?|ch|il|[eyit]|ust|t?ember|ober)?\.?"
 _DATE = re.compile(
     rf"(?!\d{{1,3}}(\.\d{{3}})+(,\d+)?$)(\w+,? )?(\d{{1,4}}([-/.])\d{{1,2}}\5\d{{1,4}}|\d{{4}}[-/]\d\d|"
@@ -42,36 +48,41 @@ class Roles:
     numeric: Collection[str]
     codes: bool | None
     coordinates: bool
+    outcomes: Collection[str] = ()
 
 
 def read_columns(reader: NumberReader, roles: Roles) -> list[Column]:
     """Read every column. If some are chosen, a fault in one of the others only leaves it out."""
     columns = {}
     if not roles.coordinates:
-        _check_is_not_distances(reader)
+        _check_is_not_distances(reader.table)
     for at, name in enumerate(reader.table.names):
         try:
             columns[name] = Column(name, left_out="ignored") if name in roles.ignored else _read(reader, at, roles)
         except ValueError as error:
-            if name in roles.chosen or not roles.chosen:
+            if name in roles.chosen or name in roles.outcomes or not roles.chosen:
                 raise ValueError(f"{error}{_OTHER_ROLES * (name not in roles.categorical)}") from None
             columns[name] = Column(name, left_out="not chosen")
     numbers = [each for each in columns.values() if each.values is not None and each.levels is None]
-    numbers = [each for each in numbers if each.is_present().any() and (each.name in roles.chosen or not roles.chosen)]
+    wanted = {*(roles.chosen or columns), *roles.outcomes}
+    numbers = [each for each in numbers if each.is_present().any() and each.name in wanted]
     if not reader.table.options.blank:
         check_blanks(numbers)
     if roles.codes is not False:
-        columns |= {column.name: column for column in without_codes(numbers, bool(roles.codes))}
-    return [_simplify(column, roles) for column in columns.values()]
+        columns |= {column.name: column for column in without_codes(numbers, bool(roles.codes), reader.table)}
+    return [column if name in roles.outcomes else _simplify(column, roles) for name, column in columns.items()]
 
 
-def _check_is_not_distances(reader: NumberReader) -> None:
+def _check_is_not_distances(table: Table) -> None:
     """Refuse a square table whose diagonal is 0 or empty, and whose other cells are mostly numbers above 0."""
-    cells, n = reader.table.cells, len(reader.table.cells[0])
-    for square in (cells[-n:], cells[:n]) if 3 < n <= len(cells) <= n + 2 else ():
+    n = len(table.cells[0])
+    if not 3 < n <= len(table.cells) <= n + 2 or any(column.dtype.is_nested() for column in table.cells):
+        return
+    cells = [table.text(at) for at in range(len(table.cells))]
+    for square in (cells[-n:], cells[:n]):
         has_zero_diagonal = not any(re.search(r"[^\W0]", column[at]) for at, column in enumerate(square))
         if has_zero_diagonal and sum(each.str.contains("^[^a-zA-Z-]*[2-9]").sum() for each in square) > n * n / 3:
-            raise ValueError(
+            return table.doubt(
                 "This square table has a zero diagonal, so it seems to hold distances between its rows. Cluster "
                 'those in Python, with KMedoids(metric="precomputed"), or pass --coordinates to use it as it is.'
             )
@@ -79,29 +90,44 @@ def _check_is_not_distances(reader: NumberReader) -> None:
 
 def _read(reader: NumberReader, at: int, roles: Roles) -> Column:
     table, sample, name, cells = reader.table, reader.samples[at], reader.table.names[at], reader.table.cells[at]
-    is_asked = name in roles.chosen or name in roles.categorical or name in roles.numeric
+    is_asked = any(name in names for names in (roles.chosen, roles.categorical, roles.numeric, roles.outcomes))
+    is_declared = cells.dtype in (pl.Categorical, pl.Enum, pl.Boolean)
     words = " ".join(re.findall(r"[^\W\d_]+|^\d+$", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", table.headings[at]).lower()))
     if not is_asked and name in _OWN_COLUMNS and set(table.names) >= _OWN_COLUMNS:
         return Column(name, left_out="from an earlier run")
-    if not is_asked and sample and (reason := _text_role(sample, words)):
+    if cells.dtype.is_nested():
+        table.text(at)  # This refuses the column.
+    if is_asked and name not in roles.categorical and not is_declared and _are_dates(sample):
+        return read_dates(table, at)
+    if not is_asked and not is_declared and sample and (reason := _text_role(sample, words)):
         return Column(name, left_out=reason)
-    is_tick_box = len(set(sample)) == 1 and not table.options.blank and (cells == "").sum() > 1
+    is_tick_box = len(set(sample)) == 1 and not table.options.blank and (table.text(at) == "").sum() > 1
     is_category = name in roles.categorical or is_tick_box or not reader.holds_numbers(at)
     column = None if is_category and name not in roles.numeric else reader.read(at)
     if column and (is_asked or not column.is_present().any()):
         return column
     if column and not _are_codes(present := column.values[column.is_present()], words):
-        reason = "" if column.unit else _number_role(present, name, words)  # IDs have no currency or unit.
+        reason = "" if column.unit else _number_role(present, name, words, table)  # IDs have no currency or unit.
         return Column(name, left_out=reason) if reason else column
     limit = _MAX_LEVELS_IF_ASKED if is_asked else min(_MAX_LEVELS, max(len(cells) // 2, 2))
-    column = read_categories(name, cells, table.options.missing) if cells.n_unique() <= 4 * limit + 20 else None
+    described = min(_MAX_LEVELS_IF_ASKED, len(cells) if is_declared else len(cells) // _ROWS_PER_LEVEL)
+    column = read_categories(table, at) if cells.n_unique() <= 4 * max(limit, described) + 20 else None
     if column and len(column.levels or ()) <= limit:
         return column
     if is_asked:
         raise ValueError(f"Column {name!r} has over {limit:,} different values, too many to be categories.")
     if 2 * sum(bool(_SEVERAL_NUMBERS.fullmatch(cell)) for cell in sample) > len(sample):
         raise ValueError(f"Column {name!r} has several numbers in a cell, as in {sample[0]!r}. Write each as one.")
+    if table.typed and not is_declared and 2 * sum(map(is_number, sample)) > len(sample):
+        return Column(name, left_out="numbers stored as text")
+    if column and len(column.levels or ()) <= described:
+        return replace(column, describes_only=True)
     return Column(name, left_out="free text or names")
+
+
+def _are_dates(sample: list[str]) -> bool:
+    dates = [cell for cell in sample if len(cell) < 80 and _DATE.fullmatch(cell) and not _CLOCK.match(cell)]
+    return len(dates) > 0.8 * len(sample)
 
 
 def _text_role(sample: list[str], words: str) -> str:
@@ -122,7 +148,7 @@ def _are_codes(values: Array, words: str) -> bool:
     return distinct[0] in (0, 1) and len(distinct) <= _MAX_LEVELS and bool((np.diff(distinct) == 1).all())
 
 
-def _number_role(values: Array, name: str, words: str) -> str:
+def _number_role(values: Array, name: str, words: str, table: Table) -> str:
     """Name the reason why whole numbers are no measurement, if there is one."""
     n, low, high = len(values), values.min(), values.max()
     if n < 3 or low < 0 or low == high or high > 1e20 or (values != np.floor(values)).any():
@@ -146,7 +172,7 @@ def _number_role(values: Array, name: str, words: str) -> str:
         return "row numbers or an ID"
     # Random IDs cover nearly all the numbers of their length, and issued ones are in order. Few amounts do either.
     if is_long and is_even and n >= 100 and (high > 8 * low or low >= 1e7 or (steps > 0).all()):
-        raise ValueError(f"Column {name!r} may hold IDs or amounts. Pass --numeric for it if they are amounts.")
+        table.doubt(f"Column {name!r} may hold IDs or amounts. Pass --numeric for it if they are amounts.")
     return ""
 
 

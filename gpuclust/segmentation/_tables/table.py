@@ -1,11 +1,15 @@
-"""This module defines the table of text cells that every kind of file is read into."""
+"""This module defines the table that every kind of file and frame is read into."""
+
+from __future__ import annotations
 
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import polars as pl
+from gpuclust.segmentation._flags import in_keywords
+from gpuclust.segmentation._optional import pl
 
 MAX_BYTES, MAX_CELLS = 2**31, 2**28
 _LEAST_ROWS = 2000  # A column takes about as long to set up as this many cells take to read.
@@ -15,16 +19,16 @@ _LEAST_ROWS = 2000  # A column takes about as long to set up as this many cells 
 class Options:
     """These are the user's reading options. None means that the file itself must show the answer."""
 
-    header: bool | None
-    header_rows: int | None
-    skip: int
-    separator: str | None
-    quoted: bool
-    encoding: str | None
-    sheet: str | None
-    missing: Sequence[str]
-    decimal: str | None
-    blank: str | None
+    header: bool | None = None
+    header_rows: int | None = None
+    skip: int = 0
+    separator: str | None = None
+    quoted: bool = True
+    encoding: str | None = None
+    sheet: str | None = None
+    missing: Sequence[str] = ()
+    decimal: str | None = None
+    blank: str | None = None
 
 
 @dataclass
@@ -37,10 +41,24 @@ class Table:
     separator: str | None
     notes: list[str]
     options: Options
+    typed: bool = False
+    """A file's cells are all text. A frame's keep their types, which are believed, and a missing one is null."""
+
+    def text(self, at: int) -> pl.Series:
+        """Return a column's cells as text, which is empty where a value is missing."""
+        if self.cells[at].dtype.is_nested():
+            raise ValueError(f"Column {self.names[at]!r} has nested cells, such as lists. Give each value a column.")
+        return self.cells[at].cast(pl.String).fill_null("")
+
+    def doubt(self, question: str) -> None:
+        """Stop to ask how a file is meant. A frame's types already say so, and so it only gets a warning."""
+        if not self.typed:
+            raise ValueError(question)
+        warnings.warn(in_keywords(question), stacklevel=2)
 
     def rows(self, numbers: Sequence[int]) -> list[list[str]]:
-        """Return the cells of the rows with these numbers."""
-        return [[column[number] for column in self.cells] for number in numbers]
+        """Return the cells of the rows with these numbers, as text."""
+        return [["" if (cell := column[row]) is None else str(cell) for column in self.cells] for row in numbers]
 
     def find(self, name: str) -> int | None:
         """Find a column by its name, in any case or spacing if that is clear, or as "column 3" if it has no heading."""
