@@ -75,6 +75,8 @@ def _show_result(
     balanced, notes = float(np.nanmean(recall)), rows.notes()
     if n_unlabelled := len(target.codes) - n_rows:
         notes.append(f"{n_unlabelled:,} rows with no class left out")
+    if found.model.calibration is None:
+        notes.append("too few distinct rows to calibrate the probabilities, which are the model's own scores")
     by_class = [
         [
             classes[at],

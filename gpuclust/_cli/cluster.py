@@ -105,6 +105,7 @@ def _segment_lines(description: Description) -> list[str]:
 
 def _comparison_lines(description: Description) -> list[str]:
     across = [*description.segments[:_SEGMENTS_ACROSS], description.overall]
-    lines = [*(outcome_line(each, across) for each in description.measures), *comparison_lines(across)[:_SHOWN_LINES]]
+    lines = [outcome_line(measure, across) for measure in description.measures]
+    lines += comparison_lines(across, description.spreads)[:_SHOWN_LINES]
     table = [[": ".join(filter(None, (line.column, line.label))), *line.figures] for line in lines]
     return format_table([["segment", *(each.segment for each in across[:-1]), "all"], *table])

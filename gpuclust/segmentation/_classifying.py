@@ -20,6 +20,7 @@ from gpuclust.segmentation._vectors import read_array
 
 FOLDS, _TESTED_ROWS_PER_FOLD = 5, 4000
 _MAX_K, _MAX_CLASSES = 30, 200
+_LEAST_CALIBRATED = 50  # With fewer distinct rows, a held-out fold takes whole cases away and so misjudges the scores.
 Folds = Sequence[tuple[Array, Array]]
 
 
@@ -94,7 +95,7 @@ def classify(
     """
     has_class = target.codes >= 0
     X, y = rows.matrix if has_class.all() else rows.matrix[has_class], target.codes[has_class]
-    folds, n_classes = _split_into_folds(X, y, seed), len(target.classes)
+    (folds, n_distinct), n_classes = _split_into_folds(X, y, seed), len(target.classes)
     estimator = (
         gpuclust.AdaBoostClassifier(backend=backend)
         if method == "adaboost"
@@ -107,16 +108,17 @@ def classify(
         on_fold()
         estimator.fit(X[train], y[train])
         scores[np.ix_(fold_of == fold, estimator.classes_)] = estimator.predict_proba(X[test])
-    confusion = np.zeros((n_classes, n_classes), int)
+    confusion, calibrates = np.zeros((n_classes, n_classes), int), n_distinct >= _LEAST_CALIBRATED
     for own in fold_of == np.arange(len(folds))[:, None]:
-        probabilities = calibrated(scores[own], fit_curves(scores[~own], truth[~own]))
+        probabilities = calibrated(scores[own], fit_curves(scores[~own], truth[~own])) if calibrates else scores[own]
         np.add.at(confusion, (truth[own], probabilities.argmax(axis=1)), 1)
-    model = Classifier(estimator.fit(X, y), rows.preparation, target.classes, fit_curves(scores, truth))
+    curves = fit_curves(scores, truth) if calibrates else None
+    model = Classifier(estimator.fit(X, y), rows.preparation, target.classes, curves)
     return Classification(model, confusion, len(folds))
 
 
-def _split_into_folds(X: Array, y: Array, seed: int) -> Folds:
-    """Make stratified folds. Copies of a row share a fold, so that no row is tested against its own copy."""
+def _split_into_folds(X: Array, y: Array, seed: int) -> tuple[Folds, int]:
+    """Make stratified folds, and count the distinct rows. Copies share a fold, so that none is tested on its copy."""
     rng = np.random.default_rng(seed)
     values = np.ascontiguousarray(X + 0)  # Adding 0 turns -0.0 into 0.0, so that equal rows have equal bytes.
     row_bytes = values.view(f"V{X.shape[1] * values.itemsize}")[:, 0]
@@ -129,7 +131,7 @@ def _split_into_folds(X: Array, y: Array, seed: int) -> Folds:
     for fold in range(n_folds):
         tested = rng.permutation(np.flatnonzero(fold_of == fold))[:_TESTED_ROWS_PER_FOLD]
         folds.append((np.flatnonzero(fold_of != fold), np.sort(tested)))
-    return folds
+    return folds, len(firsts)
 
 
 def _choose_knn(X: Array, y: Array, folds: Folds, k: int | None, metric: str, backend: str | None) -> Any:

@@ -33,12 +33,15 @@ def outcome_line(measure: Measure, profiles: list[Profile]) -> Line:
     return Line(measure.label, "", figures, _shades(values, values[-1]))
 
 
-def comparison_lines(profiles: list[Profile]) -> list[Line]:
-    """Compare the medians and the category shares, starting with the columns that the traits name most."""
-    overall, lines = profiles[-1], []
+def comparison_lines(profiles: list[Profile], spreads: dict[str, float]) -> list[Line]:
+    """Compare the medians and the category shares, starting with the columns that the traits name most.
+
+    A level that recurs in several columns with the same shares, such as "No internet service", is shown once.
+    """
+    overall, lines, seen = profiles[-1], [], set()
     for name in overall.medians:
         values = [each.medians[name] for each in profiles]
-        lines.append(Line(name, "median", format_alike(values), _shades(values, 0)))
+        lines.append(Line(name, "median", format_alike(values), _shades(values, spreads[name])))
     for name, shares in overall.categories.items():
         if "yes" in (answers := yes_and_no(list(shares))):
             levels = [list(shares)[answers.index("yes")]]
@@ -48,7 +51,10 @@ def comparison_lines(profiles: list[Profile]) -> list[Line]:
             levels = [level for level in shares if level in largest]
         for level in levels:
             values = [each.categories[name][level] for each in profiles]
-            lines.append(Line(name, level, list(map(format_share, values)), _shades(values, 0.4)))
+            if answers or (level, *values) not in seen:
+                label = "yes" if "yes" in answers else level
+                lines.append(Line(name, label, list(map(format_share, values)), _shades(values, 0.4)))
+            seen.add((level, *values))
     traits = [trait for each in profiles for trait in each.traits]
     mentions = {line.column: sum(f" {line.column} " in f" {trait}" for trait in traits) for line in lines}
     return sorted(lines, key=lambda line: -mentions[line.column])

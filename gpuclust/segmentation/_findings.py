@@ -9,6 +9,7 @@ from gpuclust.segmentation._model_files import require, restore_as
 from gpuclust.segmentation._models import NOISE
 from gpuclust.segmentation._profiles import Description, describe
 from gpuclust.segmentation._rows import Rows
+from gpuclust.segmentation._sampling import sample_of
 from gpuclust.segmentation._segmenting import Clustering
 from gpuclust.segmentation._verdict import Verdict, judge
 
@@ -41,8 +42,8 @@ class Study:
         """Describe the segments. They are compared with other splits only if that needs no further sweep."""
         rows, search, description = self.rows, self.clustering.search, describe(self.rows, self.clustering.outputs)
         if rows.table:  # A frame's owner may change it later.
-            typical = [row for each in description.segments for row in each.typical_rows]
-            self.typical_cells = dict(zip(typical, rows.table.rows(typical), strict=True))
+            typical = {each.segment: each.typical_rows[0] for each in description.segments if each.typical_rows}
+            self.typical_cells = dict(zip(typical, rows.table.rows(list(typical.values())), strict=True))
         notes, metric = list(rows.table.notes) if rows.table else [], search.settings.metric
         findings = Findings(source, search.method, metric, search.remark, notes, rows.decisions, description, None)
         return self.judge(findings) if search.is_swept else findings
@@ -55,9 +56,7 @@ class Study:
         """Describe the sweep's split into `k` segments, on a sample if the table is large."""
         search = self.clustering.search
         labels, among = search.sweep.labels(k), self.clustering.fitted_rows[search.judged_rows]
-        if len(labels) > _ALTERNATIVE_ROWS:
-            sample = np.sort(np.random.default_rng(0).choice(len(labels), _ALTERNATIVE_ROWS, replace=False))
-            labels, among = labels[sample], among[sample]
+        labels, among = labels[sample := sample_of(len(labels), _ALTERNATIVE_ROWS)], among[sample]
         by_size = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
         return describe(self.rows, {"cluster": by_size[labels]}, among)
 
@@ -69,6 +68,7 @@ def restore_findings(stored: Any, n_centers: int) -> Findings:
     numbers, overall = [each.segment for each in description.segments], description.overall
     require(0 < description.k <= n_centers and numbers == [*range(description.k), NOISE][: len(numbers)], "segments")
     require(list(overall.outcomes) == [measure.label for measure in description.measures], "outcomes")
+    require(list(overall.medians) == list(description.spreads), "profiles")
     for each in description.segments:
         shapes = [
             (list(own.outcomes), list(own.medians), {name: list(shares) for name, shares in own.categories.items()})

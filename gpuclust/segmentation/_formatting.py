@@ -22,7 +22,8 @@ def format_alike(values: Sequence[float], more: Sequence[float] = ()) -> list[st
     spread = max(finite) - min(finite) if finite else 0
     decimals = max(2 - math.floor(math.log10(largest or 1)), 1 - math.floor(math.log10(spread)) if spread else 0, 0)
     decimals = 0 if all(float(value).is_integer() for value in finite) else min(decimals, 8)
-    style = f"z{',' * (largest >= 1e4)}.{decimals}f"  # Four digits may be a year, which takes no comma.
+    may_be_years = all(1900 <= value <= 2100 for value in finite)
+    style = f"z{'' if may_be_years else ','}.{decimals}f"
     return [format(value, style) if math.isfinite(value) else "-" for value in (*values, *more)]
 
 

@@ -10,7 +10,7 @@ from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._tables.columns import Column, as_categories, yes_and_no
 from gpuclust.segmentation._traits import name_segments
 
-_TYPICAL_ROWS, _OUTCOME_LEVELS = 3, 6
+_TYPICAL_ROWS, _OUTCOME_LEVELS, _SPREAD_ROWS = 3, 6, 5000
 _VECTOR_CELLS, _LEAST_VECTORS = 2**22, 20
 
 
@@ -47,6 +47,8 @@ class Description:
     segments: list[Profile]
     overall: Profile
     measures: list[Measure]
+    spreads: dict[str, float]
+    """These are the interquartile ranges of the numbers, against which a difference is large or small."""
 
     @property
     def k(self) -> int:
@@ -80,7 +82,8 @@ def describe(rows: Rows, outputs: dict[str, Array], among: Array | None = None) 
         )
 
     segments = [profile(at, number, own, names[at], traits[at]) for at, (number, own) in enumerate(groups.items())]
-    return Description(segments, profile(-1, NOISE, np.arange(len(labels)), "All rows", []), measures)
+    spreads = {column.name: _spread(column.values) for column in columns if column.levels is None}
+    return Description(segments, profile(-1, NOISE, np.arange(len(labels)), "All rows", []), measures, spreads)
 
 
 def _columns(rows: Rows, members: list[Array], everyone: Array | slice) -> tuple[list[Column], list[Array | slice]]:
@@ -101,6 +104,12 @@ def _columns(rows: Rows, members: list[Array], everyone: Array | slice) -> tuple
 def _median(values: Array) -> float:
     halves = values[~np.isnan(values)] / 2  # Halving keeps the mean of two values in range.
     return 2 * float(np.median(halves, overwrite_input=True)) if len(halves) else np.nan
+
+
+def _spread(values: Array) -> float:
+    present = values[~np.isnan(values)]
+    low, high = np.quantile(present[:: len(present) // _SPREAD_ROWS + 1], [0.25, 0.75], method="nearest").tolist()
+    return float(high - low)
 
 
 def _shares(column: Column, rows: Array | slice) -> dict[str, float]:

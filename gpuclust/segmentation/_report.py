@@ -14,7 +14,7 @@ from gpuclust.segmentation._optional import jinja2
 from gpuclust.segmentation._pictures import pictures
 from gpuclust.segmentation._profiles import Description
 
-_MOST = {"segments": 30, "across": 8, "lines": 80, "cells": 16, "alternative": 12, "decisions": 200}
+_MOST = {"segments": 30, "across": 6, "lines": 80, "cells": 30, "alternative": 12, "decisions": 200}
 _COLOURS = ("2a6fb0", "e08214", "2e9457", "c9404d", "7d5bb3", "8c6239", "d167ad", "159aa8", "9a9a1f", "39486b")
 _METHODS = {"kmeans": "k-means", "gmm": "a Gaussian mixture", "kmedoids": "k-medoids"}
 
@@ -27,7 +27,8 @@ def render(findings: Findings, study: Study | None, whole_page: bool) -> str:
     context: dict[str, Any] = {"findings": findings, "verdict": verdict, "study": study, "whole_page": whole_page}
     context |= {"k": description.k, "segments": shown, "overall": description.overall, "most": _MOST}
     context |= {"outcomes": [outcome_line(measure, profiles) for measure in description.measures]}
-    context |= {"lines": comparison_lines(profiles), "method": _METHODS.get(findings.method, findings.method.upper())}
+    context |= {"lines": comparison_lines(profiles, description.spreads)}
+    context |= {"method": _METHODS.get(findings.method, findings.method.upper())}
     with warnings.catch_warnings(action="ignore"):  # Samples may have few distinct rows, which no user can help.
         context["pictures"] = pictures(study, description.k, _MOST["segments"]) if study else {}
         splits = [(k, stability, study and _summary(study.alternative(k))) for k, stability in alternatives]

@@ -130,6 +130,8 @@ def _rows_of_vectors(matrix: Array, metric: str | None) -> Rows:
 
 
 def _prepare_table(table: Table, recipe: Recipe, target: str | None) -> Rows:
+    if len(table.cells[0]) == 1:
+        raise ValueError("The table has one row, and one sample is too few to learn from.")
     chosen, ignored, categorical, numeric, outcomes = (
         find_columns(table, getattr(recipe, name), f"--{name}")
         for name in ("columns", "ignore", "categorical", "numeric", "outcome")

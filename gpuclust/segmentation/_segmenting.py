@@ -14,9 +14,11 @@ from gpuclust.model_selection._sweep_k import METRICS_OF, default_linkage
 from gpuclust.segmentation._choices import library_metric
 from gpuclust.segmentation._models import EARTH_RADIUS_KM, NOISE, Segmenter, rows_by_segment
 from gpuclust.segmentation._rows import Rows
+from gpuclust.segmentation._sampling import sample_of
 
 _SILHOUETTE_ROWS, _EXACT_ROWS = 500, 3000
 _JUDGED_ROWS, _JUDGED_KS = 20_000, range(2, 200)  # A given k is compared with others on a sample, if it is in range.
+_SEARCHED_ROWS, _ROWS_PER_K = 100_000, 100
 _MIN_SAMPLES, _EPS_ROWS = 10, 2000
 
 
@@ -96,9 +98,7 @@ class Search:
     @cached_property
     def judged_rows(self) -> Array | slice:
         """These rows are swept: all of them if the sweep chooses k, and otherwise a sample."""
-        if not isinstance(self.settings.k, int) or len(self.X) <= _JUDGED_ROWS:
-            return slice(None)
-        return np.sort(np.random.default_rng(0).choice(len(self.X), _JUDGED_ROWS, replace=False))
+        return sample_of(len(self.X), _JUDGED_ROWS) if isinstance(self.settings.k, int) else slice(None)
 
     @cached_property
     def sweep(self) -> Any:
@@ -171,9 +171,8 @@ class Search:
 
 def _knee_of_neighbor_distances(X: Array, n_near: int, options: dict[str, Any]) -> float:
     """Choose DBSCAN's radius where the sorted distances to the nth neighbour turn upward (Ester et al., 1996)."""
-    rows = np.sort(np.random.default_rng(0).choice(len(X), min(len(X), _EPS_ROWS), replace=False))
     index = gpuclust.NearestNeighbors(n_neighbors=min(n_near, len(X)), **options).fit(X)
-    reach = np.sort(index.kneighbors(X[rows])[0][:, -1])
+    reach = np.sort(index.kneighbors(X[sample_of(len(X), _EPS_ROWS)])[0][:, -1])
     below_chord = np.linspace(reach[0], reach[-1], len(reach)) - reach
     half = len(reach) // 2
     return max(float(reach[half + below_chord[half:].argmax()]), float(np.finfo(np.float32).tiny))
@@ -197,21 +196,15 @@ class Clustering:
 
 
 def cluster_rows(rows: Rows, settings: Settings) -> Clustering:
-    """Cluster the rows, and number the segments from the largest.
-
-    Rows that are mostly missing would all lie at the medians, so they are labelled but not fitted.
-    """
+    """Cluster the rows, and number the segments from the largest."""
     if settings.metric == "cosine" and rows.table and not (is_nonzero := rows.matrix.any(axis=1)).all():
         raise ValueError(f"Row {is_nonzero.argmin() + 1:,} is all zeros, so it has no direction for --metric cosine.")
-    full = rows.mostly_present(settings.metric)
-    full = full if 2 * full.sum() > len(full) else np.ones_like(full)
+    fitted, n_rows = _rows_to_fit(rows, settings), len(rows.matrix)
     unit = {"haversine": EARTH_RADIUS_KM, "gower": 1 / max(len(rows.used), 1)}.get(settings.metric, 1.0)
-    search = Search(rows.matrix if full.all() else rows.matrix[full], settings, unit)
+    search = Search(rows.matrix if len(fitted) == n_rows else rows.matrix[fitted], settings, unit)
     predictor, centers = _predictor_and_centers(search)
-    labels = np.empty(len(full), np.int32)
-    labels[full] = search.labels
-    if not full.all():
-        labels[~full] = predictor.predict(rows.matrix[~full])
+    labels = np.empty(n_rows, np.int32) if len(fitted) == n_rows else np.array(predictor.predict(rows.matrix))
+    labels[fitted] = search.labels
     order = np.argsort(-np.bincount(labels[labels != NOISE], minlength=len(centers)), kind="stable")
     numbers = np.argsort(order).astype(np.int32)
     model = Segmenter(predictor, rows.preparation, settings.metric, numbers, centers[order], np.zeros(len(centers)))
@@ -221,7 +214,19 @@ def cluster_rows(rows: Rows, settings: Settings) -> Clustering:
         if number != NOISE:
             low, high, edge = np.quantile(np.minimum(distances[own], 1e300), [0.25, 0.75, 0.95])
             model.limits[number] = max(high + 3 * (high - low), edge * (1 + 1e-6))
-    return Clustering(model, search, np.flatnonzero(full), model.output_columns(rows, segments, distances))
+    return Clustering(model, search, fitted, model.output_columns(rows, segments, distances))
+
+
+def _rows_to_fit(rows: Rows, settings: Settings) -> Array:
+    """Choose the rows that are clustered. The model labels the others.
+
+    Rows that are mostly missing would all lie at the medians. A search for both k and the method takes a sample.
+    """
+    is_full = rows.mostly_present(settings.metric)
+    fitted = np.flatnonzero(is_full) if 2 * is_full.sum() > len(is_full) else np.arange(len(is_full))
+    if settings.method != "auto" or isinstance(settings.k, int):
+        return fitted
+    return fitted[sample_of(len(fitted), max(_SEARCHED_ROWS, _ROWS_PER_K * (settings.k[-1] if settings.k else 0)))]
 
 
 def _predictor_and_centers(search: Search) -> tuple[Any, Array]:

@@ -71,7 +71,7 @@ class TableClassifier:
         Returns
         -------
         ndarray of shape (n_rows, n_classes)
-            The probabilities. They are calibrated, unless release 0.1.0 wrote the model.
+            The probabilities. They are calibrated, unless the table had under 50 distinct rows or 0.1.0 wrote the file.
         """
         return self._model.probabilities(self._prepare(data, reading))
 

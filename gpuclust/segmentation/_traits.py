@@ -32,11 +32,12 @@ class _Trait:
     sentence: str
     figure: str = ""
     """These words also give the figure, for a segment that no other phrase names."""
-    is_middling: bool = False
+    order: int = 0
+    """Traits come in this order in a name: -1 if one all but defines the segment, and 1 if it is middling."""
 
 
 class _Sample:
-    """This holds some rows of each segment, with each number replaced by its quantile's bin."""
+    """This holds some rows of each segment, with codes for each category's level and each number's quantile."""
 
     def __init__(self, columns: list[Column], groups: Sequence[Array]) -> None:
         total, budget = sum(map(len, groups)), min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns))
@@ -46,7 +47,8 @@ class _Sample:
         rows, owners = np.concatenate(picked), np.repeat(np.arange(len(groups)), list(map(len, picked)))
         self.counts = np.array(list(map(len, groups)))
         self.sizes = self.counts / total
-        self.codes = [_bins(c.values[rows]) if c.levels is None else c.values[rows] for c in columns]
+        self.values = [column.values[rows] for column in columns]
+        self.codes = [own if own.dtype.kind == "i" else _bins(own) for own in self.values]
         self.shares = []
         """For each column, the share of each segment's rows in each bin or level."""
         for column, codes in zip(columns, self.codes, strict=True):
@@ -54,6 +56,16 @@ class _Sample:
             table = np.bincount(owners * width + codes + 1, minlength=len(groups) * width).reshape(-1, width)
             counted = table[:, 1:] if column.levels is None else table
             self.shares.append(table[:, 1:] / np.maximum(counted.sum(axis=1, keepdims=True), 1))
+
+    def feature(self, place: int, levels: Array) -> Array:
+        """Return a trait as rows of length 1, whose products are correlations: its ranks and values, or its levels."""
+        if levels is None:
+            values = self.values[place] / (np.fmax.reduce(np.abs(self.values[place])) or 1)
+            forms = np.ma.masked_invalid([np.where(np.isnan(values), np.nan, self.codes[place]), values])
+        else:
+            forms = np.ma.array([np.isin(self.codes[place], levels)], float)
+        centred = (forms - forms.mean(axis=1, keepdims=True)).filled(0)
+        return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-300)
 
 
 def _bins(values: Array) -> Array:
@@ -108,10 +120,8 @@ def _choose(columns: list[Column], sample: _Sample, at: int) -> list[tuple[int, 
     is_open = np.ones(len(columns), bool)
     while is_open.any() and len(chosen) < _MAX_TRAITS:
         place = int(np.where(is_open, separation @ weights, -1).argmax())
-        is_open[place], codes = False, sample.codes[place]
-        feature = np.where(codes < 0, _BINS / 2, codes) if levels[place] is None else np.isin(codes, levels[place])
-        feature = (feature - feature.mean()) / (feature.std() or 1)
-        if any(abs(np.mean(feature * earlier)) >= _REDUNDANT for earlier in features):
+        is_open[place], feature = False, sample.feature(place, levels[place])
+        if any(np.abs(feature @ earlier.T).max() >= _REDUNDANT for earlier in features):
             continue
         chosen.append(place)
         features.append(feature)
@@ -156,7 +166,7 @@ def _number_trait(column: Column, own: Array, others: Array, medians: list[float
                 return _Trait(f"{direction} {word}", sentence, figure)
     low, high = format_alike(np.quantile(inside, [0.25, 0.75], method="nearest").tolist())
     spread = f"mostly {low}" if low == high else f"half lie from {low} to {high}"
-    return _Trait(f"mid {word}", f"mid {name} ({spread})", figure, is_middling=True)
+    return _Trait(f"mid {word}", f"mid {name} ({spread})", figure, order=1)
 
 
 def _category_trait(column: Column, levels: Array, own: Array, others: Array) -> _Trait:
@@ -173,7 +183,8 @@ def _category_trait(column: Column, levels: Array, own: Array, others: Array) ->
         phrase = "/".join(map(_word, names))
     else:
         phrase = f"{word} {'/'.join(map(_word, names))}"
-    return _Trait("often " * (share < 0.5) + phrase, f"{column.name} is {listed} ({figures})")
+    sentence, is_defining = f"{column.name} is {listed} ({figures})", share - usual >= 0.75
+    return _Trait("often " * (share < 0.5) + phrase, sentence, order=-1 if is_defining else int(share < 0.5))
 
 
 def _column_word(column: Column) -> str:
@@ -191,10 +202,9 @@ def _distinct_names(chosen: list[list[_Trait]]) -> list[str]:
     uses = Counter(trait.phrase for traits in chosen for trait in traits)
 
     def candidates(at: int, traits: list[_Trait]) -> list[str]:
-        first, *rest = traits
-        phrases = [trait.phrase for trait in (first, *sorted(rest, key=lambda trait: trait.is_middling))]
+        phrases = [trait.phrase for trait in sorted(traits, key=lambda trait: trait.order)]
         joined = [", ".join(phrases[:count]) for count in (1, 2, 3)]
-        is_enough = uses[first.phrase] == 1 and len(joined[1]) > _NAME_LENGTH
+        is_enough = uses[phrases[0]] == 1 and len(joined[1]) > _NAME_LENGTH
         figures = [trait.figure for trait in traits if trait.figure]
         return [*joined[not is_enough :], *figures[:1], f"{joined[0]} ({at})"]
 

@@ -1,6 +1,7 @@
 """These tests run `cluster`, `predict`, `classify` and `backends`."""
 
 import os
+import re
 
 import numpy as np
 import pandas as pd
@@ -109,6 +110,34 @@ def test_classify_predicts_and_saves(command, flags):
     assert read("again.csv") == read("new-predicted.csv")
 
 
+@pytest.mark.parametrize("method", ["knn", "adaboost"])
+def test_a_rare_class_is_reported_plainly_and_its_probability_is_calibrated(command, rng, method):
+    for name in ("old.csv", "new.csv"):
+        chances = 1 / (1 + np.exp(3.5 - 2 * (x := rng.normal(size=3000))))
+        pd.DataFrame({"x": x, "left": np.where(rng.random(3000) < chances, "yes", "no")}).to_csv(name, index=False)
+    found = command.json("classify", "old.csv", "--target", "left", "--method", method, "--predict", "new.csv")
+    (kept, false_alarms), (missed, caught) = found["confusion"]
+    assert found["recall"] == [kept / (kept + false_alarms), caught / (caught + missed)]
+    assert found["precision"] == [kept / (kept + missed), caught / (caught + false_alarms)]
+    assert found["balanced_accuracy"] == np.mean(found["recall"]) < 0.75 < 0.9 < found["accuracy"]
+    answers = pd.read_csv("new-predicted.csv").assign(chance=chances)
+    bands = answers.groupby(pd.cut(answers["probability yes"], [0, 0.03, 0.3, 1]))[["probability yes", "chance"]].mean()
+    np.testing.assert_allclose(bands["probability yes"], bands["chance"], atol=0.012, rtol=0.2)
+    assert f"{found['recall'][1]:.1%}" in command("classify", "old.csv", "--target", "left", "--method", method)
+
+
+def test_the_terminal_gives_names_outcomes_and_how_sure_the_split_is(command, monkeypatch):
+    found = command.json("cluster", PENGUINS, "--outcome", "body_mass_g")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    output = command("cluster", PENGUINS, "--outcome", "body_mass_g")
+    for each in found["segments"]:
+        assert f"{each['name']}. {each['size']} rows" in output
+        assert f"mean body_mass_g {each['outcomes']['mean body_mass_g']:,.0f}" in output
+    stabilities = [found["stability"], *(each["stability"] for each in found["alternatives"])]
+    assert ["stability", *(f"{each:.2f}" for each in stabilities)] in map(str.split, output.splitlines())
+    assert re.findall(r"Step (\d) of 4", command.warnings) == list("1234")
+
+
 def test_duplicate_rows_do_not_inflate_the_accuracy(command, rng):
     noise = pd.DataFrame({"a": rng.random(200), "b": rng.random(200), "class": rng.choice(["p", "q"], 200)})
     pd.concat([noise] * 4).to_csv("in.csv", index=False)
@@ -143,7 +172,7 @@ def test_text_stays_text(command):
 
 def test_a_missing_extra_names_itself(tmp_path):
     code = "import sys; sys.modules['polars'] = None; sys.stderr = sys.stdout; from gpuclust._cli import main; "
-    assert 'pip install "gpuclust[cli]"' in run("-c", code + "main(['cluster', 'x.csv'])")
+    assert 'pip install "gpuclust[cli]"' in run("-c", code + f"main(['cluster', {str(PENGUINS)!r}])")
 
 
 def test_backends_says_what_works_and_how_to_get_the_rest(capsys, monkeypatch):

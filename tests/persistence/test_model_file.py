@@ -76,7 +76,10 @@ def test_the_migration_recovers_nanoseconds(tmp_path):
 @pytest.mark.parametrize(("name", "answer"), [("segments", "cluster"), ("classes", "predicted")])
 def test_the_commands_version_1_files_keep_opening(command, name, answer):
     command("predict", FOLDER / "version-1" / f"{name}.gpuclust", PENGUINS, "--out", "out.csv")
-    assert column("out.csv", answer)[::7] == json.loads((FOLDER / "version-1" / "answers.json").read_text())[name]
+    expected = json.loads((FOLDER / "version-1" / "answers.json").read_text())[name]
+    assert column("out.csv", answer)[::7] == expected
+    save(load(FOLDER / "version-1" / f"{name}.gpuclust"), "again")
+    assert list(map(str, load("again").predict(pd.read_csv(PENGUINS))))[::7] == expected
 
 
 def test_every_estimator_has_a_file_in_the_current_format():

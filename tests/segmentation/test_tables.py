@@ -148,8 +148,11 @@ def test_what_each_column_is(command, rng):
         "joined": (pd.date_range("2020-01-01", periods=n).strftime("%d/%m/%Y"), "dates"),
         "remark": ([f"said {at} things" for at in range(n)], "free text"),
         "fax": (np.where(np.arange(n) % 4, np.nan, rng.random(n)), "75% empty"),
-        "Region": (rng.integers(1, 4, n), "describes the segments only (3 categories)"),
-        "complained": ((np.arange(n) < 4).astype(int), "describes the segments only (2 categories)"),
+        "Region": (rng.integers(1, 4, n), "describes the segments only (3 categories, in no shared pattern)"),
+        "complained": (
+            (np.arange(n) < 4).astype(int),
+            "describes the segments only (2 categories, in no shared pattern)",
+        ),
         "spent": (np.exp(rng.normal(4 * group, 0.7)), "log taken"),
         "income": (np.r_[666_666, rng.normal(50 + 40 * group[1:], 5)], "1 extreme pulled in"),
         "sensor": (np.where(np.arange(n) % 10, rng.normal(20, 1, n), -200), "-200 read as missing"),

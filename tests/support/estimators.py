@@ -1,11 +1,10 @@
 """The public estimators, for tests that run on each of them."""
 
-from sklearn.base import BaseEstimator
-
 import gpuclust
+from gpuclust._base.estimator import Estimator
 
 ESTIMATOR_NAMES = [
     name
     for name in gpuclust.__all__
-    if isinstance(kind := getattr(gpuclust, name), type) and issubclass(kind, BaseEstimator)
+    if isinstance(kind := getattr(gpuclust, name), type) and issubclass(kind, Estimator)
 ]

@@ -59,6 +59,8 @@ def _columns_of(frame: Any) -> tuple[list[Any], list[pl.Series]]:
         return list(array.dtype.names), [_from_array(array[name]) for name in array.dtype.names]
     if array.ndim != 2:
         raise ValueError(f"Expected a frame or a 2-D array, got shape {array.shape}. Reshape your data into columns.")
+    if not array.shape[1]:
+        raise ValueError(f"The array has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
     return [f"x{at}" for at in range(array.shape[1])], list(map(_from_array, array.T))
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import block_diag, null_space
 
 from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._sampling import sample_of
 from gpuclust.segmentation._tables.columns import Column
 
 REPEATS = 0.95
@@ -26,18 +27,17 @@ _RARE_SHARE, _RARE_COUNT = 0.01, 5  # A few rows that share two rare levels woul
 def find_patterns(columns: Sequence[Column]) -> tuple[dict[str, Array], dict[str, str]]:
     """Return the scores of each column that takes part, by level and pattern, and name what other columns repeat."""
     widths = [len(column.levels or ()) for column in columns]
-    n_rows, size = len(columns[0].values), min(_SAMPLE_ROWS, _SAMPLE_CELLS // sum(widths))
-    rows = np.random.default_rng(0).choice(n_rows, size, replace=False) if n_rows > size else np.arange(n_rows)
+    rows = sample_of(len(columns[0].values), min(_SAMPLE_ROWS, _SAMPLE_CELLS // sum(widths)))
     marks = [column.values[rows, None] == np.arange(width) for column, width in zip(columns, widths, strict=True)]
     one_hot = np.hstack(marks, dtype=np.float32)
-    together = (one_hot.T @ one_hot).astype(float) / len(rows)  # These counts are exact in float32.
+    together = (one_hot.T @ one_hot).astype(float) / len(one_hot)  # These counts are exact in float32.
     spans = [slice(stop - width, stop) for stop, width in zip(np.cumsum(widths), widths, strict=True)]
-    least_share = max(_RARE_SHARE, _RARE_COUNT / len(rows))
+    least_share = max(_RARE_SHARE, _RARE_COUNT / len(one_hot))
     contrasts = [_contrasts(together.diagonal()[span], least_share) for span in spans]
     repeated = _drop_repeats(contrasts, together, spans)
     coding = block_diag(*contrasts)
     eigenvalues, axes = np.linalg.eigh(coding.T @ together @ coding)
-    chance = (1 + (len(eigenvalues) / len(rows)) ** 0.5) ** 2  # This is the edge of Marchenko and Pastur's law.
+    chance = (1 + (len(eigenvalues) / len(one_hot)) ** 0.5) ** 2  # This is the edge of Marchenko and Pastur's law.
     kept = np.flatnonzero(eigenvalues > chance)[::-1][:_MAX_PATTERNS]
     scores = coding @ axes[:, kept] * np.sqrt(1 - chance / eigenvalues[kept])
     if len(kept):

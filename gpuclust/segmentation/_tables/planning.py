@@ -9,6 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._sampling import sample_of
 from gpuclust.segmentation._tables.columns import Column
 from gpuclust.segmentation._tables.patterns import MAX_LEVELS, REPEATS, find_patterns
 from gpuclust.segmentation._tables.places import choose_place, find_places, on_one_scale
@@ -109,7 +110,7 @@ def _count_repeats_once(columns: list[Column], found: dict[str, tuple[Number, st
     """Scale the m numbers that state one fact by the root of 1/m, so that together they weigh as one column."""
     if not 1 < len(columns) <= _COMPARED_COLUMNS or (n_rows := len(columns[0].values)) < _COMPARED_ROWS[0]:
         return {}
-    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _COMPARED_ROWS[-1]), replace=False)
+    rows = sample_of(n_rows, _COMPARED_ROWS[-1])
     sample = np.hstack([found[c.name][0].block(replace(c, values=c.values[rows]), clip=True) for c in columns])
     with np.errstate(invalid="ignore", divide="ignore"):
         repeats = (np.corrcoef(sample.T) ** 2 >= REPEATS) & ~np.eye(len(columns), dtype=bool)
