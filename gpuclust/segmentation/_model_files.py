@@ -16,7 +16,7 @@ from gpuclust.segmentation._tables.preparing import Category, Number, Preparatio
 
 def stored_model(model: Segmenter | Classifier) -> tuple[Any, dict[str, Any]]:
     """Return the estimator of a model file, and its table."""
-    table = vars(model) | {"preparation": model.preparation and asdict(model.preparation)}
+    table: dict[str, Any] = vars(model) | {"preparation": model.preparation and asdict(model.preparation)}
     estimator = copy.copy(table.pop("estimator"))
     if "labels_" in estimator._saved_fields and estimator._saved_fields["labels_"].optional:
         vars(estimator).pop("labels_", None)  # The labels are of no use for new rows, and as long as the table.
@@ -27,9 +27,10 @@ def restore_model(estimator: Any, table: dict[str, Any]) -> Segmenter | Classifi
     """Undo `stored_model`, and raise an exception if any part is not valid."""
     preparation = None if table["preparation"] is None else restore_preparation(table["preparation"])
     require(preparation is None or len(preparation.output_names()) == estimator.n_features_in_, "steps")
+    table = table | {"preparation": preparation}
     if "classes" in table:
-        return _check_classifier(Classifier(estimator, **table | {"preparation": preparation}))
-    return _check_segmenter(Segmenter(estimator, **table | {"preparation": preparation}))
+        return _check_classifier(Classifier(estimator, **table))
+    return _check_segmenter(Segmenter(estimator, **table))
 
 
 def restore_preparation(stored: dict[str, Any]) -> Preparation:

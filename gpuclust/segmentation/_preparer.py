@@ -141,9 +141,9 @@ class TablePreparer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             The prepared rows. A large table comes out as float32.
         """
         check_is_fitted(self)
-        if len(shape := getattr(X, "shape", ())) == 2 and not is_frame(X) and shape[1] != self.n_features_in_:
+        if getattr(X, "ndim", 0) == 2 and not is_frame(X) and X.shape[1] != self.n_features_in_:
             expected = f"TablePreparer is expecting {self.n_features_in_} features as input"
-            raise ValueError(f"X has {shape[1]} features, but {expected}.")
+            raise ValueError(f"X has {X.shape[1]} features, but {expected}.")
         with keyword_errors():
             return prepare_new_rows(X, Options(), self._preparation, self.metric).matrix
 
@@ -184,7 +184,7 @@ class TablePreparer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _remember(self, preparation: Any, decisions: dict[str, str], has_names: bool) -> None:
         self._preparation, self.decisions_, self.n_features_in_ = preparation, decisions, len(decisions)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if has_names:
             self.feature_names_in_ = np.array(list(decisions), object)
 

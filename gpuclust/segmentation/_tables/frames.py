@@ -107,7 +107,7 @@ def _from_objects(values: list[Any]) -> pl.Series:
     conversions: list[tuple[Any, Any]] = [(bool | np.bool_, bool), (Real | Decimal, float)]
     conversions.append((timedelta, timedelta.total_seconds))
     convert = next((own for base, own in conversions if all(issubclass(kind, base) for kind in kinds)), str)
-    if len(kinds) == 1 and issubclass(min(kinds), date):
+    if len(kinds) == 1 and issubclass(kinds.pop(), date):
         return pl.Series(values)
     return pl.Series([None if value is None else convert(value) for value in values])
 
