@@ -1,6 +1,7 @@
 """Scores of a partition that need only its clusters' totals and means."""
 
 import math
+from itertools import accumulate
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
@@ -13,7 +14,7 @@ from gpuclust._primitives.totals import ClusterTotals, label_weights
 
 def calinski_harabasz(data: Source, totals: ClusterTotals) -> float:
     """Compute the variance between clusters over that within them (Calinski and Harabasz, 1974), or NaN for one."""
-    xp = data.backend.xp
+    xp = totals.xp
     k, within, between = int(xp.count_nonzero(totals.weights)), float(xp.sum(totals.scatters)), totals.between()
     if k < 2:
         return math.nan
@@ -22,10 +23,13 @@ def calinski_harabasz(data: Source, totals: ClusterTotals) -> float:
     return float(between / within * (data.n_rows - k) / (k - 1))
 
 
-def radius_sums(block: Block, labels: Array, means: Array) -> Array:
-    """Add up, for each cluster, the distances from its rows to its mean."""
-    distances = block.backend.xp.sqrt(own_distances(block, means, labels))
-    return label_weights(Block(block.backend, block.values, block.magnitude, distances), labels, means.shape[0])
+def radius_sums(block: Block, labels: Array, means: list[Array]) -> Array:
+    """Add up the distances from each cluster's rows to its mean, for each labelling, and stack the results."""
+    backend, xp = block.backend, block.backend.xp
+    *firsts, n_clusters = accumulate((own.shape[0] for own in means), initial=0)
+    distances = xp.sqrt(xp.concat([own_distances(block, own, labels[at, :]) for at, own in enumerate(means)]))
+    clusters = xp.reshape(labels + xp.astype(backend.indices(firsts), labels.dtype)[:, None], (-1,))
+    return label_weights(Block(backend, distances[:, None], block.magnitude, distances), clusters, n_clusters)
 
 
 def davies_bouldin(data: Source, totals: ClusterTotals, radius_sums: Array) -> float:
@@ -48,7 +52,7 @@ def spherical_bic(data: Source, totals: ClusterTotals, scale: float) -> float:
 
     The data has been multiplied by `scale`.
     """
-    xp, n, d = data.backend.xp, data.n_rows, data.n_features
+    xp, n, d = totals.xp, data.n_rows, data.n_features
     sizes, within = totals.weights[totals.weights > 0], float(xp.sum(totals.scatters))
     if not within:
         return -math.inf

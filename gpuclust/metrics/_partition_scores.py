@@ -1,14 +1,18 @@
 """Scoring the partitions of a sweep, all of them in each pass."""
 
 import math
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.draws import Draws
+from gpuclust._backend.selection import host_backend, resolve_backend
 from gpuclust._data.block import Block
-from gpuclust._data.source import PerFit, Source
+from gpuclust._data.source import Source
+from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.totals import ClusterTotals
 from gpuclust.metrics._criteria import calinski_harabasz, davies_bouldin, radius_sums
@@ -17,39 +21,64 @@ from gpuclust.metrics._silhouette import Labellings, silhouettes
 # This many pairs times columns take about a second on two CPU cores. A GPU has the same limit, so that results agree.
 _AFFORDABLE = 2**36
 _LEAST_ROWS, _MOST_ROWS = 512, 4096
+_TOTALS = ("weights", "means", "scatters", "stale")
 
 
-def geometric_scores(data: Source, labellings: Labellings, totals: list[ClusterTotals]) -> dict[str, list[float]]:
-    """Compute the Calinski-Harabasz and Davies-Bouldin indices of each labelling."""
+def partition_scores(
+    data: Source, metric: Metric, labellings: Labellings, totals: list[ClusterTotals] | None, how: Any, draws: Draws
+) -> dict[str, Any]:
+    """Compute each labelling's silhouette and, given its `totals` on the host, the indices that need means.
 
-    def radii(block: Block) -> PerFit:
-        labels = labellings.of_block(block)
-        return PerFit(radius_sums(block, labels[index, :], own.means) for index, own in enumerate(totals))
-
-    return {
+    `how` is "auto", "exact", a number of rows to sample, or None for no silhouettes. One pass serves all the scores.
+    """
+    layout = FitLayout(data.backend, tuple(sizes.shape[0] for sizes in labellings.sizes))
+    undefined = np.array([how is None or np.count_nonzero(own) < 2 for own in all_to_host(data, labellings.sizes)])
+    radii = None
+    if totals:
+        means = layout.unstack(data.backend.asarray(np.concatenate([own.means for own in totals])))
+        radii = partial(radius_sums, means=means)
+    if undefined.all():
+        sums = radii and data.reduce(lambda block: radii(block, labellings.of_block(block)))
+        found = np.zeros((2, len(undefined)))
+    else:
+        rows = sampled_rows(data, _silhouette_rows(data, how), draws)
+        batches = silhouettes(data, metric, labellings, rows, radii)
+        sums, found = radii and next(batches), _mean_and_error(data, batches, rows.shape[0])
+    scores = dict(zip(["silhouette", "silhouette_se"], np.where(undefined, math.nan, found), strict=True))
+    if not totals:
+        return scores
+    # The host's own record lets the few means, not the size of the data, say whether its kernels are worth loading.
+    host = data.backend if data.backend.on_host else resolve_backend("numpy", None)
+    on_host = Source([Block(host, totals[0].means, data.magnitude)])
+    pairs = zip(totals, layout.unstack(to_host(sums)), strict=True)
+    return scores | {
         "calinski_harabasz": [calinski_harabasz(data, own) for own in totals],
-        "davies_bouldin": [davies_bouldin(data, *pair) for pair in zip(totals, data.reduce(radii), strict=True)],
+        "davies_bouldin": [davies_bouldin(on_host, *pair) for pair in pairs],
     }
 
 
-def silhouette_scores(data: Source, metric: Metric, labellings: Labellings, how: Any, draws: Draws) -> dict[str, Array]:
-    """Compute the mean silhouette of each labelling, and its standard error.
+def all_to_host(data: Source, parts: list[Array]) -> list[Array]:
+    """Bring an array for each of several fits to the host, with one wait for the device."""
+    layout = FitLayout(data.backend, tuple(part.shape[0] for part in parts))
+    return layout.unstack(to_host(layout.stack(parts)))
 
-    `how` is "auto", "exact", a number of rows to sample, or None for no silhouettes.
-    """
-    n, xp = data.n_rows, data.backend.xp
-    undefined = np.array([how is None or int(xp.count_nonzero(sizes)) < 2 for sizes in labellings.sizes])
-    means, errors = np.zeros((2, len(undefined)))
-    if not undefined.all():
-        affordable = _AFFORDABLE // (n * (data.n_features + 16))
-        automatic = n if affordable >= n else min(max(affordable, _LEAST_ROWS), _MOST_ROWS)
-        count = min(n, {"auto": automatic, "exact": n}.get(how, how))
-        squares = np.zeros(len(undefined))
-        for widths in silhouettes(data, metric, labellings, sampled_rows(data, count, draws)):
-            means += to_host(xp.sum(widths, axis=1)) / count
-            squares += to_host(xp.sum(widths * widths, axis=1)) / count
-        errors = np.sqrt(np.maximum(squares - means**2, 0) / max(count - 1, 1) * (1 - count / n))
-    return {"silhouette": np.where(undefined, math.nan, means), "silhouette_se": np.where(undefined, math.nan, errors)}
+
+def totals_on_host(data: Source, totals: list[ClusterTotals]) -> list[ClusterTotals]:
+    """Bring the totals of several fits to the host, where small sums over them cost no launches."""
+    fields = (all_to_host(data, [getattr(own, name) for own in totals]) for name in _TOTALS)
+    return [ClusterTotals(host_backend(data.backend).xp, *arrays) for arrays in zip(*fields, strict=True)]
+
+
+def _silhouette_rows(data: Source, how: Any) -> int:
+    n, affordable = data.n_rows, _AFFORDABLE // (data.n_rows * (data.n_features + 16))
+    automatic = n if affordable >= n else min(max(affordable, _LEAST_ROWS), _MOST_ROWS)
+    return int(min(n, {"auto": automatic, "exact": n}.get(how, how)))
+
+
+def _mean_and_error(data: Source, batches: Iterator[Array], count: int) -> Array:
+    xp = data.backend.xp
+    means, squares = to_host(sum(xp.sum(xp.stack([widths, widths * widths]), axis=2) for widths in batches)) / count
+    return np.array([means, np.sqrt(np.maximum(squares - means**2, 0) / max(count - 1, 1) * (1 - count / data.n_rows))])
 
 
 def sampled_rows(data: Source, count: int, draws: Draws) -> Array:

@@ -8,7 +8,7 @@ from gpuclust._backend.parameters import check_integer
 from gpuclust._base.capabilities import supports
 from gpuclust._primitives.metrics import metric_named
 from gpuclust.metrics._criteria import calinski_harabasz
-from gpuclust.metrics._partition_scores import geometric_scores, silhouette_scores
+from gpuclust.metrics._partition_scores import partition_scores, totals_on_host
 from gpuclust.metrics._partitions import labelled_data
 from gpuclust.metrics._silhouette import silhouettes
 
@@ -111,7 +111,7 @@ def silhouette_score(
     how = "exact" if sample_size is None else check_integer("sample_size", sample_size)
     measure, draws = metric_named(metric, p), Draws(random_state if sample_size else 0)
     with labelled_data(X, labels, measure, backend) as (data, labellings):
-        return float(silhouette_scores(data, measure, labellings, how, draws)["silhouette"][0])
+        return float(partition_scores(data, measure, labellings, None, how, draws)["silhouette"][0])
 
 
 @supports(streams=True)
@@ -177,5 +177,7 @@ def davies_bouldin_score(X: Any, labels: Any, *, backend: str | None = None) -> 
     >>> davies_bouldin_score([[0], [1], [10], [11]], [0, 0, 1, 1])
     0.1
     """
-    with labelled_data(X, labels, metric_named("euclidean"), backend) as partition:
-        return geometric_scores(*partition, [partition.totals()])["davies_bouldin"][0]
+    measure = metric_named("euclidean")
+    with labelled_data(X, labels, measure, backend) as partition:
+        data, totals = partition.data, totals_on_host(partition.data, [partition.totals()])
+        return float(partition_scores(data, measure, partition.labellings, totals, None, Draws(0))["davies_bouldin"][0])

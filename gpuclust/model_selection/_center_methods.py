@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,15 +18,22 @@ from gpuclust.cluster._kmeans.kmeans import KMeans
 from gpuclust.cluster._kmeans.kmeans_path import enforce_monotone, refine, steadied
 from gpuclust.cluster._kmeans.lloyd import KMeansFit
 from gpuclust.metrics._criteria import spherical_bic
+from gpuclust.metrics._partition_scores import all_to_host, totals_on_host
 from gpuclust.metrics._silhouette import Labellings
 from gpuclust.mixture._em import MixtureFit
 from gpuclust.mixture._gaussian_mixture import GaussianMixture
 from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import standardised
+from gpuclust.model_selection._dips import mixture_dips
 from gpuclust.model_selection._elbow import is_outlier_cluster
+from gpuclust.model_selection._evidence import Evidence
+from gpuclust.model_selection._host_sample import host_points, some_rows
 from gpuclust.model_selection._mixture_path import box_bic, fit_mixtures
-from gpuclust.model_selection._recommendation import Choice, by_elbow
-from gpuclust.model_selection._select_k import Finding, SampleFits
+from gpuclust.model_selection._recommendation import Choice
+from gpuclust.model_selection._select_k import SampleFits
+from gpuclust.model_selection._stability import Stability, refit_estimators, rows_to_resample
+
+_CLOSE_BIC = 10.0  # A larger difference is very strong evidence (Kass and Raftery, 1995).
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,11 @@ class Job:
     sample_fits: SampleFits
     """For mixtures, these are fits to a standardised copy of the sample."""
     mixture: MixtureModel | None
-    finding: Finding
+    judged_rows: Array
+    """The numbers of the rows whose points `evidence` holds, if the rows have coordinates."""
+    evidence: Evidence
+    finding: Choice
+    """What k-means makes of the sample."""
     draws: Draws
     advance: Callable[[], object]
     parameters: dict[str, Any]
@@ -54,10 +65,11 @@ class Fits:
 
     labellings: Labellings
     totals: list[ClusterTotals] | None
-    """None if the rows have no means."""
+    """They lie on the host, and are None if the rows have no means."""
     scores: dict[str, list[float]]
     choice: Choice
     model: Callable[[int], Any]
+    stability: Stability
 
 
 def kmeans_fits(job: Job) -> Fits:
@@ -69,17 +81,17 @@ def kmeans_fits(job: Job) -> Fits:
         path = _on_all_rows(
             job, None, steadied(data, path, job.sample.n_rows, job.rows.pairs.metric.on_directions, job.draws)
         )
-    totals = [fit.totals for fit in path]
+    totals = totals_on_host(data, [fit.totals for fit in path])
     scores = {"inertia": [job.rows.inertia(fit.inertia) for fit in path]}
     scores["bic"] = [spherical_bic(data, own, job.rows.scale) for own in totals]
+    centers = [fit.centers for fit in path]
     fits = {
-        fit.k: (to_host(fit.centers / job.rows.scale), fit.n_iter, cost)
-        for fit, cost in zip(path, scores["inertia"], strict=True)
+        fit.k: (own / job.rows.scale, fit.n_iter, cost)
+        for fit, own, cost in zip(path, all_to_host(data, centers), scores["inertia"], strict=True)
     }
-    labellings = _labellings(
-        data, partial(nearest_in_fits, fits=[fit.centers for fit in path]), [own.weights for own in totals]
-    )
-    return Fits(labellings, totals, scores, by_elbow(job.finding), partial(_kmeans_model, job.X, job.parameters, fits))
+    labellings = _labellings(data, partial(nearest_in_fits, fits=centers), [fit.totals.weights for fit in path])
+    model = partial(_kmeans_model, job.X, job.parameters, fits)
+    return Fits(labellings, totals, scores, job.finding, model, job.evidence.stability)
 
 
 def _on_all_rows(job: Job, path: list[KMeansFit] | None, starts: list[Array]) -> list[KMeansFit]:
@@ -121,23 +133,35 @@ def mixture_fits(job: Job) -> Fits:
     bic = [penalty - 2 * likelihood for penalty, likelihood in zip(penalties, likelihoods, strict=True)]
     # A mixture's own hard labels can do worse as k grows, so the inertia is that of k-means from the same starts.
     path = _on_all_rows(job, None, [own * standard.units + standard.origin for own in centers])
-    choice = _by_bic(job, bic, totals, box_bic(job.sample_fits, model))
+    labellings = labellings_by(data, labellers, [own.weights for own in totals])
+    totals = totals_on_host(data, list(totals))
+    choice = _with_evidence(job, _by_bic(job, bic, totals, box_bic(job.sample_fits, model)), labellers)
     on_host = {k: fit.on_host() for k, fit in zip(job.ks, fits, strict=True)}
+    scores = {"inertia": [fit.inertia for fit in path], "bic": bic}
     make_model = partial(_mixture_model, job.X, job.parameters, on_host)
-    return Fits(
-        labellings_by(data, labellers, [own.weights for own in totals]),
-        list(totals),
-        {"inertia": [fit.inertia for fit in path], "bic": bic},
-        choice,
-        make_model,
-    )
+    return Fits(labellings, totals, scores, choice, make_model, estimator_stability(job, labellings, GaussianMixture))
+
+
+def _with_evidence(job: Job, choice: Choice, labellers: list[Any]) -> Choice:
+    """A mixture needs several components for one skewed lump too, so BIC alone is no evidence of clusters."""
+    if choice.k == 1:
+        return choice
+    labels = to_host(labellers[job.ks.index(choice.k)](job.data.subset(job.judged_rows).whole()))
+    dips = mixture_dips(job.evidence.unrounded, labels)
+    if dips.significant:
+        because = f"{choice.because}, and the density dips between its components"
+        return replace(choice, evidence="clear" if dips.everywhere else "weak", because=because)
+    if job.finding.k > 1:
+        return choice
+    because = f"{choice.k} Gaussians fit best, but the density has no dip between them, so they may describe one lump"
+    return Choice(1, "none", because, [choice.k, *choice.alternatives])
 
 
 def _by_bic(job: Job, bic: list[float], totals: list[ClusterTotals], of_noise: float) -> Choice:
     """Choose k by BIC. A component on an outlier has a huge likelihood, so only the other components count."""
     n_rows, d = job.data.n_rows, job.data.n_features
     real = [
-        [size for size in to_host(own.weights).tolist() if not is_outlier_cluster(size, n_rows, k)]
+        [size for size in own.weights.tolist() if not is_outlier_cluster(size, n_rows, k)]
         for k, own in zip(job.ks, totals, strict=True)
     ]
     n_real = [max(1, len(sizes)) for sizes in real]
@@ -147,15 +171,28 @@ def _by_bic(job: Job, bic: list[float], totals: list[ClusterTotals], of_noise: f
     ranked = list(dict.fromkeys(n_real.index(n_real[at]) for at in sorted(sound, key=bic.__getitem__)))
     best, others = ranked[0], [job.ks[at] for at in ranked[1:] if at]
     if not best:
-        return Choice(1, next(iter(others), None), "by BIC, one Gaussian fits as well as any mixture")
+        return Choice(1, "none", "by BIC, one Gaussian fits as well as any mixture", others[:1])
     if of_noise <= min(bic[at] for at in sound):
-        return Choice(1, job.ks[best], "by BIC, uniform noise fits as well as any mixture")
+        return Choice(1, "none", "by BIC, uniform noise fits as well as any mixture", [job.ks[best]])
     because = "its mixture has the lowest BIC, below that of one Gaussian and of uniform noise"
-    return Choice(job.ks[best], next(iter(others), None), because, job.ks[best] - n_real[best])
+    close = [k for k in others if bic[job.ks.index(k)] < bic[best] + _CLOSE_BIC]
+    return Choice(job.ks[best], "weak", because, close, job.ks[best] - n_real[best])
 
 
 def _mixture_model(X: Any, parameters: dict[str, Any], fits: dict[int, MixtureFit], k: int) -> GaussianMixture:
     return GaussianMixture(k, **parameters)._set_fit(X, fits[k])
+
+
+def estimator_stability(job: Job, labellings: Labellings, estimator: Callable[..., Any]) -> Stability:
+    """Prepare to measure the stability of each labelling, by fitting this kind of estimator to resamples."""
+    pairs, rows = job.rows.pairs, some_rows(job.data.n_rows, rows_to_resample(job.ks[-1]))
+    labels = dict(zip(job.ks, to_host(labellings.of_rows(job.data.backend.asarray(rows))), strict=True))
+    options = job.parameters | {"backend": "numpy"} | ({"random_state": 0} if "random_state" in job.parameters else {})
+    if pairs.has_coordinates:
+        sample = host_points(job.data, rows)
+    else:
+        sample, options = pairs.subset(rows).matrix("Sweep fewer k."), options | {"metric": "precomputed"}
+    return Stability(labels.__getitem__, partial(refit_estimators, partial(estimator, **options), sample))
 
 
 def labellings_by(data: Source, labellers: list[Any], sizes: list[Array]) -> Labellings:

@@ -5,6 +5,7 @@ method's own costs or heights.
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -23,11 +24,11 @@ from gpuclust.cluster._medoids.clara import medoid_path
 from gpuclust.cluster._medoids.kmedoids import KMedoids
 from gpuclust.cluster._medoids.nearest_medoid import NearestMedoid
 from gpuclust.cluster._medoids.pam import Medoids
+from gpuclust.metrics._partition_scores import totals_on_host
 from gpuclust.metrics._silhouette import Labellings
-from gpuclust.model_selection._center_methods import Fits, Job, changed_since_sweep, labellings_by
+from gpuclust.model_selection._center_methods import Fits, Job, changed_since_sweep, estimator_stability, labellings_by
 from gpuclust.model_selection._elbow import Step, elbows, steps_of
-from gpuclust.model_selection._recommendation import Choice, by_elbow
-from gpuclust.model_selection._select_k import Finding
+from gpuclust.model_selection._recommendation import Choice, at_elbow, nearest_in_range
 
 _WIDE_GAP = 2.0  # A gap between two heights counts as wide if the higher is this many times the lower.
 
@@ -54,9 +55,9 @@ def medoid_fits(job: Job) -> Fits:
     labellers = [NearestMedoid(pairs, found[k].rows).labels for k in job.ks]
     labellings = labellings_by(job.data, labellers, [own for _, own in summaries])
     inertias = [float(job.rows.in_user_units(cost)) for cost, _ in summaries]
-    choice = _choose_by_costs(job, steps_of(costs, sizes))
+    choice, stability = _choose_by_costs(job, steps_of(costs, sizes)), estimator_stability(job, labellings, KMedoids)
     model = partial(_medoid_model, job.X, job.parameters, found, dict(zip(job.ks, inertias, strict=True)))
-    return Fits(labellings, _totals(job, labellings), {"inertia": inertias}, choice, model)
+    return Fits(labellings, _totals(job, labellings), {"inertia": inertias}, choice, model, stability)
 
 
 def _choose_by_costs(job: Job, steps: list[Step]) -> Choice:
@@ -64,8 +65,15 @@ def _choose_by_costs(job: Job, steps: list[Step]) -> Choice:
     if job.finding.elbow and math.isfinite(job.finding.elbow.step.fall):
         for elbow in elbows(steps, job.rows.pairs.n_rows):
             if elbow.step.k in job.ks and math.isfinite(elbow.step.fall):
-                return by_elbow(Finding(elbow.step, elbow, None), "cost")
-    return by_elbow(job.finding, "cost")
+                return _beside_finding(job, at_elbow(elbow, "weak", "cost"))
+    return job.finding
+
+
+def _beside_finding(job: Job, choice: Choice) -> Choice:
+    """Make a method's own choice as sure as that of k-means if the two agree, and otherwise offer both."""
+    found = job.finding
+    others = [k for k in (found.k, *found.alternatives) if k != choice.k]
+    return replace(choice, evidence=found.evidence if found.k == choice.k else "weak", alternatives=others)
 
 
 def _medoid_model(
@@ -93,33 +101,34 @@ def tree_fits(job: Job) -> Fits:
     sizes = [backend.asarray(np.bincount(cut(top, k), counts)) for k in job.ks]
     labellings = Labellings(lambda block: of_rows(block.start + backend.arange(block.n_rows)), of_rows, sizes)
     totals = _totals(job, labellings)
-    scores = {"inertia": [job.rows.inertia(float(backend.xp.sum(own.scatters))) for own in totals]} if totals else {}
+    scores = {"inertia": [job.rows.inertia(float(own.scatters.sum())) for own in totals]} if totals else {}
     steps = steps_of([1.0] * len(ks), (np.bincount(cut(top, k), counts).tolist() for k in ks))
     make = AgglomerativeClustering if linkage else DivisiveClustering
     model = partial(_tree_model, make, job.X, job.parameters, tree)
-    return Fits(labellings, totals, scores, _choose_by_heights(job, steps[1:], tree[::-1, 2]), model)
+    choice = _choose_by_heights(job, steps[1:], tree[::-1, 2])
+    return Fits(labellings, totals, scores, choice, model, estimator_stability(job, labellings, make))
 
 
 def _choose_by_heights(job: Job, steps: list[Step], heights: Array) -> Choice:
     """Cut in the widest gap between heights, on a log scale. Splits of outlier clusters do not count."""
-    if job.finding.step is None or math.isinf(job.finding.step.fall) or not steps:
-        return by_elbow(job.finding)
+    found = job.finding
+    if found.k == 1 or (found.elbow and math.isinf(found.elbow.step.fall)) or not steps:
+        return found
     tops = [heights[step.k - 2] for step in steps] + [
         heights[min(max(steps[-1].k - 1, 2 * job.ks[-1]), len(heights) - 1)]
     ]
     gaps = [(high / low if low else 1.5, step) for step, (high, low) in zip(steps, pairwise(tops), strict=True) if high]
     ranked = sorted((gap for gap in gaps if gap[1].k in job.ks), key=lambda gap: -gap[0])
-    widest, beyond = max(gaps, key=lambda gap: gap[0], default=(0.0, job.finding.step))
+    widest, beyond = max(gaps, key=lambda gap: gap[0], default=(0.0, steps[0]))
     if not (len(job.ks) < 2 or job.ks[1] <= beyond.k <= job.ks[-1]) and widest > _WIDE_GAP:
-        nearest = min(job.ks[1:], key=lambda k: abs(k - beyond.k))
-        return Choice(nearest, None, f"it is the nearest to {beyond.k}, where the tree has its widest gap", 0, beyond.k)
+        return nearest_in_range(beyond.k, job.ks, "where the tree has its widest gap")
     if not ranked:
-        return Choice(1, None, "within this range the tree only splits off stray rows")
+        return Choice(1, "none", "within this range the tree only splits off stray rows")
     ratio, step = ranked[0]
     because = (
-        f"the tree's split into that many is {ratio:,.1f} times as high as the next, and the data stands out from noise"
+        f"the tree's split into that many is {ratio:,.1f} times as high as the next, and the data is more than one lump"
     )
-    return Choice(step.k, None, because, step.k - step.n_real)
+    return _beside_finding(job, Choice(step.k, "weak", because, n_outlier_clusters=step.k - step.n_real))
 
 
 def _tree_model(make: Any, X: Any, parameters: dict[str, Any], tree: Array, k: int) -> Any:
@@ -133,4 +142,4 @@ def _totals(job: Job, labellings: Labellings) -> list[ClusterTotals] | None:
         labels = labellings.of_block(block)
         return PerFit(label_totals(block, labels[at, :], k) for at, k in enumerate(job.ks))
 
-    return list(job.data.reduce(of_block)) if job.rows.pairs.has_coordinates else None
+    return totals_on_host(job.data, list(job.data.reduce(of_block))) if job.rows.pairs.has_coordinates else None

@@ -1,19 +1,15 @@
 """Finding the elbow of a cost curve: the k after which more clusters gain much less.
 
-On a log scale, each new cluster gains something. An elbow is a k whose gain dwarfs those that follow, and it counts
-only if that k's clusters beat the same number in noise.
+On a log scale, each new cluster gains something. An elbow is a k whose gain dwarfs those that follow.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from gpuclust.model_selection._gap_statistic import SIGNIFICANT, log_fall
-
 _LOOK_AHEAD = 4  # Gains are compared up to this many times k, so that coarse groups do not hide finer ones.
-_CANDIDATES = 3
-STRONG = 2.0  # A strong elbow bends this many times as much as a smooth curve.
+_SHARP = 2.0  # A sharp elbow bends this many times as much as a smooth curve.
 _STEEPER = 1.2
 _LUCK = 4e-3  # This fall in log cost is twice what a fit may leave to gain when it stops.
 
@@ -38,9 +34,14 @@ class Elbow:
     gain: float = math.inf
 
     @property
+    def sharp(self) -> bool:
+        """Whether the bend is too large for luck."""
+        return self.beyond_smooth > _SHARP
+
+    @property
     def bends(self) -> bool:
         """Whether the bend is real. A slight bend in a slight gain may be no more than a lucky fit."""
-        return self.beyond_smooth > STRONG or (self.beyond_smooth > 1 and self.gain * (1 - 1 / self.sharpness) > _LUCK)
+        return self.sharp or (self.beyond_smooth > 1 and self.gain * (1 - 1 / self.sharpness) > _LUCK)
 
     @property
     def beyond_smooth(self) -> float:
@@ -94,15 +95,9 @@ def is_steepening(steps: list[Step]) -> bool:
     return late * math.log(middle.n_real / first.n_real) >= _STEEPER * early * math.log(last.n_real / middle.n_real)
 
 
-def first_real(candidates: list[Elbow], evidence: Callable[[Step], float]) -> Elbow | None:
-    """Find the first of the sharpest few elbows that bends, and whose clusters beat noise by enough standard errors.
-
-    Once one has shown that there are clusters, a sharper one needs only half the evidence.
-    """
-    bent = [elbow for elbow in candidates[:_CANDIDATES] if elbow.bends]
-    if not any(evidence(elbow.step) > SIGNIFICANT for elbow in bent):
-        return None
-    return next(elbow for elbow in bent if evidence(elbow.step) > SIGNIFICANT / 2)
+def log_fall(before: float, after: float) -> float:
+    """Measure how far a cost has fallen, on a log scale."""
+    return 0.0 if after >= before else math.log(before) - math.log(after) if after > 0 else math.inf
 
 
 def _unit(k: int) -> float:

@@ -1,126 +1,137 @@
-"""The gap statistic (Tibshirani, Walther and Hastie, 2001): how much tighter clusters are than those of plain noise.
+"""Gap statistics (Tibshirani, Walther and Hastie, 2001): how much tighter clusters are than those of reference noise.
 
-The noise is uniform in a box along the principal axes. Of the common shapes with no clusters it is the one that k-means
-fits best, so data that beats it beats a Gaussian too. The box has exactly the data's covariance, which makes for a
-sharp comparison, or else the data's extent, as in the paper.
+The score in a sweep's table uses a uniform box, as the paper does. The test of whether there are clusters uses noise
+that has the data's own columns, because skewed or discrete noise is tighter than any box.
 """
 
 import math
-import statistics
-from bisect import bisect_right
-from dataclasses import replace
+from dataclasses import dataclass
+
+import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.draws import Draws
-from gpuclust._backend.pairwise_sum import row_dots
-from gpuclust._data.block import Block
-from gpuclust._data.source import Source, joined
-from gpuclust.cluster._kmeans.kmeans_path import grow
-from gpuclust.decomposition._principal_axes import Axes
+from gpuclust._data.source import Source
+from gpuclust.decomposition._principal_axes import principal_axes
+from gpuclust.model_selection._host_sample import fixed_draws, host_block, kmeans_together, some_rows
 
 _ROWS, _ROWS_PER_CENTER = 2048, 16
-_REFERENCES = 2
-_MAX_FITS = 400
-SIGNIFICANT = 3.0
-"""A gap counts if it is this many standard errors."""
+_BOXES = 2
+_MAX_COLUMNS = 64
+_MATCHING_ROUNDS = 4
+# References are only roughly like any one lump, and more centres show up more of the difference. So a gap must be
+# large as well as sure. These are the references, standard errors and fall in log inertia that a gap needs
+# (benchmark "choosing_k").
+_FOR_TWO, _FOR_MORE = (24, 2.5, 0.015), (4, 3.0, 0.1)
 
 
-class _References:
-    """k-means on several sets of noise, which advance together, and only as far along `ks` as is asked for."""
+def box_gaps(points: Array, falls: dict[int, float], spherical: bool) -> tuple[Array, Array]:
+    """Compare each k's fall in log inertia with that of uniform noise, and return the gaps and their standard errors.
 
-    def __init__(self, sets: list[Block], ks: list[int], spherical: bool, draws: Draws) -> None:
-        noise = replace(joined(sets, None), magnitude=max(block.magnitude for block in sets))
-        self._path = grow(Source([noise]), ks, spherical, draws, thorough=False, n_sets=len(sets))
-        self._inertias: list[list[float]] = []
-
-    def falls(self, at: int) -> list[float]:
-        """List each set's fall in log inertia from one cluster to `ks[at]`."""
-        while len(self._inertias) <= at:
-            self._inertias.append([fit.inertia for fit in next(self._path)])
-        return list(map(log_fall, self._inertias[0], self._inertias[at]))
-
-
-class GapStatistic:
-    """Compares k-means on some data with k-means on noise of its shape, for the ascending `ks`, which start at 1."""
-
-    def __init__(
-        self, data: Source, axes: Axes, ks: list[int], spherical: bool, draws: Draws, extents: Array | None = None
-    ) -> None:
-        n_rows = min(data.n_rows, max(_ROWS, _ROWS_PER_CENTER * ks[-1]))
-
-        def draw(count: int) -> _References:
-            sets = [_noise(data, axes, extents, n_rows, spherical, draws) for _ in range(count)]
-            return _References(sets, ks, spherical, draws)
-
-        self._draw, self._ks, self._batches = draw, ks, [draw(_REFERENCES)]
-
-    def gap(self, k: int, fall: float) -> tuple[float, float]:
-        """Return how far a `fall` in log inertia from one cluster to k beats the noise's, and the standard error."""
-        return self._gap(bisect_right(self._ks, k) - 1, fall, n_batches=1, reach=2)
-
-    def z(self, k: int, fall: float) -> float:
-        """Return the gap in standard errors. While it is a close call, double the references, if that is cheap."""
-        at, count, n_batches, (size, error) = bisect_right(self._ks, k) - 1, _REFERENCES, 1, self.gap(k, fall)
-        while error and 2 * count * self._ks[at] <= _MAX_FITS:
-            z = size / error
-            standard_error_of_z = math.sqrt((1 + z * z / 2) / (count + 1))
-            if abs(z - SIGNIFICANT) > 2.5 * standard_error_of_z:
-                break
-            if n_batches == len(self._batches):
-                self._batches.append(self._draw(count))
-            count, n_batches = 2 * count, n_batches + 1
-            size, error = self._gap(at, fall, n_batches, reach=min(2, k // 8))
-        return size / error if error else 0.0
-
-    def _gap(self, at: int, fall: float, n_batches: int, reach: int) -> tuple[float, float]:
-        """A few references say little about one k's spread, so it is pooled with that of `reach` more on each side."""
-        around = range(max(1, at - reach), min(at + reach + 1, len(self._ks)))
-        falls = {
-            index: [each for batch in self._batches[:n_batches] for each in batch.falls(index)] for index in around
-        }
-        finite = {index: each for index, each in falls.items() if all(map(math.isfinite, each))}
-        if at not in finite:
-            return 0.0, 0.0
-        variance = statistics.fmean(map(statistics.variance, finite.values()))
-        return fall - statistics.fmean(finite[at]), math.sqrt(variance * (1 + 1 / len(finite[at])))
-
-
-def log_fall(before: float, after: float) -> float:
-    """Measure how far a cost has fallen, on a log scale."""
-    return 0.0 if after >= before else math.log(before) - math.log(after) if after > 0 else math.inf
-
-
-def extents_along(data: Source, origin: Array, directions: Array | None) -> Array:
-    """Measure how far the rows stretch along each direction, or along each column."""
-    xp = data.backend.xp
-
-    def extremes(block: Block) -> list[Array]:
-        points = block.points() if directions is None else (block.points() - origin) @ directions.T
-        return [xp.min(points, axis=0), xp.max(points, axis=0)]
-
-    corners = xp.stack(data.in_small_blocks(data.n_features).reduce(extremes))
-    return xp.max(corners, axis=0) - xp.min(corners, axis=0)
-
-
-def _noise(data: Source, axes: Axes, extents: Array | None, n_rows: int, spherical: bool, draws: Draws) -> Block:
-    """Draw uniform rows in a box along the axes, with the data's covariance or else with these extents."""
-    backend, xp = data.backend, data.backend.xp
-    n_axes = max(1, min(n_rows - 1, sum(square > 0 for square in axes.squares)))
-    points = backend.asarray(draws.uniform((n_rows, n_axes)))
-    points -= xp.mean(points, axis=0)
-    if extents is None:
-        values, vectors = xp.linalg.eigh(points.T @ points / n_rows)
-        variances = xp.asarray(axes.squares[:n_axes], dtype=xp.float64, device=backend.device) / axes.weight
-        points = points @ (vectors / xp.sqrt(xp.maximum(values, 1e-12)) @ vectors.T * xp.sqrt(variances))
-    else:
-        points *= extents[:n_axes]
-    if spherical:
-        points = points @ axes.directions[:n_axes, :] + axes.mean
-        points /= xp.sqrt(xp.maximum(row_dots(xp, points, points), 1e-300))[:, None]
-    magnitude = 1.0 if spherical else float(xp.max(xp.abs(points)))
-    values = (
-        xp.astype(points, xp.float32)
-        if data.stored_in_float32 and not spherical and 1e-20 < data.magnitude < 1e20 and magnitude > 1e-20
-        else points
+    The noise fills a box along the principal axes, and has the covariance of the `points`. Its curve is smooth, so it
+    is fitted for every k up to 6 and then for each doubling, and the rest is interpolated.
+    """
+    n_rows = min(len(points), max(_ROWS, _ROWS_PER_CENTER * max(falls)))
+    largest = min(max(falls), n_rows)
+    ks = sorted({min(k, largest) for k in [*range(1, 6), *(6 << times for times in range(largest.bit_length()))]})
+    mean, variances, axes = _principal_axes(points)
+    sets = np.array([_whitened(own) for own in fixed_draws().uniform((_BOXES, n_rows, len(variances)))])
+    sets *= np.sqrt(variances)
+    sets = _directions(sets @ axes + mean) if spherical else sets
+    noise = _falls(sets, ks, spherical)
+    ks, noise = (each[np.isfinite(noise).all(axis=1)] for each in (np.array(ks), noise))
+    # Two references say little about one k's spread, so it is pooled with that of its neighbours.
+    spreads = [noise[max(at - 2, 1) : at + 3].var(axis=1, ddof=1).mean() if at else 0.0 for at in range(len(ks))]
+    expected, errors = (
+        np.interp(np.log(list(falls)), np.log(ks), each)
+        for each in (noise.mean(axis=1), np.sqrt(np.multiply(spreads, 1 + 1 / _BOXES)))
     )
-    return Block(backend, values, magnitude * 1.001, resolution=data.resolution)
+    return np.array(list(falls.values())) - expected, errors
+
+
+@dataclass(frozen=True)
+class Gap:
+    """How much lower the log inertia of a fit is than that of the references, and whether that is enough to count."""
+
+    size: float
+    counts: bool
+
+
+def lump_gaps(points: Array, ks: list[int], spherical: bool) -> dict[int, Gap]:
+    """Compare k-means on the `points` with k-means on single lumps that have their columns and their correlations."""
+    points = points[some_rows(len(points), _ROWS)]
+    if points.shape[1] > _MAX_COLUMNS:
+        mean, _, axes = _principal_axes(points)
+        points, spherical = (points - mean) @ axes[:_MAX_COLUMNS].T, False
+    points = points[:, np.ptp(points, axis=0) > 0]
+    ks = [k for k in ks if 1 < k <= len(points) / 2]
+    if not ks or not points.size:
+        return {}
+    lumps, gaps = _lumps(points, _FOR_TWO[0] if 2 in ks else _FOR_MORE[0]), {}
+    lumps = _directions(lumps) if spherical else lumps
+    for some, (n_lumps, n_errors, least) in ((ks[: 2 in ks], _FOR_TWO), (ks[2 in ks :], _FOR_MORE)):
+        if some:
+            # The data is fitted just as the references are, but twice, since a quick fit may miss the best.
+            falls = _falls(np.concatenate([[points, points], lumps[:n_lumps]]), [1, *some], False)[1:]
+            for k, own, noise in zip(some, falls[:, :2].max(axis=1), falls[:, 2:], strict=True):
+                gaps[k] = _gap(own, noise, n_errors, least)
+    return gaps
+
+
+def _gap(fall: float, noise: Array, n_errors: float, least: float) -> Gap:
+    if not np.isfinite(noise).all():
+        return Gap(0.0, False)
+    # A quick fit that went astray falls too little, so the spread is measured on the other side of the median.
+    middle = float(np.median(noise))
+    spread = math.sqrt(np.mean((noise[noise >= middle] - middle) ** 2))
+    return Gap(fall - middle, fall - middle > max(n_errors * spread, least))
+
+
+def _lumps(points: Array, count: int) -> Array:
+    """Shuffle each column of the points into the order of a Gaussian's column, which makes a Gaussian copula.
+
+    Skewed or discrete columns weaken the Gaussian's correlations, so those are first adjusted until the result has
+    the correlations of the points (Ruscio and Kaczetow, 2008).
+    """
+    ascending, draws = np.sort(points.T, axis=1), fixed_draws()
+    wanted = latent = _correlations(points)
+
+    def draw() -> Array:
+        normal, lump = _matrix_power(latent, 0.5) @ _whitened(draws.normal(points.shape)).T, np.empty_like(ascending)
+        np.put_along_axis(lump, normal.argsort(axis=1), ascending, axis=1)
+        return lump.T
+
+    for _ in range(_MATCHING_ROUNDS):
+        latent = latent + wanted - _correlations(draw())
+    return np.array([draw() for _ in range(count)])
+
+
+def _falls(sets: Array, ks: list[int], spherical: bool) -> Array:
+    """Measure each set's fall in log inertia for each of `ks`, which start at 1, with shape (n_ks, n_sets)."""
+    inertias = np.array([[fit.inertia for fit in fits] for fits in kmeans_together(sets, ks, spherical)])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(inertias < inertias[0], np.log(inertias[0] / inertias), 0.0)
+
+
+def _principal_axes(points: Array) -> tuple[Array, Array, Array]:
+    """Return the mean of the points, their variances along the principal axes, and those axes as rows."""
+    axes = principal_axes(Source([host_block(points)]), len)
+    count = max(1, sum(square > 0 for square in axes.squares))
+    return axes.mean, np.array(axes.squares[:count]) / axes.weight, axes.directions[:count]
+
+
+def _correlations(points: Array) -> Array:
+    return np.atleast_2d(np.corrcoef((points / np.ptp(points, axis=0)).T))
+
+
+def _whitened(points: Array) -> Array:
+    centred = points - points.mean(axis=0)
+    return centred @ _matrix_power(centred.T @ centred / len(points), -0.5)
+
+
+def _matrix_power(symmetric: Array, power: float) -> Array:
+    values, vectors = np.linalg.eigh(symmetric)
+    return vectors * np.maximum(values, 1e-9) ** power @ vectors.T
+
+
+def _directions(sets: Array) -> Array:
+    return sets / np.maximum(np.linalg.norm(sets, axis=-1, keepdims=True), 1e-300)

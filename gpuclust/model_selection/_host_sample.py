@@ -10,8 +10,12 @@ from gpuclust._backend.draws import Draws
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
+from gpuclust._primitives.nearest import nearest_centers
 from gpuclust.cluster._kmeans.kmeans_path import grow
 from gpuclust.cluster._kmeans.lloyd import KMeansFit
+from gpuclust.model_selection._elbow import is_outlier_cluster
+
+_GLANCE = 256  # A column with no repeats among this many rows is not rounded enough to matter.
 
 
 def fixed_draws() -> Draws:
@@ -29,12 +33,41 @@ def host_points(data: Source, rows: Array) -> Array:
     return to_host(data.subset(rows).whole().points())
 
 
-def kmeans_together(sets: Array, ks: list[int], spherical: bool) -> Iterator[list[KMeansFit]]:
-    """Yield, for each of the ascending `ks`, a quick k-means fit to each of the equal `sets` of points.
-
-    The sets are small, so the portable code runs them, which needs no compiler and is the same on every backend.
-    """
+def host_block(points: Array, magnitude: float = 0.0) -> Block:
+    """Wrap points for the portable code, which needs no compiler and is the same whatever the sweep's backend."""
     backend = replace(resolve_backend("numpy", None), kernels="portable", threads=1)
-    points = np.ascontiguousarray(sets.reshape(-1, sets.shape[-1]))
-    block = Block(backend, points, 1.001 * float(np.abs(points).max()) or 1.0, resolution=1e-28 * spherical)
+    return Block(backend, np.ascontiguousarray(points), 1.001 * max(float(np.abs(points).max()), magnitude) or 1.0)
+
+
+def nearest_labels(points: Array, centers: Array) -> Array:
+    """Label each point by its nearest centre."""
+    return nearest_centers(host_block(points, float(np.abs(centers).max())), centers)
+
+
+def real_clusters(labels: Array) -> Array:
+    """List the labels of the clusters that hold more than outliers."""
+    sizes = np.bincount(labels)
+    return np.flatnonzero([not is_outlier_cluster(size, len(labels), len(sizes)) for size in sizes.tolist()])
+
+
+def kmeans_together(sets: Array, ks: list[int], spherical: bool) -> Iterator[list[KMeansFit]]:
+    """Yield, for each of the ascending `ks`, a quick k-means fit to each of the equal `sets` of points."""
+    block = replace(host_block(sets.reshape(-1, sets.shape[-1])), resolution=1e-28 * spherical)
     return grow(Source([block]), ks, spherical, fixed_draws(), thorough=False, n_sets=len(sets))
+
+
+def unrounded(points: Array) -> Array:
+    """Spread each repeated value evenly over the interval that rounds to it, so that a grid is no set of clusters.
+
+    The interval reaches half way to the next value, but at most twice as far on one side as on the other.
+    """
+    glance = np.sort(points[some_rows(len(points), _GLANCE)], axis=0)
+    spread, draws = points.copy(), fixed_draws()
+    for column in np.flatnonzero((glance[1:] == glance[:-1]).any(axis=0)):
+        values, places, counts = np.unique(points[:, column], return_inverse=True, return_counts=True)
+        if len(values) > 1:
+            halves = np.diff(values) / 2
+            sides = np.array([np.r_[halves[0], halves], np.r_[halves, halves[-1]]])
+            below, above = (np.minimum(sides, 2 * sides[::-1]) * (counts > 1))[:, places]
+            spread[:, column] += draws.uniform(len(points)) * (below + above) - below
+    return spread

@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
+from gpuclust._data.block import Block
 from gpuclust._data.source import Source
+from gpuclust.decomposition._principal_axes import principal_axes
 from gpuclust.mixture._em import MixtureFit, em
 from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import (
@@ -17,7 +19,6 @@ from gpuclust.mixture._starts import (
     whitened,
     whitened_kmeans,
 )
-from gpuclust.model_selection._gap_statistic import extents_along
 from gpuclust.model_selection._select_k import SampleFits
 
 
@@ -53,11 +54,11 @@ def box_bic(sample_fits: SampleFits, model: MixtureModel) -> float:
     A mixture needs many components to imitate a flat density, and they would pass for clusters. The sample is in
     standardised coordinates, and the rows of its outlier clusters count as lying inside the box.
     """
-    bulk, axes, grid, units = sample_fits.bulk, sample_fits.axes, sample_fits.grid, standardised(model).units
-    xp, ridge = bulk.backend.xp, model.ridge / units / units
+    bulk, grid, units = sample_fits.without_outliers(), sample_fits.grid, standardised(model).units
+    xp, axes, ridge = bulk.backend.xp, principal_axes(bulk, len), model.ridge / units / units
 
     def log_volume(directions: Array | None) -> float:
-        widths = extents_along(bulk, axes.mean, directions) + (grid if directions is None else abs(directions) @ grid)
+        widths = _extents_along(bulk, axes.mean, directions) + (grid if directions is None else abs(directions) @ grid)
         # A direction with no spread is given the density that the ridge gives it in a mixture.
         least = xp.sqrt(2 * math.pi * (ridge if directions is None else (directions * directions) @ ridge))
         return float(xp.sum(xp.log(xp.maximum(widths, least)) + xp.log(units)))
@@ -67,3 +68,15 @@ def box_bic(sample_fits: SampleFits, model: MixtureModel) -> float:
     if axes.directions.shape[0] == d:
         boxes.append((log_volume(axes.directions), d * (d + 3) // 2))
     return min(2 * n * volume + n_parameters * math.log(n) for volume, n_parameters in boxes)
+
+
+def _extents_along(data: Source, origin: Array, directions: Array | None) -> Array:
+    """Measure how far the rows stretch along each direction, or along each column."""
+    xp = data.backend.xp
+
+    def extremes(block: Block) -> list[Array]:
+        points = block.points() if directions is None else (block.points() - origin) @ directions.T
+        return [xp.min(points, axis=0), xp.max(points, axis=0)]
+
+    corners = xp.stack(data.in_small_blocks(data.n_features).reduce(extremes))
+    return xp.max(corners, axis=0) - xp.min(corners, axis=0)

@@ -1,9 +1,7 @@
-"""A first look at how many clusters some data has: k-means for a range of k on a sample, beside the same on noise."""
+"""A first look at how many clusters some data has: k-means for a range of k on a sample."""
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.draws import Draws
@@ -11,37 +9,14 @@ from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust.cluster._kmeans.kmeans_path import grow, improve_by_merging
-from gpuclust.cluster._kmeans.lloyd import KMeansFit
-from gpuclust.decomposition._principal_axes import principal_axes
-from gpuclust.model_selection._elbow import (
-    STRONG,
-    Elbow,
-    Step,
-    elbows,
-    first_real,
-    is_outlier_cluster,
-    is_steepening,
-    steps_of,
-)
-from gpuclust.model_selection._gap_statistic import SIGNIFICANT, GapStatistic, extents_along
+from gpuclust.metrics._partition_scores import all_to_host
+from gpuclust.model_selection._elbow import elbows, is_outlier_cluster, steps_of
 
 _LEAST_SAMPLE = 16_384
 _SAMPLE_PRODUCTS = 2**27  # Up to here a larger sample is cheap, and spares reads of all the rows.
 _EVERY_K_UP_TO = 32
 _BEYOND = 3
 _GRID_ROWS, _GRID_VALUES = 2048, 5
-
-
-@dataclass(frozen=True)
-class Finding:
-    """`step` is None if nothing beats noise, and `elbow` is None if the curve has no real bend."""
-
-    step: Step | None
-    elbow: Elbow | None
-    runner_up: int | None
-    """Another k at which the curve has a strong bend."""
-    beyond: int | None = None
-    """A k outside the range that has a sharper real bend."""
 
 
 def sample_size_for(n_features: int, largest_k: int) -> int:
@@ -51,82 +26,29 @@ def sample_size_for(n_features: int, largest_k: int) -> int:
 
 
 class SampleFits:
-    """k-means for each of `ks`, as `with_margins` gives them, on a sample of `n_rows` rows; and what that shows."""
+    """k-means for each of `ks`, as `with_margins` gives them, on a sample of `n_rows` rows."""
 
     def __init__(
         self, sample: Source, n_rows: int, ks: list[int], spherical: bool, draws: Draws, on_fit: Callable[[], object]
     ) -> None:
-        self.sample, self.n_rows, path = sample, n_rows, []
+        self.sample, self.n_rows, self.spherical, path = sample, n_rows, spherical, []
         for (fit,) in grow(sample, ks, spherical, draws):
             path.append(fit)
             on_fit()
         self.path = {fit.k: fit for fit in improve_by_merging(sample, path, spherical)}
-        sizes = [to_host(fit.totals.weights).tolist() for fit in self.path.values()]
+        sizes = [own.tolist() for own in all_to_host(sample, [fit.totals.weights for fit in self.path.values()])]
+        self.host_centers = dict(zip(ks, all_to_host(sample, [fit.centers for fit in self.path.values()]), strict=True))
         self.grid = _grid_steps(self.sample)
         # What rounding took out is put back (Sheppard, 1898), or each point of the grid would pass for a cluster.
         blur = n_rows * float(sample.backend.xp.sum(self.grid * self.grid)) / 12
         self.steps = steps_of([fit.inertia + blur for fit in self.path.values()], sizes)
-        bends = elbows(self.steps, n_rows)
-        self.bulk = self._without_outlier_clusters(self.path[bends[0].step.k if bends else ks[-1]])
-        self.axes = principal_axes(self.bulk, len)
-        self._new_gap = partial(GapStatistic, sample, self.axes, ks, spherical, draws)
-        self._gap = self._new_gap()
-        self._evidence: dict[Step, float] = {}
+        self.elbows = elbows(self.steps, n_rows)
+        self.outlier_k = self.elbows[0].step.k if self.elbows else ks[-1]
+        """The outlier clusters of the fit for this k hold the rows that say nothing of the data's shape."""
 
-    def gap(self, k: int) -> tuple[float, float]:
-        """Return the gap statistic of k and its standard error. Splitting off outliers counts for nothing."""
-        step = [step for step in self.steps if step.k <= k][-1]
-        return self._gap.gap(step.n_real, step.fall)
-
-    def evidence(self, step: Step) -> float:
-        """Say by how many standard errors a fit's clusters are tighter than those of noise, in either kind of box."""
-        if step not in self._evidence:
-            z = self._gap.z(step.n_real, step.fall)
-            if -1 < z <= SIGNIFICANT:
-                z = max(z, self._gap_by_extent.z(step.n_real, step.fall))
-            self._evidence[step] = z
-        return self._evidence[step]
-
-    def find(self, ks: Collection[int]) -> Finding:
-        """Choose among `ks`."""
-        bends = elbows(self.steps, self.n_rows)
-        inside = [bend for bend in bends if bend.step.k in ks]
-        # A bend that strong stands on its own: as the answer if it lies outside the range, else as the runner-up.
-        strong = [bend for bend in bends if bend.beyond_smooth > STRONG]
-        elbow, beyond = first_real(inside, self.evidence), None
-        step = elbow.step if elbow else self._tightest(ks)
-        if (
-            strong
-            and strong[0] is bends[0]
-            and strong[0].step.k not in ks
-            and max(ks) > 1
-            and first_real(strong[:1], self.evidence)
-        ):
-            elbow, beyond = None, strong[0].step.k
-            nearest = min((k for k in ks if k > 1), key=lambda k: abs(k - strong[0].step.k))
-            step = next((step for step in self.steps if step.k == nearest), Step(nearest, nearest, 0.0))
-        second = first_real([bend for bend in strong if bend.step.k in ks and bend.step != step][:1], self.evidence)
-        return Finding(step, elbow, second.step.k if second else None, beyond)
-
-    @cached_property
-    def _gap_by_extent(self) -> GapStatistic:
-        return self._new_gap(extents_along(self.bulk, self.axes.mean, self.axes.directions))
-
-    def _tightest(self, ks: Collection[int]) -> Step | None:
-        """For a curve with no elbow, find the step with the largest gap, if it is beyond doubt as the best of many.
-
-        Along a continuum the gap never stops rising, so there it is the coarsest step that is beyond doubt.
-        """
-        steps = [step for step in self.steps[1:] if step.k in ks]
-        best = max(steps, key=lambda step: self.gap(step.k)[0], default=None)
-        if not best or self.evidence(best) <= 2 * SIGNIFICANT:
-            return None
-        last, error = self.gap(self.steps[-1].k)
-        if self.gap(best.k)[0] > last + SIGNIFICANT * error or is_steepening(self.steps):
-            return best
-        return next(step for step in steps if step is best or self.evidence(step) > 2 * SIGNIFICANT)
-
-    def _without_outlier_clusters(self, fit: KMeansFit) -> Source:
+    def without_outliers(self) -> Source:
+        """Return the sample, less the rows of its outlier clusters."""
+        fit = self.path[self.outlier_k]
         xp, sizes = self.sample.backend.xp, to_host(fit.totals.weights).tolist()
         real = [not is_outlier_cluster(size, sum(sizes), fit.k) for size in sizes]
         if all(real):

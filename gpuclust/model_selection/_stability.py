@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from gpuclust._backend.arrays import Array
-from gpuclust.model_selection._elbow import is_outlier_cluster
-from gpuclust.model_selection._host_sample import fixed_draws, kmeans_together
+from gpuclust.model_selection._host_sample import fixed_draws, kmeans_together, nearest_labels, real_clusters, some_rows
 
+STEADY = 0.85
+"""Clusters with this stability count as coming back."""
 _RESAMPLES, _SHARE = 8, 0.8
 _LEAST_ROWS, _ROWS_PER_CLUSTER = 1250, 16
 
@@ -27,8 +28,8 @@ def rows_to_resample(largest_k: int) -> int:
 class Stability:
     """Measures each k when it is first asked for."""
 
-    labels: dict[int, Array]
-    """For each k, the sweep's labels of the rows that are resampled."""
+    labels: Callable[[int], Array]
+    """It gives, for a k, the sweep's labels of the rows that are resampled."""
     refit: Refit
     _known: dict[int, float] = field(default_factory=lambda: {1: 1.0})
 
@@ -36,13 +37,14 @@ class Stability:
         """Return the mean Jaccard overlap of each k's clusters with their best matches in the resamples."""
         ks = list(ks)
         if missing := sorted(set(ks) - set(self._known)):
-            n_rows, draws = len(self.labels[missing[0]]), fixed_draws()
-            size = int(_SHARE * n_rows)
+            labels, draws = {k: self.labels(k) for k in missing}, fixed_draws()
+            n_rows = len(labels[missing[0]])
+            size = int(_SHARE * min(n_rows, rows_to_resample(missing[-1])))
             resamples = np.array([np.sort(draws.distinct_rows(n_rows, size, None)) for _ in range(_RESAMPLES)])
             possible = [k for k in missing if k <= size]
             self._known |= dict.fromkeys(missing[len(possible) :], 0.0)
             for k, found in zip(possible, self.refit(resamples, possible) if possible else (), strict=True):
-                self._known[k] = float(np.mean(list(map(mean_overlap, self.labels[k][resamples], found))))
+                self._known[k] = float(np.mean(list(map(mean_overlap, labels[k][resamples], found))))
         return [self._known[k] for k in ks]
 
 
@@ -53,14 +55,24 @@ def mean_overlap(labels: Array, others: Array) -> float:
     own, other = np.divmod(pairs, len(other_sizes))
     best = np.zeros(len(sizes))
     np.maximum.at(best, own, shared / (sizes[own] + other_sizes[other] - shared))
-    return float(best[[not is_outlier_cluster(size, len(labels), len(sizes)) for size in sizes]].mean())
+    return float(best[real_clusters(labels)].mean())
 
 
-def refit_kmeans(points: Array, spherical: bool, resamples: Array, ks: list[int]) -> Iterator[Array]:
+def kmeans_stability(points: Array, centers: dict[int, Array], spherical: bool) -> Stability:
+    """Prepare to measure the stability of the k-means fits that have these `centers`."""
+    points = points[some_rows(len(points), rows_to_resample(max(centers)))]
+    return Stability(partial(_labels_by_centers, points, centers), partial(_refit_kmeans, points, spherical))
+
+
+def _labels_by_centers(points: Array, centers: dict[int, Array], k: int) -> Array:
+    return nearest_labels(points, centers[k])
+
+
+def _refit_kmeans(points: Array, spherical: bool, resamples: Array, ks: list[int]) -> Iterator[Array]:
     """Fit k-means to all the resamples together."""
     sets = points[resamples]
     for fits in kmeans_together(sets, ks, spherical):
-        yield np.array([cdist(own, fit.centers).argmin(axis=1) for own, fit in zip(sets, fits, strict=True)])
+        yield np.array([nearest_labels(own, fit.centers) for own, fit in zip(sets, fits, strict=True)])
 
 
 def refit_estimators(make: Callable[[int], Any], rows: Array, resamples: Array, ks: list[int]) -> Iterator[Array]:

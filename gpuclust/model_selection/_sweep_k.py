@@ -17,24 +17,22 @@ from gpuclust._base.metric_input import MetricInput
 from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.metrics import Metric, metric_named
-from gpuclust.cluster import AgglomerativeClustering, DivisiveClustering, KMedoids
 from gpuclust.cluster._distance_base import DistanceData, distance_data
 from gpuclust.cluster._hierarchy.agnes import LINKAGES
 from gpuclust.cluster._hierarchy.estimators import check_linkage
 from gpuclust.cluster._kmeans.coreset import coreset
-from gpuclust.metrics._partition_scores import geometric_scores, silhouette_scores
-from gpuclust.mixture import GaussianMixture
+from gpuclust.metrics._partition_scores import partition_scores
 from gpuclust.mixture._covariances import COVARIANCE_TYPES, CovarianceType
 from gpuclust.mixture._gaussian_mixture import check_mixture_fits
 from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import sample_for, standardised
 from gpuclust.model_selection._center_methods import Fits, Job, kmeans_fits, mixture_fits
 from gpuclust.model_selection._distance_methods import medoid_fits, tree_fits
-from gpuclust.model_selection._host_sample import host_points, some_rows
+from gpuclust.model_selection._evidence import Evidence, rows_to_judge
+from gpuclust.model_selection._host_sample import some_rows
 from gpuclust.model_selection._k_sweep import Alternative, KSweep
-from gpuclust.model_selection._recommendation import is_at_edge, picks_of, reason_for, with_runner_up
-from gpuclust.model_selection._select_k import Finding, SampleFits, plausible_ks, sample_size_for, with_margins
-from gpuclust.model_selection._stability import Stability, refit_estimators, refit_kmeans, rows_to_resample
+from gpuclust.model_selection._recommendation import Choice, is_at_edge, picks_of, reason_for, runner_up_to
+from gpuclust.model_selection._select_k import SampleFits, plausible_ks, sample_size_for, with_margins
 
 _METHODS = {
     "kmeans": ("metric", "random_state"),
@@ -49,6 +47,7 @@ METRICS_OF = {"kmeans": ("euclidean", "cosine"), "gmm": ("euclidean",)}
 _STREAMED = ("kmeans", "gmm")
 _MAX_KS = 4096
 _LEAST_SHOWN = 10
+_MAX_ALTERNATIVES = 3
 
 
 @supports(streams=True, note="k-means and mixtures")
@@ -143,47 +142,63 @@ def sweep_k(
         whole = source_of(rows.pairs.block)
         with progress(verbose, f"{method} sweep", " fits") as advance:
             mixture = _mixture_model(rows, whole, kind) if method == "gmm" else None
-            sample, coordinates, n_sampled_from = _sample(rows, whole, mixture, fitted_ks[-1], draws)
-            sample_fits = SampleFits(coordinates, n_sampled_from, fitted_ks, measure.on_directions, draws, advance)
-            finding = sample_fits.find(asked)
+            if not rows.pairs.has_coordinates:
+                coordinates = source_of(rows.pairs.embed_sample(draws, 4 * fitted_ks[-1]))
+            else:
+                coordinates = whole
+            sample, sample_fits = _fit_sample(coordinates, mixture, fitted_ks, measure, draws, advance)
+            judged_rows = some_rows(coordinates.n_rows, rows_to_judge(coordinates.n_features, fitted_ks[-1]))
+            judged = coordinates.subset(judged_rows)
+            judged = standardised(mixture).of_sample(judged) if mixture else judged
+            evidence = Evidence(sample_fits, to_host(judged.whole().points()))
+            finding = evidence.choose(asked)
             shown = asked if ks is not None else _worth_showing(asked, finding)
             data = whole.in_small_blocks(len(shown))
             job = Job(
-                X, data, rows, sorted({1, *shown}), sample, sample_fits, mixture, finding, draws, advance, parameters
+                X,
+                data,
+                rows,
+                sorted({1, *shown}),
+                sample,
+                sample_fits,
+                mixture,
+                judged_rows,
+                evidence,
+                finding,
+                draws,
+                advance,
+                parameters,
             )
             fits = fit(job)
-            scores: dict[str, Any] = fits.scores | silhouette_scores(data, measure, fits.labellings, silhouette, draws)
-            scores |= geometric_scores(data, fits.labellings, fits.totals) if fits.totals else {}
-            scores["gap"], scores["gap_se"] = zip(*map(sample_fits.gap, job.ks), strict=True)
-            stability = _stability(job, method, fits)
+            scores = fits.scores | partition_scores(data, measure, fits.labellings, fits.totals, silhouette, draws)
+            scores |= evidence.gap_scores(job.ks)
+    return _result(job, fits, scores, np.array(shown), method, asked[-1] if method == "kmeans" else shown[-1])
 
-    table = {name: np.array(values, float)[-len(shown) :] for name, values in scores.items()}
-    shown_ks = np.array(shown)
-    choice = with_runner_up(fits.choice, shown_ks, table)
-    picks, at_edge = picks_of(shown_ks, table), is_at_edge(choice, shown_ks, n_rows)
-    most_tried = asked[-1] if method == "kmeans" else shown[-1]
-    reason, elbow = (
-        reason_for(choice, shown_ks, picks, at_edge, most_tried),
-        finding.elbow.step.k if finding.elbow else None,
+
+def _result(job: Job, fits: Fits, scores: dict[str, Any], ks: Array, method: str, most_tried: int) -> KSweep:
+    backend, choice = job.data.backend, fits.choice
+    table = {name: np.array(values, float)[-len(ks) :] for name, values in scores.items()}
+    others = list(choice.alternatives)[:_MAX_ALTERNATIVES]
+    alternatives, at_edge = (
+        list(map(Alternative, others, fits.stability.of(others))),
+        is_at_edge(choice, ks, job.data.n_rows),
     )
-    others = [choice.runner_up] if choice.runner_up else []
-    evidence = "none" if choice.k == 1 else "clear" if finding.elbow and finding.elbow.beyond_smooth > 2 else "weak"
     return KSweep(
-        shown_ks,
-        table,
-        choice.k,
-        evidence,
-        list(map(Alternative, others, stability.of(others))),
-        choice.runner_up,
-        reason,
-        elbow,
-        picks,
-        at_edge,
-        method,
-        resolved.name,
-        partial(_recorded, fits.model, resolved.name, resolved.record.kernels),
-        partial(_labels, X, fits.model),
-        stability,
+        ks=ks,
+        scores=table,
+        best_k=choice.k,
+        evidence=choice.evidence,
+        alternatives=alternatives,
+        runner_up=runner_up_to(choice, ks, table),
+        reason=reason_for(choice, alternatives, ks, at_edge, most_tried),
+        elbow=job.finding.elbow.step.k if job.finding.elbow else None,
+        picks=picks_of(ks, table),
+        at_edge=at_edge,
+        method=method,
+        backend_=backend.name,
+        _model=partial(_recorded, fits.model, backend.name, backend.record.kernels),
+        _labels=partial(_labels, job.X, fits.model),
+        _stability=fits.stability,
     )
 
 
@@ -192,35 +207,25 @@ def _labels(X: Any, model: Callable[[int], Any], k: int) -> Array:
     return to_input_type(fitted.labels_, X) if hasattr(fitted, "labels_") else fitted.predict(X)
 
 
-def _stability(job: Job, method: str, fits: Fits) -> Stability:
-    pairs, rows = job.rows.pairs, some_rows(job.data.n_rows, rows_to_resample(job.ks[-1]))
-    labels = dict(zip(job.ks, to_host(fits.labellings.of_rows(job.data.backend.asarray(rows))), strict=True))
-    if method == "kmeans":
-        return Stability(labels, partial(refit_kmeans, host_points(job.data, rows), pairs.metric.on_directions))
-    options = job.parameters | {"backend": "numpy"} | ({"random_state": 0} if "random_state" in job.parameters else {})
-    if pairs.has_coordinates:
-        sample = host_points(job.data, rows)
-    else:
-        sample, options = pairs.subset(rows).matrix("Sweep fewer k."), options | {"metric": "precomputed"}
-    make = {"gmm": GaussianMixture, "kmedoids": KMedoids, "agnes": AgglomerativeClustering, "diana": DivisiveClustering}
-    return Stability(labels, partial(refit_estimators, partial(make[method], **options), sample))
-
-
 def _mixture_model(rows: DistanceData, data: Source, kind: CovarianceType) -> MixtureModel:
     if rows.scale != 1:
         raise ValueError(f"X reaches {rows.matrix.magnitude:.3g}, too extreme for a sweep of mixtures. Rescale X.")
     return MixtureModel(data, kind, None)
 
 
-def _sample(
-    rows: DistanceData, data: Source, mixture: MixtureModel | None, largest_k: int, draws: Draws
-) -> tuple[Source, Source, int]:
-    """Draw the sweep's sample. Also return the coordinates that k-means sees, and how many rows they stand for."""
-    if not rows.pairs.has_coordinates:
-        data = source_of(rows.pairs.embed_sample(draws, 4 * largest_k))
-    size = sample_size_for(data.n_features, largest_k)
+def _fit_sample(
+    data: Source,
+    mixture: MixtureModel | None,
+    ks: list[int],
+    metric: Metric,
+    draws: Draws,
+    advance: Callable[[], object],
+) -> tuple[Source, SampleFits]:
+    """Draw the sweep's weighted sample, and fit k-means to it. For mixtures, it is fitted to a standardised copy."""
+    size = sample_size_for(data.n_features, ks[-1])
     sample = sample_for(data, mixture, size, draws) if mixture else coreset(data, size, draws)
-    return sample, standardised(mixture).of_sample(sample) if mixture else sample, data.n_rows
+    seen = standardised(mixture).of_sample(sample) if mixture else sample
+    return sample, SampleFits(seen, data.n_rows, ks, metric.on_directions, draws, advance)
 
 
 def _recorded(model: Callable[[int], Any], backend: str, kernels: str, k: int) -> Any:
@@ -268,6 +273,5 @@ def _checked_ks(ks: Any, n_rows: int) -> list[int]:
     return sorted(set(given))
 
 
-def _worth_showing(ks: list[int], finding: Finding) -> list[int]:
-    best = finding.step.k if finding.step else 1
-    return [k for k in ks if k <= max(_LEAST_SHOWN, best + max(3, best // 4), finding.runner_up or 0)]
+def _worth_showing(ks: list[int], choice: Choice) -> list[int]:
+    return [k for k in ks if k <= max(_LEAST_SHOWN, choice.k + max(3, choice.k // 4), *choice.alternatives)]

@@ -1,0 +1,130 @@
+"""The rule that chooses k for k-means, and says how sure it is. docs/choosing-k.md gives it in words."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust.model_selection._dips import Dips, dips_between
+from gpuclust.model_selection._elbow import Elbow, Step, is_steepening
+from gpuclust.model_selection._gap_statistic import box_gaps, lump_gaps
+from gpuclust.model_selection._host_sample import nearest_labels, real_clusters, unrounded
+from gpuclust.model_selection._recommendation import Choice, at_elbow, nearest_in_range
+from gpuclust.model_selection._select_k import SampleFits
+from gpuclust.model_selection._stability import STEADY, kmeans_stability
+
+_ELBOWS_TRIED = 4
+_DEEP = 5.0  # Dips of this many standard errors make up for a slight bend.
+_SMALL_K = 8
+_MOST_OF_THE_GAP = 0.8
+_MOST_ROWS, _MOST_VALUES, _LEAST_ROWS = 16_384, 2**22, 4096
+
+
+def rows_to_judge(n_features: int, largest_k: int) -> int:
+    """Say on how many evenly drawn rows the fits are judged."""
+    return max(_LEAST_ROWS, min(_MOST_ROWS, _MOST_VALUES // n_features), 16 * largest_k)
+
+
+class Evidence:
+    """What the `points`, an even sample on the host, say about each of the sample's k-means fits."""
+
+    def __init__(self, fits: SampleFits, points: Array) -> None:
+        self._fits, self.points, self.unrounded = fits, points, unrounded(points)
+        self.stability = kmeans_stability(points, fits.host_centers, fits.spherical)
+        self._dips: dict[int, Dips] = {}
+
+    def labels(self, k: int) -> Array:
+        """Label the points by the fit for k."""
+        return nearest_labels(self.points, self._fits.host_centers[k])
+
+    def dips(self, k: int) -> Dips:
+        """Measure the dips in density between the clusters of the fit for k."""
+        if k not in self._dips:
+            self._dips[k] = dips_between(self.unrounded, self.labels(k))
+        return self._dips[k]
+
+    def gap_scores(self, ks: list[int]) -> dict[str, Array]:
+        """Compute the gap statistic of each k against uniform noise. Splitting off outliers counts for nothing."""
+        steps = [[step for step in self._fits.steps if step.k <= k][-1] for k in ks]
+        falls = {step.n_real: step.fall for step in steps}
+        places = np.searchsorted(list(falls), [step.n_real for step in steps])
+        gaps, errors = box_gaps(self._bulk, falls, self._fits.spherical)
+        return {"gap": gaps[places], "gap_se": errors[places]}
+
+    def choose(self, ks: Collection[int]) -> Choice:
+        """Choose among `ks`, or choose 1 if the data is one lump."""
+        if max(ks) == 1:
+            return Choice(1, "none", "no other k was asked for")
+        return self._by_sharp_elbow(ks) or self._by_slight_elbow(ks) or self._still_rising(ks) or self._by_stability(ks)
+
+    def _by_sharp_elbow(self, ks: Collection[int]) -> Choice | None:
+        """Take the sharpest elbow that has dips. It is the answer even if it lies outside the range."""
+        sharp = [elbow for elbow in self._fits.elbows if elbow.sharp][:_ELBOWS_TRIED]
+        real = [elbow for elbow in sharp if self.dips(elbow.step.k).significant]
+        if not real:
+            return None
+        if real[0].step.k not in ks and not any(elbow.step.k in ks for elbow in real):
+            return nearest_in_range(real[0].step.k, ks, "where the inertia stops falling quickly")
+        choice = self._at_first([elbow for elbow in real if elbow.step.k in ks], "clear")
+        return choice if real[0].step.k in ks else replace(choice, beyond=real[0].step.k)
+
+    def _by_slight_elbow(self, ks: Collection[int]) -> Choice | None:
+        """A slight bend may be luck, so its dips must be deep and its clusters must come back under resampling."""
+        slight = [elbow for elbow in self._fits.elbows if elbow.step.k in ks][:_ELBOWS_TRIED]
+        deep = [elbow for elbow in slight if elbow.bends and self.dips(elbow.step.k).mean > _DEEP]
+        stabilities = self.stability.of(elbow.step.k for elbow in deep)
+        steady = [elbow for elbow, stability in zip(deep, stabilities, strict=True) if stability >= STEADY]
+        if not steady:
+            return None
+        return self._at_first(steady, "clear" if self.dips(steady[0].step.k).least > _DEEP else "weak")
+
+    def _at_first(self, elbows: list[Elbow], evidence: str) -> Choice:
+        return replace(at_elbow(elbows[0], evidence), alternatives=[elbow.step.k for elbow in elbows[1:]])
+
+    def _still_rising(self, ks: Collection[int]) -> Choice | None:
+        """Take the largest k if the curve is still on its way to an elbow."""
+        if not (is_steepening(self._fits.steps) and self.dips(max(ks)).mean > _DEEP):
+            return None
+        return Choice(max(ks), "weak", "the density dips between its clusters, and more of them still gain as much")
+
+    def _by_stability(self, ks: Collection[int]) -> Choice:
+        """With no elbow, take a small steady k whose clusters have dips or are tighter than those of one lump."""
+        small = [step for step in self._fits.steps[1:] if step.n_real <= _SMALL_K]
+        gaps = lump_gaps(self._bulk, [step.n_real for step in small], self._fits.spherical)
+        sizes = {step: gaps[step.n_real].size if step.n_real in gaps else 0.0 for step in small}
+        tight = [step for step in small if step.n_real in gaps and gaps[step.n_real].counts]
+        real = [step for step in small if step in tight or self.dips(step.k).significant]
+        offered = [step for step in small if step.k in ks] or [step for step in self._fits.steps[1:] if step.k in ks][
+            :1
+        ]
+        stability = dict(zip(offered, self.stability.of(step.k for step in offered), strict=True))
+        offered.sort(key=lambda step: -round(stability[step], 2))
+        finer = any(self.dips(each.step.k).mean > _DEEP for each in self._fits.elbows[:_ELBOWS_TRIED])
+        if not real and not finer:
+            because = (
+                "the density has no dip, and no k fits clearly better than it would fit one lump of the same shape"
+            )
+            return Choice(1, "none", because, [step.k for step in offered])
+        steady = [step for step in offered if step in real and stability[step] >= STEADY]
+        if steady:
+            enough = _MOST_OF_THE_GAP * max(sizes[step] for step in steady)
+            best = min((step for step in steady if sizes[step] >= enough or enough <= 0), key=lambda step: step.k)
+            shown = (
+                "are tighter than those of one lump of the same shape" if best in tight else "have dips between them"
+            )
+            because = f"no k stands out, but these clusters come back under resampling and {shown}"
+        else:
+            best = offered[0] if offered else Step(min(k for k in ks if k > 1), 0, 0.0)
+            because = "the data is more than one lump, but no k in the range stands out, and this is the steadiest"
+        others = [step.k for step in sorted(offered, key=lambda step: step not in real) if step != best]
+        others = [k for k in others if self.stability.of([k])[0] >= STEADY]
+        beyond = real[0].k if real and not any(step.k in ks for step in real) else None
+        return Choice(best.k, "weak", because, others, best.k - (best.n_real or best.k), beyond)
+
+    @cached_property
+    def _bulk(self) -> Array:
+        """The points without those of outlier clusters, which would swamp the covariance of any reference."""
+        labels = self.labels(self._fits.outlier_k)
+        return self.points[np.isin(labels, real_clusters(labels))]
