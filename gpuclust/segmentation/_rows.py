@@ -13,6 +13,7 @@ from gpuclust.segmentation._output import write_csv
 from gpuclust.segmentation._tables.amounts import NumberReader
 from gpuclust.segmentation._tables.columns import Column
 from gpuclust.segmentation._tables.frames import is_frame, table_of_frame
+from gpuclust.segmentation._tables.places import check_degrees
 from gpuclust.segmentation._tables.planning import DESCRIBES, Policy, plan
 from gpuclust.segmentation._tables.preparing import Category, Preparation
 from gpuclust.segmentation._tables.reading import read_table
@@ -126,7 +127,10 @@ def prepare_rows(data: Table | Array, recipe: Recipe, target: str | None = None)
 
 
 def _rows_of_vectors(matrix: Array, metric: str | None) -> Rows:
-    return Rows(np.radians(matrix, dtype=float) if metric == "haversine" else matrix, metric=metric)
+    if metric == "haversine":
+        check_degrees([Column(f"x{at}", values) for at, values in enumerate(matrix.T)])
+        matrix = np.radians(matrix, dtype=float)
+    return Rows(matrix, metric=metric)
 
 
 def _prepare_table(table: Table, recipe: Recipe, target: str | None) -> Rows:

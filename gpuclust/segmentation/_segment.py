@@ -95,7 +95,7 @@ def segment(
     >>> found = segment(table, 2, outcome="left")
     >>> sorted(found.names)
     ['High age', 'Low age']
-    >>> found.names[found.predict({"age": [70]})[0]]
+    >>> found.names[found.predict({"age": [63]})[0]]
     'High age'
     """
     check_choice("method", method, METHODS)

@@ -540,18 +540,34 @@ def test_parquet_types_keep_their_values(command):
     assert_array_equal([each.values for each in load("in.parquet").used], [[1.234, 2.345, np.nan], [5, 100_000, 61]])
 
 
-@pytest.mark.parametrize("name", ["segments", "classes"])
-def test_any_damage_to_a_models_table_is_named(command, name):
-    def parts(holder):
-        for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
-            yield holder, key
-            if isinstance(holder[key], dict) or key == "steps":
-                yield from parts(holder[key])
+def parts_of(holder):
+    """Yield each value of a model's table with its container. Of a long container, only the ends are opened."""
+    keys = list(holder) if isinstance(holder, dict) else list(range(len(holder)))
+    for key in keys:
+        yield holder, key
+        is_nested = isinstance(holder[key], dict) or key in ("steps", "segments", "measures", "calibration")
+        if is_nested and (isinstance(key, str) or key in (0, keys[-1])):
+            yield from parts_of(holder[key])
 
-    estimator, table = read_model(TABLES.parents[1] / "models" / "version-1" / f"{name}.gpuclust")
-    for holder, key in list(parts(table)):
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "segments",
+        "classes",
+        pytest.param("cluster --outcome sex -k 3", marks=pytest.mark.slow),
+        "classify --target sex",
+    ],
+)
+def test_any_damage_to_a_models_table_is_named(command, name):
+    if " " in name:
+        command(*name.split(), PENGUINS, "--model", path := "model")
+    else:
+        path = TABLES.parents[1] / "models" / "version-1" / f"{name}.gpuclust"
+    estimator, table = read_model(path)
+    for holder, key in list(parts_of(table)):
         whole = holder[key]
-        damages = [[[1]], {"a": 1}, np.array([[7]]), float("nan")]
+        damages = [[[1]], {"a": 1}, np.array([[7]])] + [float("nan")] * (" " not in name)  # A profile may hold NaN.
         damages += [whole[:1]] if key in ("steps", "classes", "levels", "fences", "usual", "centers", "limits") else []
         for damage in damages + ([whole + 1, whole - 1, whole[:1]] if key == "numbers" else []):
             holder[key] = damage

@@ -38,10 +38,17 @@ def choose_place(columns: Sequence[Column], chosen: Collection[str]) -> tuple[Co
     if len(chosen) != 2 or not set(chosen) <= set(by_name):
         raise ValueError("The haversine metric takes a latitude and then a longitude. Name the two with --columns.")
     latitude, longitude = (by_name[name] for name in chosen)
-    for column, limit, kind in zip((latitude, longitude), _LIMITS, ("latitudes", "longitudes"), strict=True):
+    check_degrees([latitude, longitude])
+    return latitude, longitude
+
+
+def check_degrees(columns: Sequence[Column]) -> None:
+    """Refuse columns that are not a latitude and a longitude in degrees."""
+    if len(columns) != 2:
+        raise ValueError(f"The haversine metric takes a latitude and a longitude, not {len(columns)} columns.")
+    for column, limit, kind in zip(columns, _LIMITS, ("latitudes", "longitudes"), strict=True):
         if not _is_within(column, limit):
             raise ValueError(f"Column {column.name!r} must hold {kind} in degrees, from -{limit} to {limit}.")
-    return latitude, longitude
 
 
 def on_one_scale(latitude: Number, longitude: Number, place: tuple[Column, Column]) -> tuple[Number, Number]:
