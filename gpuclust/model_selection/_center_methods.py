@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from gpuclust._backend.arrays import Array, to_host
-from gpuclust._backend.draws import Draws
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerFit, Source
 from gpuclust._primitives.mixture import likeliest_components, log_likelihood
 from gpuclust._primitives.nearest import nearest_in_fits
 from gpuclust._primitives.totals import ClusterTotals, label_totals
-from gpuclust.cluster._distance_base import DistanceData
 from gpuclust.cluster._kmeans.kmeans import KMeans
 from gpuclust.cluster._kmeans.kmeans_path import enforce_monotone, refine, steadied
 from gpuclust.cluster._kmeans.lloyd import KMeansFit
@@ -26,50 +24,11 @@ from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import standardised
 from gpuclust.model_selection._dips import mixture_dips
 from gpuclust.model_selection._elbow import is_outlier_cluster
-from gpuclust.model_selection._evidence import Evidence
-from gpuclust.model_selection._host_sample import host_points, some_rows
+from gpuclust.model_selection._job import Fits, Job, estimator_stability
 from gpuclust.model_selection._mixture_path import box_bic, fit_mixtures
 from gpuclust.model_selection._recommendation import Choice
-from gpuclust.model_selection._select_k import SampleFits
-from gpuclust.model_selection._stability import Stability, refit_estimators, rows_to_resample
 
 _CLOSE_BIC = 10.0  # A larger difference is very strong evidence (Kass and Raftery, 1995).
-
-
-@dataclass(frozen=True)
-class Job:
-    """One sweep's checked input, and what was found on its sample. `ks` starts with 1."""
-
-    X: Any
-    data: Source
-    rows: DistanceData
-    ks: list[int]
-    sample: Source
-    sample_fits: SampleFits
-    """For mixtures, these are fits to a standardised copy of the sample."""
-    mixture: MixtureModel | None
-    judged_rows: Array
-    """The numbers of the rows whose points `evidence` holds, if the rows have coordinates."""
-    evidence: Evidence
-    finding: Choice
-    """What k-means makes of the sample."""
-    draws: Draws
-    advance: Callable[[], object]
-    parameters: dict[str, Any]
-    """These go to the estimators that the sweep gives out."""
-
-
-@dataclass(frozen=True)
-class Fits:
-    """A method's results, with an entry for each k of a job."""
-
-    labellings: Labellings
-    totals: list[ClusterTotals] | None
-    """They lie on the host, and are None if the rows have no means."""
-    scores: dict[str, list[float]]
-    choice: Choice
-    model: Callable[[int], Any]
-    stability: Stability
 
 
 def kmeans_fits(job: Job) -> Fits:
@@ -116,11 +75,27 @@ def changed_since_sweep() -> ValueError:
 def mixture_fits(job: Job) -> Fits:
     """Fit a mixture for each k, from k-means fits to the standardised sample, and choose among them by BIC."""
     assert job.mixture is not None
-    data, ks, model, kind, standard = job.data, job.ks, job.mixture, job.mixture.kind, standardised(job.mixture)
+    model, standard = job.mixture, standardised(job.mixture)
     # No narrower than this, a component on one rounded value has no more than that value's share as its density.
-    model.ridge = data.backend.xp.maximum(model.ridge, (job.sample_fits.grid * standard.units) ** 2 / (2 * math.pi))
-    centers = [job.sample_fits.path[k].centers for k in ks]
-    fits = fit_mixtures(data, job.sample, model, centers, job.draws, job.advance)
+    model.ridge = model.backend.xp.maximum(model.ridge, (job.sample_fits.grid * standard.units) ** 2 / (2 * math.pi))
+    centers = [job.sample_fits.path[k].centers for k in job.ks]
+    fits = fit_mixtures(job.data, job.sample, model, centers, job.draws, job.advance)
+
+    def choose(bic: list[float], totals: list[ClusterTotals]) -> Choice:
+        return _with_evidence(job, _by_bic(job, bic, totals, box_bic(job.sample_fits, model)), fits)
+
+    return scored_mixtures(job, model, fits, [own * standard.units + standard.origin for own in centers], choose)
+
+
+def scored_mixtures(
+    job: Job,
+    model: MixtureModel,
+    fits: list[MixtureFit],
+    starts: list[Array],
+    choose: Callable[[list[float], list[ClusterTotals]], Choice],
+) -> Fits:
+    """Score each k's mixture on all the rows, beside k-means from its `starts`, and `choose` by BIC and totals."""
+    data, ks, kind = job.data, job.ks, model.kind
     labellers = [partial(likeliest_components, components=fit.components) for fit in fits]
 
     def measure(block: Block) -> PerFit:
@@ -132,21 +107,22 @@ def mixture_fits(job: Job) -> Fits:
     penalties = [kind.n_mixture_parameters(k, data.n_features) * math.log(data.n_rows) for k in job.ks]
     bic = [penalty - 2 * likelihood for penalty, likelihood in zip(penalties, likelihoods, strict=True)]
     # A mixture's own hard labels can do worse as k grows, so the inertia is that of k-means from the same starts.
-    path = _on_all_rows(job, None, [own * standard.units + standard.origin for own in centers])
+    path = _on_all_rows(job, None, starts)
     labellings = labellings_by(data, labellers, [own.weights for own in totals])
     totals = totals_on_host(data, list(totals))
-    choice = _with_evidence(job, _by_bic(job, bic, totals, box_bic(job.sample_fits, model)), labellers)
+    choice = choose(bic, totals)
     on_host = {k: fit.on_host() for k, fit in zip(job.ks, fits, strict=True)}
     scores = {"inertia": [fit.inertia for fit in path], "bic": bic}
     make_model = partial(_mixture_model, job.X, job.parameters, on_host)
     return Fits(labellings, totals, scores, choice, make_model, estimator_stability(job, labellings, GaussianMixture))
 
 
-def _with_evidence(job: Job, choice: Choice, labellers: list[Any]) -> Choice:
+def _with_evidence(job: Job, choice: Choice, fits: list[MixtureFit]) -> Choice:
     """A mixture needs several components for one skewed lump too, so BIC alone is no evidence of clusters."""
     if choice.k == 1:
         return choice
-    labels = to_host(labellers[job.ks.index(choice.k)](job.data.subset(job.judged_rows).whole()))
+    judged, fit = job.data.subset(job.judged_rows).whole(), fits[job.ks.index(choice.k)]
+    labels = to_host(likeliest_components(judged, fit.components))
     dips = mixture_dips(job.evidence.unrounded, labels)
     if dips.significant:
         because = f"{choice.because}, and the density dips between its components"
@@ -181,18 +157,6 @@ def _by_bic(job: Job, bic: list[float], totals: list[ClusterTotals], of_noise: f
 
 def _mixture_model(X: Any, parameters: dict[str, Any], fits: dict[int, MixtureFit], k: int) -> GaussianMixture:
     return GaussianMixture(k, **parameters)._set_fit(X, fits[k])
-
-
-def estimator_stability(job: Job, labellings: Labellings, estimator: Callable[..., Any]) -> Stability:
-    """Prepare to measure the stability of each labelling, by fitting this kind of estimator to resamples."""
-    pairs, rows = job.rows.pairs, some_rows(job.data.n_rows, rows_to_resample(job.ks[-1]))
-    labels = dict(zip(job.ks, to_host(labellings.of_rows(job.data.backend.asarray(rows))), strict=True))
-    options = job.parameters | {"backend": "numpy"} | ({"random_state": 0} if "random_state" in job.parameters else {})
-    if pairs.has_coordinates:
-        sample = host_points(job.data, rows)
-    else:
-        sample, options = pairs.subset(rows).matrix("Sweep fewer k."), options | {"metric": "precomputed"}
-    return Stability(labels.__getitem__, partial(refit_estimators, partial(estimator, **options), sample))
 
 
 def labellings_by(data: Source, labellers: list[Any], sizes: list[Array]) -> Labellings:

@@ -1,7 +1,7 @@
 """Testing for a dip in density between neighbouring clusters.
 
-Rows are counted along a tube from one cluster's mean to the other's. One lump, however skewed or stretched, has a single
-peak along such a tube. Two clusters have a stretch that is emptier than a stretch on either side of it.
+Rows are counted along a tube from one cluster's mean to the other's. One lump, however skewed or stretched, has a
+single peak along such a tube. Two clusters have a stretch that is emptier than a stretch on either side of it.
 """
 
 import math
@@ -19,6 +19,8 @@ from gpuclust.model_selection._host_sample import real_clusters
 # The emptiest of many stretches always looks low. Where the density is flat, which is the worst case, a dip averages
 # the first of these figures, and the second is nearly three of its standard deviations.
 _BY_CHANCE, _MARGIN = 2.0, 1.6
+DEEP = 5.0
+"""Dips of this many standard errors are beyond doubt, even as the best of many tries."""
 _MAX_CLUSTERS = 128
 
 # The two means lie at 0 and 1. Stretches are runs of these bins, given by their first edge and their last.

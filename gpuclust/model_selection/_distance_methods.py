@@ -5,6 +5,7 @@ method's own costs or heights.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -26,8 +27,9 @@ from gpuclust.cluster._medoids.nearest_medoid import NearestMedoid
 from gpuclust.cluster._medoids.pam import Medoids
 from gpuclust.metrics._partition_scores import totals_on_host
 from gpuclust.metrics._silhouette import Labellings
-from gpuclust.model_selection._center_methods import Fits, Job, changed_since_sweep, estimator_stability, labellings_by
+from gpuclust.model_selection._center_methods import changed_since_sweep, labellings_by
 from gpuclust.model_selection._elbow import Step, elbows, steps_of
+from gpuclust.model_selection._job import Fits, Job, estimator_stability
 from gpuclust.model_selection._recommendation import Choice, at_elbow, nearest_in_range
 
 _WIDE_GAP = 2.0  # A gap between two heights counts as wide if the higher is this many times the lower.
@@ -87,26 +89,36 @@ def _medoid_model(
 
 def tree_fits(job: Job) -> Fits:
     """Build one tree, by AGNES if the job names a linkage and otherwise by DIANA, and cut it for each k."""
-    pairs, backend, linkage = job.rows.pairs, job.data.backend, job.parameters.get("linkage")
+    pairs, linkage = job.rows.pairs, job.parameters.get("linkage")
     tree = agnes(pairs, LINKAGES[linkage]) if linkage else diana(pairs, None, 0.0, job.advance)
     # Cuts are nested, so the finest cut and a small table give them all.
     ks = range(1, min(pairs.n_rows, max(job.ks[-1] + 16, 2 * job.ks[-1])) + 1)
     finest, top = cut(tree, ks[-1]), top_of_tree(tree, ks[-1])
-    counts, on_device = np.bincount(finest), backend.asarray(finest)
-    table = backend.asarray(np.array([cut(top, k) for k in job.ks]))
+    counts = np.bincount(finest)
+    steps = steps_of([1.0] * len(ks), (np.bincount(cut(top, k), counts).tolist() for k in ks))
+    make = AgglomerativeClustering if linkage else DivisiveClustering
+    choice, model = (
+        _choose_by_heights(job, steps[1:], tree[::-1, 2]),
+        partial(_tree_model, make, job.X, job.parameters, tree),
+    )
+    return fits_from_table(job, finest, np.array([cut(top, k) for k in job.ks]), choice, make, model)
+
+
+def fits_from_table(
+    job: Job, groups: Array, table: Array, choice: Choice, estimator: Callable[..., Any], model: Callable[[int], Any]
+) -> Fits:
+    """Score labellings that are given by each row's group, and by a `table` of each group's label for each k."""
+    backend, counts = job.data.backend, np.bincount(groups, minlength=table.shape[1])
+    sizes = [backend.asarray(np.bincount(own, counts)) for own in table]
+    groups, table = backend.asarray(groups), backend.asarray(table)
 
     def of_rows(rows: Array) -> Array:
-        return backend.xp.take(table, backend.xp.take(on_device, rows), axis=1)
+        return backend.xp.take(table, backend.xp.take(groups, rows), axis=1)
 
-    sizes = [backend.asarray(np.bincount(cut(top, k), counts)) for k in job.ks]
     labellings = Labellings(lambda block: of_rows(block.start + backend.arange(block.n_rows)), of_rows, sizes)
     totals = _totals(job, labellings)
     scores = {"inertia": [job.rows.inertia(float(own.scatters.sum())) for own in totals]} if totals else {}
-    steps = steps_of([1.0] * len(ks), (np.bincount(cut(top, k), counts).tolist() for k in ks))
-    make = AgglomerativeClustering if linkage else DivisiveClustering
-    model = partial(_tree_model, make, job.X, job.parameters, tree)
-    choice = _choose_by_heights(job, steps[1:], tree[::-1, 2])
-    return Fits(labellings, totals, scores, choice, model, estimator_stability(job, labellings, make))
+    return Fits(labellings, totals, scores, choice, model, estimator_stability(job, labellings, estimator))
 
 
 def _choose_by_heights(job: Job, steps: list[Step], heights: Array) -> Choice:

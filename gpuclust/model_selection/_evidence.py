@@ -7,18 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust.model_selection._dips import Dips, dips_between
-from gpuclust.model_selection._elbow import Elbow, Step, is_steepening
-from gpuclust.model_selection._gap_statistic import box_gaps, lump_gaps
+from gpuclust.model_selection._dips import DEEP, Dips, dips_between
+from gpuclust.model_selection._elbow import Elbow, is_steepening
+from gpuclust.model_selection._gap_statistic import Gap, box_gaps, lump_gaps
 from gpuclust.model_selection._host_sample import nearest_labels, real_clusters, unrounded
 from gpuclust.model_selection._recommendation import Choice, at_elbow, nearest_in_range
 from gpuclust.model_selection._select_k import SampleFits
 from gpuclust.model_selection._stability import STEADY, kmeans_stability
 
 _ELBOWS_TRIED = 4
-_DEEP = 5.0  # Dips of this many standard errors make up for a slight bend.
 _SMALL_K = 8
 _MOST_OF_THE_GAP = 0.8
+_VISIBLE_BEND = 1.25
 _MOST_ROWS, _MOST_VALUES, _LEAST_ROWS = 16_384, 2**22, 4096
 
 
@@ -73,55 +73,53 @@ class Evidence:
     def _by_slight_elbow(self, ks: Collection[int]) -> Choice | None:
         """A slight bend may be luck, so its dips must be deep and its clusters must come back under resampling."""
         slight = [elbow for elbow in self._fits.elbows if elbow.step.k in ks][:_ELBOWS_TRIED]
-        deep = [elbow for elbow in slight if elbow.bends and self.dips(elbow.step.k).mean > _DEEP]
+        deep = [elbow for elbow in slight if elbow.bends and self.dips(elbow.step.k).mean > DEEP]
         stabilities = self.stability.of(elbow.step.k for elbow in deep)
         steady = [elbow for elbow, stability in zip(deep, stabilities, strict=True) if stability >= STEADY]
         if not steady:
             return None
-        return self._at_first(steady, "clear" if self.dips(steady[0].step.k).least > _DEEP else "weak")
+        return self._at_first(steady, "clear" if self.dips(steady[0].step.k).least > DEEP else "weak")
 
     def _at_first(self, elbows: list[Elbow], evidence: str) -> Choice:
         return replace(at_elbow(elbows[0], evidence), alternatives=[elbow.step.k for elbow in elbows[1:]])
 
     def _still_rising(self, ks: Collection[int]) -> Choice | None:
         """Take the largest k if the curve is still on its way to an elbow."""
-        if not (is_steepening(self._fits.steps) and self.dips(max(ks)).mean > _DEEP):
+        if not (is_steepening(self._fits.steps) and self.dips(max(ks)).mean > DEEP):
             return None
         return Choice(max(ks), "weak", "the density dips between its clusters, and more of them still gain as much")
 
     def _by_stability(self, ks: Collection[int]) -> Choice:
         """With no elbow, take a small steady k whose clusters have dips or are tighter than those of one lump."""
-        small = [step for step in self._fits.steps[1:] if step.n_real <= _SMALL_K]
-        gaps = lump_gaps(self._bulk, [step.n_real for step in small], self._fits.spherical)
-        sizes = {step: gaps[step.n_real].size if step.n_real in gaps else 0.0 for step in small}
-        tight = [step for step in small if step.n_real in gaps and gaps[step.n_real].counts]
-        real = [step for step in small if step in tight or self.dips(step.k).significant]
-        offered = [step for step in small if step.k in ks] or [step for step in self._fits.steps[1:] if step.k in ks][
-            :1
-        ]
-        stability = dict(zip(offered, self.stability.of(step.k for step in offered), strict=True))
-        offered.sort(key=lambda step: -round(stability[step], 2))
-        finer = any(self.dips(each.step.k).mean > _DEEP for each in self._fits.elbows[:_ELBOWS_TRIED])
-        if not real and not finer:
-            because = (
-                "the density has no dip, and no k fits clearly better than it would fit one lump of the same shape"
-            )
-            return Choice(1, "none", because, [step.k for step in offered])
-        steady = [step for step in offered if step in real and stability[step] >= STEADY]
-        if steady:
-            enough = _MOST_OF_THE_GAP * max(sizes[step] for step in steady)
-            best = min((step for step in steady if sizes[step] >= enough or enough <= 0), key=lambda step: step.k)
+        steps, elbows = self._fits.steps[1:], self._fits.elbows
+        small = [step for step in steps if step.n_real <= _SMALL_K]
+        found = lump_gaps(self._bulk, [step.n_real for step in small], self._fits.spherical)
+        gaps = {step.k: found.get(step.n_real, Gap(0.0, False)) for step in small}
+        real = [k for k, gap in gaps.items() if gap.counts or self.dips(k).significant]
+        offered = [k for k in gaps if k in ks] or [min(k for k in ks if k > 1)]
+        stability = dict(zip(offered, self.stability.of(offered), strict=True))
+        offered.sort(key=lambda k: -round(stability[k], 2))
+        if not real and not any(self.dips(elbow.step.k).mean > DEEP for elbow in elbows[:_ELBOWS_TRIED]):
+            because = "the density has no dip, and no k fits clearly better than it would fit one lump of this shape"
+            return Choice(1, "none", because, offered)
+        steady = [k for k in offered if stability[k] >= STEADY]
+        if candidates := [k for k in steady if k in real]:
+            enough = _MOST_OF_THE_GAP * max(gaps[k].size for k in candidates)
+            best = min(k for k in candidates if gaps[k].size >= enough or enough <= 0)
             shown = (
-                "are tighter than those of one lump of the same shape" if best in tight else "have dips between them"
+                "are tighter than those of one lump of this shape" if gaps[best].counts else "have dips between them"
             )
             because = f"no k stands out, but these clusters come back under resampling and {shown}"
         else:
-            best = offered[0] if offered else Step(min(k for k in ks if k > 1), 0, 0.0)
-            because = "the data is more than one lump, but no k in the range stands out, and this is the steadiest"
-        others = [step.k for step in sorted(offered, key=lambda step: step not in real) if step != best]
-        others = [k for k in others if self.stability.of([k])[0] >= STEADY]
-        beyond = real[0].k if real and not any(step.k in ks for step in real) else None
-        return Choice(best.k, "weak", because, others, best.k - (best.n_real or best.k), beyond)
+            best, because = offered[0], "the data is more than one lump, and no k stands out, so this is the steadiest"
+        return Choice(
+            best,
+            "weak",
+            because,
+            sorted((k for k in steady if k != best), key=lambda k: k not in real),
+            n_outlier_clusters=sum(best - step.n_real for step in steps if step.k == best),
+            elbow=next((own for own in elbows if own.step.k == best and own.beyond_smooth > _VISIBLE_BEND), None),
+        )
 
     @cached_property
     def _bulk(self) -> Array:

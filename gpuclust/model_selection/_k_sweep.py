@@ -91,7 +91,9 @@ class KSweep:
         Returns
         -------
         estimator
-            A `KMeans`, `GaussianMixture`, `KMedoids`, `AgglomerativeClustering` or `DivisiveClustering`.
+            A `KMeans`, `GaussianMixture`, `KMedoids`, `AgglomerativeClustering` or `DivisiveClustering`. For
+            "hdbscan" it is an `HDBSCAN` fitted to all of X, whose `cut(k)` gives k clusters and whose own `labels_`
+            do not depend on k.
         """
         return self._model(self._checked(k))
 

@@ -1,6 +1,7 @@
 """Clustering for many k at once, and saying which is best."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -26,10 +27,13 @@ from gpuclust.mixture._covariances import COVARIANCE_TYPES, CovarianceType
 from gpuclust.mixture._gaussian_mixture import check_mixture_fits
 from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import sample_for, standardised
-from gpuclust.model_selection._center_methods import Fits, Job, kmeans_fits, mixture_fits
+from gpuclust.model_selection._center_methods import kmeans_fits, mixture_fits
+from gpuclust.model_selection._choose_method import choose_method
+from gpuclust.model_selection._density_method import TREE_ROWS, DensityPath, density_fits
 from gpuclust.model_selection._distance_methods import medoid_fits, tree_fits
 from gpuclust.model_selection._evidence import Evidence, rows_to_judge
 from gpuclust.model_selection._host_sample import some_rows
+from gpuclust.model_selection._job import Fits, Job, Plan
 from gpuclust.model_selection._k_sweep import Alternative, KSweep
 from gpuclust.model_selection._recommendation import Choice, is_at_edge, picks_of, reason_for, runner_up_to
 from gpuclust.model_selection._select_k import SampleFits, plausible_ks, sample_size_for, with_margins
@@ -40,6 +44,7 @@ _METHODS = {
     "kmedoids": ("metric", "p", "random_state"),
     "agnes": ("metric", "p", "linkage"),
     "diana": ("metric", "p"),
+    "hdbscan": ("metric",),
 }
 """The parameters that each method passes on to its estimator."""
 METRICS_OF = {"kmeans": ("euclidean", "cosine"), "gmm": ("euclidean",)}
@@ -73,14 +78,16 @@ def sweep_k(
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-        The rows to cluster. For "kmeans" and "gmm", they may be streamed or in a Dask array.
+        The rows to cluster. For "kmeans", "gmm" and "auto", they may be streamed or in a Dask array.
     ks : iterable of int, optional
         Up to 4,096 numbers of clusters, in any steps. The default searches up to 128, or twice the root of n_samples,
         and reports the range round what it finds.
-    method : {"kmeans", "gmm", "kmedoids", "agnes", "diana"}, default="kmeans"
-        How to cluster. A tree is built once. Past 3,000 rows, medoids are chosen on a weighted sample.
+    method : {"kmeans", "gmm", "kmedoids", "agnes", "diana", "hdbscan", "auto"}, default="kmeans"
+        How to cluster. A tree is built once. Past 3,000 rows, medoids are chosen on a weighted sample, and past 10,000
+        HDBSCAN's tree is built on a sample. "auto" chooses among "kmeans", "gmm" and "hdbscan", or between "kmedoids"
+        and "hdbscan" for a metric that k-means does not take.
     metric : str, default="euclidean"
-        The distance between rows. "kmeans" also takes "cosine", and the last three methods take any metric.
+        The distance between rows. "kmeans" also takes "cosine", and the methods other than "gmm" take any metric.
     p : float, default=2
         The power for the "minkowski" metric.
     linkage : str, optional
@@ -92,7 +99,7 @@ def sweep_k(
         gives a standard error. "exact" takes O(n_samples^2 * n_features) time, once for all k. "auto" is exact if
         that takes about a second or less.
     random_state : int, RandomState, Generator or None, default=None
-        The source of the samples, the starts and the noise that the data is compared with.
+        The source of the fits' samples and starts. The noise and the resamples that judge the fits never vary.
     verbose : bool, optional
         Whether to show a progress bar on standard error. The default shows one on a terminal, after a second.
     backend : {"numpy", "cupy", "auto"}, optional
@@ -101,18 +108,18 @@ def sweep_k(
     Returns
     -------
     KSweep
-        The scores for each k, the recommended k and the reason for it, and a fitted model for any k.
+        The scores for each k, the recommended k with its evidence and reason, and labels or a model for any k.
 
     Examples
     --------
     >>> X = np.random.default_rng(0).normal(size=(300, 2)) + np.repeat([[0, 0], [9, 0], [0, 9]], 100, axis=0)
     >>> result = sweep_k(X, range(2, 8), random_state=0)
-    >>> result.best_k, np.bincount(result.model().labels_).tolist()
-    (3, [100, 100, 100])
+    >>> result.best_k, result.evidence, np.bincount(result.labels()).tolist()
+    (3, 'clear', [100, 100, 100])
     """
-    if method == "auto":
+    automatic, measure = check_choice("method", method, [*_METHODS, "auto"]) == "auto", metric_named(metric, p)
+    if automatic:
         method = "kmeans" if metric in METRICS_OF["kmeans"] else "kmedoids"
-    fit, measure = _fitter(check_choice("method", method, _METHODS)), metric_named(metric, p)
     kind = COVARIANCE_TYPES[check_choice("covariance_type", covariance_type, COVARIANCE_TYPES)]
     if isinstance(silhouette, str):
         check_choice("silhouette", silhouette, ("auto", "exact"))
@@ -126,7 +133,7 @@ def sweep_k(
         "random_state": random_state,
         "linkage": linkage,
     }
-    parameters = _parameters(method, measure, options) | {"backend": backend}
+    options = _checked_options(method, measure, options) | {"backend": backend}
 
     with resolved.active():
         if method not in _STREAMED:
@@ -136,53 +143,60 @@ def sweep_k(
         asked = _checked_ks(ks, n_rows)
         if method == "gmm":
             check_mixture_fits(resolved, matrix, asked[-1] if ks is not None else 2, kind)
-        rows, fitted_ks = distance_data(resolved, matrix, measure), with_margins(asked, n_rows)
+        rows = distance_data(resolved, matrix, measure)
         if method == "agnes":
-            LINKAGES[str(parameters["linkage"])].check_memory(rows.pairs)
-        whole = source_of(rows.pairs.block)
-        with progress(verbose, f"{method} sweep", " fits") as advance:
-            mixture = _mixture_model(rows, whole, kind) if method == "gmm" else None
-            if not rows.pairs.has_coordinates:
-                coordinates = source_of(rows.pairs.embed_sample(draws, 4 * fitted_ks[-1]))
-            else:
-                coordinates = whole
-            sample, sample_fits = _fit_sample(coordinates, mixture, fitted_ks, measure, draws, advance)
-            judged_rows = some_rows(coordinates.n_rows, rows_to_judge(coordinates.n_features, fitted_ks[-1]))
-            judged = coordinates.subset(judged_rows)
-            judged = standardised(mixture).of_sample(judged) if mixture else judged
-            evidence = Evidence(sample_fits, to_host(judged.whole().points()))
-            finding = evidence.choose(asked)
-            shown = asked if ks is not None else _worth_showing(asked, finding)
-            data = whole.in_small_blocks(len(shown))
-            job = Job(
-                X,
-                data,
-                rows,
-                sorted({1, *shown}),
-                sample,
-                sample_fits,
-                mixture,
-                judged_rows,
-                evidence,
-                finding,
-                draws,
-                advance,
-                parameters,
-            )
-            fits = fit(job)
-            scores = fits.scores | partition_scores(data, measure, fits.labellings, fits.totals, silhouette, draws)
-            scores |= evidence.gap_scores(job.ks)
-    return _result(job, fits, scores, np.array(shown), method, asked[-1] if method == "kmeans" else shown[-1])
+            LINKAGES[str(options["linkage"])].check_memory(rows.pairs)
+        with progress(verbose, f"{'auto' if automatic else method} sweep", " fits") as advance:
+            job = _first_look(X, rows, asked, kind if method == "gmm" else None, draws, advance, options)
+            plan = choose_method(job, _plan(job, method)) if automatic else _plan(job, method)
+            shown = [k for k in (asked if ks is not None else _worth_showing(asked, plan.choice)) if k <= plan.most_k]
+            parameters = {name: options[name] for name in (*_METHODS[plan.method], "backend")}
+            job = replace(job, data=job.data.in_small_blocks(len(shown)), ks=sorted({1, *shown}), parameters=parameters)
+            fits = plan.fit(job)
+            scores = fits.scores | partition_scores(job.data, measure, fits.labellings, fits.totals, silhouette, draws)
+            scores |= job.evidence.gap_scores(job.ks)
+        return _result(job, plan, fits, scores, np.array(shown), shown[-1] if method == "gmm" else asked[-1])
 
 
-def _result(job: Job, fits: Fits, scores: dict[str, Any], ks: Array, method: str, most_tried: int) -> KSweep:
+def _first_look(
+    X: Any,
+    rows: DistanceData,
+    ks: list[int],
+    kind: CovarianceType | None,
+    draws: Draws,
+    advance: Callable[[], object],
+    options: dict[str, Any],
+) -> Job:
+    """Fit k-means to a weighted sample, and judge the fits on an even one. For mixtures, both are standardised."""
+    whole, fitted_ks = source_of(rows.pairs.block), with_margins(ks, rows.pairs.n_rows)
+    mixture = _mixture_model(rows, whole, kind) if kind else None
+    data = whole if rows.pairs.has_coordinates else source_of(rows.pairs.embed_sample(draws, 4 * fitted_ks[-1]))
+    size = sample_size_for(data.n_features, fitted_ks[-1])
+    sample = sample_for(data, mixture, size, draws) if mixture else coreset(data, size, draws)
+    judged_rows = some_rows(data.n_rows, rows_to_judge(data.n_features, fitted_ks[-1]))
+    seen, judged = (
+        standardised(mixture).of_sample(each) if mixture else each for each in (sample, data.subset(judged_rows))
+    )
+    fits = SampleFits(seen, data.n_rows, fitted_ks, rows.pairs.metric.on_directions, draws, advance)
+    evidence = Evidence(fits, to_host(judged.whole().points()))
+    finding = evidence.choose(ks)
+    return Job(X, whole, rows, ks, sample, fits, mixture, judged_rows, evidence, finding, draws, advance, options)
+
+
+def _plan(job: Job, method: str) -> Plan:
+    if method == "hdbscan":
+        path = DensityPath(job, TREE_ROWS)
+        choice = path.choose(job.ks)
+        return Plan(method, choice, partial(density_fits, path, choice))
+    fitters = {"kmeans": kmeans_fits, "gmm": mixture_fits, "kmedoids": medoid_fits}
+    return Plan(method, job.finding, fitters.get(method, tree_fits))
+
+
+def _result(job: Job, plan: Plan, fits: Fits, scores: dict[str, Any], ks: Array, most_tried: int) -> KSweep:
     backend, choice = job.data.backend, fits.choice
     table = {name: np.array(values, float)[-len(ks) :] for name, values in scores.items()}
-    others = list(choice.alternatives)[:_MAX_ALTERNATIVES]
-    alternatives, at_edge = (
-        list(map(Alternative, others, fits.stability.of(others))),
-        is_at_edge(choice, ks, job.data.n_rows),
-    )
+    others, at_edge = list(choice.alternatives)[:_MAX_ALTERNATIVES], is_at_edge(choice, ks, job.data.n_rows)
+    alternatives = list(map(Alternative, others, fits.stability.of(others)))
     return KSweep(
         ks=ks,
         scores=table,
@@ -190,14 +204,14 @@ def _result(job: Job, fits: Fits, scores: dict[str, Any], ks: Array, method: str
         evidence=choice.evidence,
         alternatives=alternatives,
         runner_up=runner_up_to(choice, ks, table),
-        reason=reason_for(choice, alternatives, ks, at_edge, most_tried),
+        reason=f"{reason_for(choice, alternatives, ks, at_edge, most_tried)} {plan.why}".rstrip(),
         elbow=job.finding.elbow.step.k if job.finding.elbow else None,
         picks=picks_of(ks, table),
         at_edge=at_edge,
-        method=method,
+        method=plan.method,
         backend_=backend.name,
         _model=partial(_recorded, fits.model, backend.name, backend.record.kernels),
-        _labels=partial(_labels, job.X, fits.model),
+        _labels=fits.labels or partial(_labels, job.X, fits.model),
         _stability=fits.stability,
     )
 
@@ -213,21 +227,6 @@ def _mixture_model(rows: DistanceData, data: Source, kind: CovarianceType) -> Mi
     return MixtureModel(data, kind, None)
 
 
-def _fit_sample(
-    data: Source,
-    mixture: MixtureModel | None,
-    ks: list[int],
-    metric: Metric,
-    draws: Draws,
-    advance: Callable[[], object],
-) -> tuple[Source, SampleFits]:
-    """Draw the sweep's weighted sample, and fit k-means to it. For mixtures, it is fitted to a standardised copy."""
-    size = sample_size_for(data.n_features, ks[-1])
-    sample = sample_for(data, mixture, size, draws) if mixture else coreset(data, size, draws)
-    seen = standardised(mixture).of_sample(sample) if mixture else sample
-    return sample, SampleFits(seen, data.n_rows, ks, metric.on_directions, draws, advance)
-
-
 def _recorded(model: Callable[[int], Any], backend: str, kernels: str, k: int) -> Any:
     """Make the estimator for k, with the record of what ran the sweep."""
     estimator = model(k)
@@ -235,25 +234,19 @@ def _recorded(model: Callable[[int], Any], backend: str, kernels: str, k: int) -
     return estimator
 
 
-def _fitter(method: str) -> Callable[[Job], Fits]:
-    if method in ("kmeans", "gmm"):
-        return kmeans_fits if method == "kmeans" else mixture_fits
-    return medoid_fits if method == "kmedoids" else tree_fits
-
-
 def default_linkage(metric: Metric) -> str:
     """Name the linkage that a sweep uses for this metric unless told otherwise."""
     return "ward" if metric.rooted else "average"
 
 
-def _parameters(method: str, metric: Metric, options: dict[str, Any]) -> dict[str, Any]:
+def _checked_options(method: str, metric: Metric, options: dict[str, Any]) -> dict[str, Any]:
     if method in METRICS_OF:
         check_choice(f'For method="{method}", metric', options["metric"], METRICS_OF[method])
     if method != "agnes" and options["linkage"] is not None:
         raise ValueError('linkage is only for method="agnes".')
     if method == "agnes":
         options = options | {"linkage": check_linkage(options["linkage"] or default_linkage(metric), metric)}
-    return {name: options[name] for name in _METHODS[method]}
+    return options
 
 
 def _checked_ks(ks: Any, n_rows: int) -> list[int]:
