@@ -45,8 +45,8 @@ def run(args: argparse.Namespace) -> None:
             rows.write(out, clustering.outputs)
         if report:
             found.report(report)
-        if model:  # The labels are as long as the table, and --out has them.
-            write_model(model, *replace(found, labels=None)._stored())
+        if model:  # The labels are as long as the table, and --out has them. With no study, nothing more is fitted.
+            write_model(model, *replace(found, labels=None, _study=None)._stored())
 
     findings, search, backend = found._described(), clustering.search, clustering.model.estimator.backend_
     sweep, written = search.sweep if search.is_swept else None, [str(path) for path in destinations if path]

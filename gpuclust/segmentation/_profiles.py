@@ -131,9 +131,9 @@ def _measure_outcomes(columns: list[Column], groups: list[Array | slice]) -> tup
             column = as_categories(column)
         values = [(own := replace(column, values=column.values[rows])).values[own.is_present()] for rows in groups]
         if column.levels is None:
-            measures.append(Measure(f"mean {column.name}", "mean"))
+            measures.append(Measure(f"mean {'days since ' * (column.latest is not None)}{column.name}", "mean"))
             figures.append([float(np.sum(own / len(own))) if len(own) else np.nan for own in values])
-            if figures[-1][-1] > 0 and values[-1].min() >= 0:  # A share of a total means nothing beside negatives.
+            if column.latest is None and figures[-1][-1] > 0 and values[-1].min() >= 0:
                 measures.append(Measure(f"share of {column.name}", "share"))
                 figures.append([float(np.sum(own / figures[-1][-1]) / len(values[-1])) for own in values])
             continue

@@ -197,7 +197,7 @@ class Segmentation:
 
     def _stored(self) -> tuple[Any, dict[str, Any]]:
         estimator, table = stored_model(self._model)
-        return estimator, table | {"findings": self._findings and asdict(self._findings), "labels": self.labels}
+        return estimator, table | {"findings": self._findings and asdict(self._judged()), "labels": self.labels}
 
     @classmethod
     def _restored(cls, estimator: Any, table: dict[str, Any]) -> "Segmentation":

@@ -179,7 +179,7 @@ def _category_trait(column: Column, levels: Array, own: Array, others: Array) ->
     answers = yes_and_no(column.levels or [])
     if answer := answers[levels[0]] if answers else {"yes": "yes", "no": "no"}.get(listed.lower()):
         phrase = word if answer == "yes" else f"no {word}"
-    elif word.casefold() in _word(listed).casefold():  # The level names its column, as "Market 1" does.
+    elif len(word) > 2 and word.casefold() in _word(listed).casefold():  # The level names its column, as "Market 1" does.
         phrase = "/".join(map(_word, names))
     else:
         phrase = f"{word} {'/'.join(map(_word, names))}"
@@ -206,7 +206,7 @@ def _distinct_names(chosen: list[list[_Trait]]) -> list[str]:
         joined = [", ".join(phrases[:count]) for count in (1, 2, 3)]
         is_enough = uses[phrases[0]] == 1 and len(joined[1]) > _NAME_LENGTH
         figures = [trait.figure for trait in traits if trait.figure]
-        return [*joined[not is_enough :], *figures[:1], f"{joined[0]} ({at})"]
+        return [*joined[not is_enough :], *filter(None, [", ".join(figures[:2])]), f"{joined[0]} ({at})"]
 
     def key(name: str) -> frozenset[str]:
         return frozenset(name.casefold().split(", "))

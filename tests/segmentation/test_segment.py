@@ -69,7 +69,7 @@ def test_every_kind_of_table_gives_the_commands_results(command):
     polars = pl.read_csv(PENGUINS, null_values="NA")
     arrow_backed = pd.read_csv(PENGUINS, dtype_backend="pyarrow")
     tables = [PENGUINS, str(PENGUINS), frame, frame.convert_dtypes(), frame.astype(object), arrow_backed, polars]
-    for table in [*tables, polars.lazy(), polars.to_arrow(), polars.to_dict(as_series=False)]:
+    for table in [*tables, polars.lazy(), polars.to_arrow(), polars.to_dict(as_series=False), polars.to_dicts()]:
         found = segment(table, 3)
         assert found.labels.tolist() == found.predict(table).tolist() == expected
     assert_allclose(found.assign(frame)["distance"], list(map(float, column("out.csv", "distance"))), rtol=1e-6)
@@ -176,6 +176,7 @@ GOOD = {"x": [1.5, 2, 8, 9]}
         (pd.DataFrame(GOOD | {"tags": [(1,), "a", None, "b"]}), {}, "'tags' has nested cells"),
         (pl.DataFrame(GOOD | {"tags": [{"a": 1}] * 4}), {}, "'tags' has nested cells"),
         (pd.DataFrame({"x": [1, np.inf, 3]}), {}, "'x' is infinite in row 2"),
+        ({"x": 1}, {}, "must be a column"),
         (GOOD | {"y": [1]}, {}, "must have one length"),
         (GOOD, {"outcome": "churn"}, "no column 'churn' for outcome"),
         (GOOD, {"columns": ["x", "y"]}, "no column 'y' for columns"),

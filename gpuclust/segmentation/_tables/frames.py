@@ -17,9 +17,13 @@ from gpuclust.segmentation._tables.table import Options, Table
 
 
 def is_frame(data: Any) -> bool:
-    """Tell whether the data has named columns, as a data frame, a mapping or a structured array has."""
+    """Tell whether the data has named columns, as frames, dictionaries, records and structured arrays have."""
     has_fields = isinstance(data, np.ndarray) and bool(data.dtype.names)
-    return has_fields or isinstance(data, Mapping) or hasattr(data, "to_frame") or _is_table(data)
+    return has_fields or isinstance(data, Mapping) or _are_records(data) or hasattr(data, "to_frame") or _is_table(data)
+
+
+def _are_records(data: Any) -> bool:
+    return isinstance(data, list) and bool(data) and all(isinstance(row, Mapping) for row in data)
 
 
 def _is_table(data: Any) -> bool:
@@ -48,7 +52,11 @@ def _columns_of(frame: Any) -> tuple[list[Any], list[pl.Series]]:
         frame = frame.to_frame()
     if hasattr(frame, "iloc"):  # Polars' own conversion from pandas needs pyarrow.
         return list(frame.columns), [_from_pandas(series) for _, series in frame.items()]
+    if _are_records(frame):
+        frame = {key: [row.get(key) for row in frame] for key in dict.fromkeys(key for row in frame for key in row)}
     if isinstance(frame, Mapping):
+        if any(isinstance(own, str | Mapping) or not hasattr(own, "__len__") for own in frame.values()):
+            raise ValueError("Each value of a dictionary must be a column. For one row, put the dictionary in a list.")
         return list(frame), [_from_array(own if isinstance(own, np.ndarray) else list(own)) for own in frame.values()]
     if _is_table(frame):
         _check_names(getattr(frame, "column_names", []))
