@@ -117,9 +117,7 @@ class Search:
     def stability(self, k: int) -> float:
         """Measure how well the `k` clusters of the method that was used come back under resampling."""
         sweep = self.sweep
-        if k not in (1, *sweep.ks.tolist()):
-            return math.nan
-        if sweep.method != self.method and k > 1:
+        if sweep.method != self.method or k not in sweep.ks.tolist():
             sweep = replace(self.settings, method=self.method).sweep(self.X[self.judged_rows], range(k, k + 1))
         return float(sweep.stability(k))
 
@@ -181,7 +179,7 @@ def _knee_of_neighbor_distances(X: Array, n_near: int, options: dict[str, Any]) 
 def _best_within(sweep: Any, ks: range) -> int:
     """Choose the recommended k, or the first alternative in the range if the recommendation lies outside it."""
     candidates = [k for k in (sweep.best_k, *(each.k for each in sweep.alternatives)) if k in ks]
-    return int(candidates[0] if candidates else ks[0])
+    return int(candidates[0] if candidates else sweep.ks[0])
 
 
 @dataclass(frozen=True)
