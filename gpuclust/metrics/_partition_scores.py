@@ -21,7 +21,6 @@ from gpuclust.metrics._silhouette import Labellings, silhouettes
 # This many pairs times columns take about a second on two CPU cores. A GPU has the same limit, so that results agree.
 _AFFORDABLE = 2**36
 _LEAST_ROWS, _MOST_ROWS = 512, 4096
-_TOTALS = ("weights", "means", "scatters", "stale")
 
 
 def partition_scores(
@@ -65,8 +64,8 @@ def all_to_host(data: Source, parts: list[Array]) -> list[Array]:
 
 def totals_on_host(data: Source, totals: list[ClusterTotals]) -> list[ClusterTotals]:
     """Bring the totals of several fits to the host, where small sums over them cost no launches."""
-    fields = (all_to_host(data, [getattr(own, name) for own in totals]) for name in _TOTALS)
-    return [ClusterTotals(host_backend(data.backend).xp, *arrays) for arrays in zip(*fields, strict=True)]
+    fields = (all_to_host(data, list(parts)) for parts in zip(*(own.arrays for own in totals), strict=True))
+    return [ClusterTotals(host_backend(data.backend), *arrays) for arrays in zip(*fields, strict=True)]
 
 
 def _silhouette_rows(data: Source, how: Any) -> int:

@@ -25,8 +25,9 @@ _MIN_SAMPLES = 5
 _MOST_K = 256
 # These are depths, as `Valleys` counts them, where a flat density has 6. Chance gaps reach about 8 in a plane and 20
 # along a line, and the last figure is beyond any that noise has shown (benchmark "choosing_k").
-_SHALLOW, _DEEP, _BEYOND_DOUBT = 8.5, 20.0, 30.0
+_SHALLOW, _FAIR, _DEEP, _BEYOND_DOUBT = 8.5, 12.0, 20.0, 30.0
 _DROP = 1.8  # A valley stands out if it is this many times as deep as the next.
+_MOST_COLUMNS_FOR_SHALLOW = 10  # In more columns, a slight change in a radius changes its count greatly.
 
 
 class DensityPath:
@@ -42,13 +43,19 @@ class DensityPath:
             block = job.data.block_of(job.data.backend.asarray(points), None)
             pairs = Pairs(replace(block, magnitude=max(block.magnitude, float(np.abs(points).max()))), SQUARED)
         self.valleys, self._one_lump = Valleys(pairs), job.finding.k == 1
+        self._shallowest = _SHALLOW if job.data.n_features <= _MOST_COLUMNS_FOR_SHALLOW else _DEEP
         self.depth = cache(lambda k: self.valleys.depth(self.labels(k)) if k <= len(self.rows) else 0.0)
 
     def stands_out(self, k: int) -> bool:
-        """Say whether the valleys of k clusters are deeper than chance makes them, or than the next one by far."""
-        if self._one_lump:
-            return self.depth(k) >= _BEYOND_DOUBT
-        return self.depth(k) >= _DEEP or self._drops(k)
+        """Say whether the valleys of k clusters are deeper than chance makes them, or than the next one by far.
+
+        Where deep valleys give way only by degrees to fair ones, those count too.
+        """
+        if k < 2 or self._one_lump:
+            return k > 1 and self.depth(k) >= _BEYOND_DOUBT
+        if self.depth(k) >= _DEEP or self._drops(k):
+            return True
+        return self.depth(k) >= _FAIR and k > 2 and 2 * self.depth(k) > self.depth(k - 1) and self.stands_out(k - 1)
 
     def choose(self, ks: Collection[int], least: int = 2) -> Choice:
         """Choose the finest cut from `least` up whose valleys all stand out, or else the one that comes nearest."""
@@ -56,7 +63,7 @@ class DensityPath:
         for k in range(least, min(max(ks) + 3, _MOST_K) + 1):
             if k > max(deep, default=least) + 2:
                 break
-            deep += [k] * (self.depth(k) >= _SHALLOW)
+            deep += [k] * (self.depth(k) >= self._shallowest)
         firm = [k for k in reversed(deep) if self.stands_out(k)]
         inside = [k for k in firm if k in ks]
         if firm and not inside and max(ks) > 1:
@@ -64,7 +71,7 @@ class DensityPath:
         if inside:
             evidence = "clear" if self.depth(inside[0]) >= _DEEP and firm[0] in ks else "weak"
             because = "valleys of density part all of its clusters"
-            because += ", and the next cut finds none as deep" if firm[0] in ks else ""
+            because += ", and the next cut finds none that stands out" if firm[0] in ks else ""
             others = [k for k in inside[1:] if self._drops(k)]
             return Choice(inside[0], evidence, because, others, beyond=None if firm[0] in ks else firm[0])
         offered = sorted((k for k in deep if k in ks), key=lambda k: self.depth(k + 1) / self.depth(k))
@@ -74,7 +81,7 @@ class DensityPath:
         return Choice(1, "none", "no valley of density is deeper than chance would make it", others)
 
     def _drops(self, k: int) -> bool:
-        return self.depth(k) >= max(_SHALLOW, _DROP * self.depth(k + 1))
+        return self.depth(k) >= max(self._shallowest, _DROP * self.depth(k + 1))
 
 
 def density_fits(path: DensityPath, choice: Choice, job: Job) -> Fits:

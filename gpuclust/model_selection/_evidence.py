@@ -1,5 +1,6 @@
 """The rule that chooses k for k-means, and says how sure it is. docs/choosing-k.md gives it in words."""
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
@@ -57,7 +58,8 @@ class Evidence:
         """Choose among `ks`, or choose 1 if the data is one lump."""
         if max(ks) == 1:
             return Choice(1, "none", "no other k was asked for")
-        return self._by_sharp_elbow(ks) or self._by_slight_elbow(ks) or self._still_rising(ks) or self._by_stability(ks)
+        rules = self._by_sharp_elbow, self._by_slight_elbow, self._by_repeats, self._still_rising
+        return next(filter(None, (rule(ks) for rule in rules)), None) or self._by_stability(ks)
 
     def _by_sharp_elbow(self, ks: Collection[int]) -> Choice | None:
         """Take the sharpest elbow that has dips. It is the answer even if it lies outside the range."""
@@ -82,6 +84,15 @@ class Evidence:
 
     def _at_first(self, elbows: list[Elbow], evidence: str) -> Choice:
         return replace(at_elbow(elbows[0], evidence), alternatives=[elbow.step.k for elbow in elbows[1:]])
+
+    def _by_repeats(self, ks: Collection[int]) -> Choice | None:
+        """A few distinct rows that are all common are clusters, unless they are flags or combinations of values."""
+        for elbow in self._fits.elbows:
+            if math.isinf(elbow.step.fall) and (k := elbow.step.k) in ks and k > 2:
+                most_values = max(len(np.unique(column)) for column in self.points.T)
+                if most_values == k and 2 * k * np.bincount(self.labels(k), minlength=k).min() > len(self.points):
+                    return at_elbow(elbow, "weak")
+        return None
 
     def _still_rising(self, ks: Collection[int]) -> Choice | None:
         """Take the largest k if the curve is still on its way to an elbow."""
