@@ -18,7 +18,7 @@ from gpuclust.segmentation._sampling import sample_of
 
 _SILHOUETTE_ROWS, _EXACT_ROWS = 500, 3000
 _JUDGED_ROWS, _JUDGED_KS = 20_000, range(2, 200)  # A given k is compared with others on a sample, if it is in range.
-_SEARCHED_ROWS, _ROWS_PER_K = 100_000, 100
+_SEARCHED_ROWS, _ROWS_PER_K, _FEW_KS = 100_000, 100, range(2, 13)
 _MIN_SAMPLES, _EPS_ROWS = 10, 2000
 
 
@@ -34,6 +34,7 @@ class Settings:
     eps: float | None = None
     min_samples: int | None = None
     min_cluster_size: int | None = None
+    has_categories: bool = False
 
     def __post_init__(self) -> None:
         if self.method != "auto" and library_metric(self.metric) not in METRICS_OF.get(self.method, [self._metric]):
@@ -48,6 +49,11 @@ class Settings:
     @property
     def _metric(self) -> str:
         return library_metric(self.metric)
+
+    @property
+    def method_of_centers(self) -> str:
+        """Name the plainest method that takes the metric."""
+        return "kmeans" if self._metric in METRICS_OF["kmeans"] else "kmedoids"
 
     @property
     def leaves_noise(self) -> bool:
@@ -67,10 +73,18 @@ class Settings:
         return (gpuclust.KMeans if self.method == "kmeans" else gpuclust.KMedoids)(k, metric=self._metric, **seeded)
 
     def sweep(self, X: Array, ks: range | None) -> Any:
-        """Fit and score each k. The silhouette is only shown, so on all but small tables it is sampled."""
-        options: dict[str, Any] = {"method": self.method, "metric": self._metric, "backend": self.backend}
-        silhouette = "auto" if len(X) <= _EXACT_ROWS else _SILHOUETTE_ROWS
-        return gpuclust.sweep_k(X, ks, silhouette=silhouette, random_state=self.seed, **options)
+        """Fit and score each k. The silhouette is only shown, so on all but small tables it is sampled.
+
+        Categories leave gaps between their combinations at every scale, which density and large k would follow. So with
+        them "auto" clusters round centres, and tries more than a few segments only if the best lies at that edge.
+        """
+        method = self.method_of_centers if self.method == "auto" and self.has_categories else self.method
+        options: dict[str, Any] = {"method": method, "metric": self._metric, "backend": self.backend}
+        options |= {"silhouette": "auto" if len(X) <= _EXACT_ROWS else _SILHOUETTE_ROWS, "random_state": self.seed}
+        if ks is not None or not self.has_categories or len(X) < 3 * _FEW_KS[-1]:
+            return gpuclust.sweep_k(X, ks, **options)
+        few = gpuclust.sweep_k(X, _FEW_KS, **options)
+        return few if not few.at_edge or (many := gpuclust.sweep_k(X, **options)).at_edge else many
 
 
 def default_metric(method: str, metric: str | None) -> str | None:
@@ -126,7 +140,7 @@ class Search:
         if self.method == "auto" and self.sweep and self.sweep.best_k == k:
             self.method = self.sweep.method
         elif self.method == "auto" or (self.method == "hdbscan" and k == 1):
-            self.method = "kmeans" if self.settings._metric in METRICS_OF["kmeans"] else "kmedoids"
+            self.method = self.settings.method_of_centers
         settings = replace(self.settings, method=self.method)
         is_fitted = self.is_swept and self.sweep and self.sweep.method == self.method and len(self.X) <= _JUDGED_ROWS
         if is_fitted and self.method != "kmeans":  # A single k-means fit searches harder than a sweep's.
@@ -199,6 +213,7 @@ def cluster_rows(rows: Rows, settings: Settings) -> Clustering:
         raise ValueError(f"Row {is_nonzero.argmin() + 1:,} is all zeros, so it has no direction for --metric cosine.")
     fitted, n_rows = _rows_to_fit(rows, settings), len(rows.matrix)
     unit = {"haversine": EARTH_RADIUS_KM, "gower": 1 / max(len(rows.used), 1)}.get(settings.metric, 1.0)
+    settings = replace(settings, has_categories=any(column.levels for column in rows.used))
     search = Search(rows.matrix if len(fitted) == n_rows else rows.matrix[fitted], settings, unit)
     predictor, centers = _predictor_and_centers(search)
     labels = np.empty(n_rows, np.int32) if len(fitted) == n_rows else np.array(predictor.predict(rows.matrix))

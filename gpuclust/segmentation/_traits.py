@@ -179,7 +179,9 @@ def _category_trait(column: Column, levels: Array, own: Array, others: Array) ->
     answers = yes_and_no(column.levels or [])
     if answer := answers[levels[0]] if answers else {"yes": "yes", "no": "no"}.get(listed.lower()):
         phrase = word if answer == "yes" else f"no {word}"
-    elif len(word) > 2 and word.casefold() in _word(listed).casefold():  # The level names its column, as "Market 1" does.
+    elif (
+        len(word) > 2 and word.casefold() in _word(listed).casefold()
+    ):  # The level names its column, as "Market 1" does.
         phrase = "/".join(map(_word, names))
     else:
         phrase = f"{word} {'/'.join(map(_word, names))}"

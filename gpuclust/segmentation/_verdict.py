@@ -26,7 +26,7 @@ class Verdict:
             return "The evidence for this split is weak: it is one fair way to divide the rows, among others."
         if k == 1:
             return "There is no split: all the rows are kept in one segment."
-        return "The data does not single out this split. It is a convenient cut, with no natural borders."
+        return "The search does not single out this split, so treat its borders as a convenience."
 
 
 def judge(search: Search, k: int) -> Verdict | None:

@@ -42,7 +42,8 @@ def test_five_lines_take_the_churn_table_to_a_report(public_data, tmp_path):
     found.report(tmp_path / "churn.html")
     rates = (frame.churn == "Yes").groupby(found.labels).mean()
     assert_allclose(found.profile()["churn rate"], rates)
-    assert rates.max() > 2 * rates.min()
+    assert 2 < found.k < 9
+    assert rates.max() > 3 * rates.min()
     opening = (tmp_path / "churn.html").read_text(encoding="utf-8").partition("<h2>")[0]
     assert re.findall(r"<b>(\d+%)</b><small>churn rate", opening) == [f"{rate:.0%}" for rate in rates]
     assert sum("clustered on by" in what or "standardised" in what for what in found.decisions.values()) >= 15
@@ -202,6 +203,13 @@ def test_nested_cells_can_be_ignored_and_a_missing_column_is_named():
 
 def test_a_survey_gives_its_three_groups_beside_an_unrelated_age():
     assert adjusted_rand_score(THIRDS, segment(TABLES / "survey_with_age.csv").labels) == 1
+
+
+def test_many_groups_of_categories_are_all_found(rng):
+    group = np.arange(1500) % 15
+    answers = np.where(rng.random((5, 1500)) < 0.9, group, rng.integers(15, size=(5, 1500)))
+    found = segment({f"q{at}": [f"answer {each}!" for each in own] for at, own in enumerate(answers)})
+    assert adjusted_rand_score(group, found.labels) > 0.95
 
 
 def test_penguins_agree_with_their_ignored_species():
