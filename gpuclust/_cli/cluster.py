@@ -4,6 +4,8 @@ import argparse
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from gpuclust._backend.files import atomic_outputs
 from gpuclust._cli.inputs import backend_of, check_outputs, open_file, prepare
 from gpuclust._cli.terminal import format_table, progress, show
@@ -53,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     lines = [f"{len(rows.matrix):,} rows, clustered by {findings.method} ({findings.metric}) on {backend}"]
     lines += [f"  {note}" for note in rows.notes()]
     lines += ["", *_score_lines(sweep, found.k)] if sweep and not isinstance(args.k, int) else []
-    lines += ["", *_verdict_lines(findings.verdict, found.k)] if findings.verdict else []
+    lines += ["", *_verdict_lines(findings.verdict, findings.description, sweep)] if findings.verdict else []
     lines += ["", findings.remark] if findings.remark else []
     lines += ["", *_segment_lines(findings.description), "", *_comparison_lines(findings.description)]
     lines += [*([""] if written else []), *(f"Wrote {path}" for path in written)]
@@ -84,9 +86,14 @@ def _score_lines(sweep: Any, chosen: int) -> list[str]:
     return format_table([["k", *figures], *table])
 
 
-def _verdict_lines(verdict: Verdict, k: int) -> list[str]:
-    splits = [(f"{k} *", verdict.stability)] * (k > 1) + [(str(other), s) for other, s in verdict.alternatives]
-    table = [["segments", *(name for name, _ in splits)], ["stability", *(f"{s:.2f}" for _, s in splits)]]
+def _verdict_lines(verdict: Verdict, description: Description, sweep: Any) -> list[str]:
+    """Say how sure the split is, and put it beside its alternatives."""
+    k, shares = description.k, [each.share for each in description.segments]
+    splits = [(f"{k} *", verdict.stability, shares)] * (k > 1)
+    for other, stability in verdict.alternatives:
+        splits.append((str(other), stability, list((sizes := np.bincount(sweep.labels(other))) / sizes.sum())))
+    columns = [(name, f"{s:.2f}", format_share(max(own)), format_share(min(own))) for name, s, own in splits]
+    table = zip(("segments", "stability", "largest", "smallest"), *columns, strict=True)
     return [verdict.headline(k), verdict.reason, *(format_table(table) if splits else [])]
 
 

@@ -63,6 +63,7 @@ def describe(rows: Rows, outputs: dict[str, Array], among: Array | None = None) 
     everyone = slice(None) if among is None else among
     columns, described = _columns(rows, members, everyone)
     measures, outcomes = _measure_outcomes(rows.outcomes, [*members, everyone])
+    n_gaps = len(rows.used) - rows.n_present()
     medians = {c.name: [_median(c.values[own]) for own in described] for c in columns if c.levels is None}
     shares = {c.name: [_shares(c, own) for own in described] for c in columns if c.levels is not None}
     names, traits = name_segments(columns, described[:-1], medians, list(groups))
@@ -78,7 +79,7 @@ def describe(rows: Rows, outputs: dict[str, Array], among: Array | None = None) 
             {column: values[at] for column, values in medians.items()},
             {column: values[at] for column, values in shares.items()},
             own_traits,
-            _typical_rows(outputs, own) if "distance" in outputs and number != NOISE else [],
+            _typical_rows(outputs, n_gaps, own) if "distance" in outputs and number != NOISE else [],
         )
 
     segments = [profile(at, number, own, names[at], traits[at]) for at, (number, own) in enumerate(groups.items())]
@@ -117,8 +118,9 @@ def _shares(column: Column, rows: Array | slice) -> dict[str, float]:
     return dict(zip(column.levels or (), (counts[1:] / counts.sum()).tolist(), strict=True))
 
 
-def _typical_rows(outputs: dict[str, Array], rows: Array) -> list[int]:
-    distances = outputs["distance"][rows] + 1e9 * outputs["unusual"][rows].astype(float)
+def _typical_rows(outputs: dict[str, Array], n_gaps: Array, rows: Array) -> list[int]:
+    """List the rows nearest the centre. Those with gaps come last, since a gap is filled with the median."""
+    distances = outputs["distance"][rows] + 1e9 * (outputs["unusual"][rows] + n_gaps[rows]).astype(float)
     nearest = np.argpartition(distances, min(_TYPICAL_ROWS, len(rows)) - 1)[:_TYPICAL_ROWS]
     return list(rows[nearest[np.argsort(distances[nearest])]].tolist())
 
@@ -133,7 +135,7 @@ def _measure_outcomes(columns: list[Column], groups: list[Array | slice]) -> tup
         if column.levels is None:
             measures.append(Measure(f"mean {'days since ' * (column.latest is not None)}{column.name}", "mean"))
             figures.append([float(np.sum(own / len(own))) if len(own) else np.nan for own in values])
-            if column.latest is None and figures[-1][-1] > 0 and values[-1].min() >= 0:
+            if len(groups) > 2 and column.latest is None and figures[-1][-1] > 0 and values[-1].min() >= 0:
                 measures.append(Measure(f"share of {column.name}", "share"))
                 figures.append([float(np.sum(own / figures[-1][-1]) / len(values[-1])) for own in values])
             continue

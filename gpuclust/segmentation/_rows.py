@@ -62,11 +62,13 @@ class Rows:
         """Return the matrix with no extreme value pulled in."""
         return self.preparation.matrix(self.used, clip=False) if self.preparation else self.matrix
 
+    def n_present(self) -> Array:
+        """Count for each row the values that it has in the columns that are used."""
+        return sum((column.is_present() for column in self.used), np.zeros(len(self.matrix), np.int32))
+
     def mostly_present(self, metric: str) -> Array:
         """Tell for each row whether it has at least half of the values that are used. A place needs both."""
-        present = (column.is_present() for column in self.used)
-        needed = len(self.used) if metric == "haversine" else len(self.used) / 2
-        return sum(present, np.zeros(len(self.matrix), np.int32)) >= needed
+        return self.n_present() >= (len(self.used) if metric == "haversine" else len(self.used) / 2)
 
     def notes(self) -> list[str]:
         """List what was decided about the file and about each column."""

@@ -152,9 +152,9 @@ def _direction(shares: Array, sizes: Array, at: int) -> str:
 def _number_trait(column: Column, own: Array, others: Array, medians: list[float], at: int, direction: str) -> _Trait:
     """Word a trait with figures that bear it out: the medians, or else the means, or else the segment's middle half."""
     inside, outside = (values[~np.isnan(values)] for values in (column.values[own], column.values[others]))
-    word, name = _column_word(column), "days since " * (column.latest is not None) + column.name
+    word, name = _column_word(column), _prefix(column) + column.name
     if not len(inside):
-        return _Trait(f"no {word}", f"{column.name} is missing")
+        return _Trait(f"no {word}", f"{name} is missing")
     figure = f"{word} about {format_alike(medians)[at]}"
     if direction != "mid" and len(outside):
         sign, usual = 1 if direction.startswith("high") else -1, 2 * float(np.median(outside / 2))
@@ -185,14 +185,17 @@ def _category_trait(column: Column, levels: Array, own: Array, others: Array) ->
         phrase = "/".join(map(_word, names))
     else:
         phrase = f"{word} {'/'.join(map(_word, names))}"
-    sentence, is_defining = f"{column.name} is {listed} ({figures})", share - usual >= 0.75
+    sentence, is_defining = f"{_prefix(column)}{column.name} is {listed} ({figures})", share - usual >= 0.75
     return _Trait("often " * (share < 0.5) + phrase, sentence, order=-1 if is_defining else int(share < 0.5))
 
 
 def _column_word(column: Column) -> str:
     """Shorten a column's name for a segment's name, without any unit in brackets."""
-    word = _word(re.sub(r"(?<=\S) [(\[][^()]*[)\]]$", "", column.name))
-    return "column " * word.isdecimal() + "days since " * (column.latest is not None) + word
+    return _prefix(column) + _word(re.sub(r"(?<=\S) [(\[][^()]*[)\]]$", "", column.name))
+
+
+def _prefix(column: Column) -> str:
+    return "days since " * (column.latest is not None) + "column " * column.name.isdecimal()
 
 
 def _word(text: str) -> str:
