@@ -1,8 +1,13 @@
-"""The command from start to finish, in a new process, beside a script of pandas and scikit-learn."""
+"""The command from start to finish, in a new process, beside a script of pandas and scikit-learn.
 
+`python -m benchmarks.commands` checks the limits on time and memory that have no peer.
+"""
+
+import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -54,3 +59,45 @@ CASES = [
     for work in _WORK
     for n_rows in (2000, 20_000 if work == "classify" else 10**6)
 ]
+
+
+_LARGE_FRAME = """
+import resource, sys, time
+import numpy as np, pandas as pd
+from gpuclust import segment
+rng, n_categories = np.random.default_rng(0), int(sys.argv[1])
+group = rng.integers(6, size=10**6)
+frame = pd.DataFrame({f"x{at}": rng.normal(rng.normal(0, 2, 6)[group]) for at in range(20 - n_categories)})
+for at in range(n_categories):
+    levels = np.where(rng.random(len(group)) < 0.6, (group + at) % 8, rng.integers(8, size=len(group)))
+    frame[f"c{at}"] = np.array(list("abcdefgh"), object)[levels]
+start, cpu = time.perf_counter(), time.process_time()
+k = segment(frame).k
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+print(k, time.perf_counter() - start, time.process_time() - cpu, peak / 1e9)
+"""
+
+
+def main() -> int:
+    """Print each figure beside its limit, from the second of two runs, and return the number of limits missed."""
+    n_missed = 0
+    for n_categories in (0, 8):
+        command = [sys.executable, "-c", _LARGE_FRAME, str(n_categories)]
+        output = [subprocess.run(command, check=True, capture_output=True).stdout for _ in range(2)][-1]
+        k, seconds, cpu_seconds, gigabytes = map(float, output.split())
+        figures = f"k={k:.0f} of 6, {seconds:.1f} s of 10 ({cpu_seconds:.1f} s of CPU), {gigabytes:.2f} GB of 2"
+        print(f"segment, 1M x 20 with {n_categories} categories: {figures}")
+        n_missed += k != 6 or seconds > 10 or gigabytes > 2
+    if data := os.environ.get("GPUCLUST_DATA"):
+        command = [sys.executable, "-m", "gpuclust", "cluster", f"{data}/tables/wa_churn.csv", "--report", "out.html"]
+        with tempfile.TemporaryDirectory() as folder:
+            for _ in range(2):
+                start = time.perf_counter()
+                subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        print(f"cluster wa_churn.csv --report: {(seconds := time.perf_counter() - start):.1f} s of 4")
+        n_missed += seconds > 4
+    return n_missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -18,7 +18,9 @@ from gpuclust.segmentation._sampling import sample_of
 
 _SILHOUETTE_ROWS, _EXACT_ROWS = 500, 3000
 _JUDGED_ROWS, _JUDGED_KS = 20_000, range(2, 200)  # A given k is compared with others on a sample, if it is in range.
-_SEARCHED_ROWS, _ROWS_PER_K, _FEW_KS = 100_000, 100, range(2, 13)
+_SEARCHED_ROWS, _ROWS_PER_K = 100_000, 100
+_FIRST_KS_OF_CATEGORIES = range(2, 13)  # A large k would only list their combinations.
+_FIRST_KS_OF_LARGE_TABLES = range(2, 31)  # This takes a quarter of the time of the whole search.
 _MIN_SAMPLES, _EPS_ROWS = 10, 2000
 
 
@@ -35,6 +37,8 @@ class Settings:
     min_samples: int | None = None
     min_cluster_size: int | None = None
     has_categories: bool = False
+    first_ks: range | None = None
+    """If no k is given, these are tried first, and more only if the best lies at their edge."""
 
     def __post_init__(self) -> None:
         if self.method != "auto" and library_metric(self.metric) not in METRICS_OF.get(self.method, [self._metric]):
@@ -75,15 +79,15 @@ class Settings:
     def sweep(self, X: Array, ks: range | None) -> Any:
         """Fit and score each k. The silhouette is only shown, so on all but small tables it is sampled.
 
-        Categories leave gaps between their combinations at every scale, which density and large k would follow. So with
-        them "auto" clusters round centres, and tries more than a few segments only if the best lies at that edge.
+        Categories leave gaps between their combinations at every scale, which density would follow. So with them,
+        "auto" clusters round centres.
         """
         method = self.method_of_centers if self.method == "auto" and self.has_categories else self.method
         options: dict[str, Any] = {"method": method, "metric": self._metric, "backend": self.backend}
         options |= {"silhouette": "auto" if len(X) <= _EXACT_ROWS else _SILHOUETTE_ROWS, "random_state": self.seed}
-        if ks is not None or not self.has_categories or len(X) < 3 * _FEW_KS[-1]:
+        if ks is not None or self.first_ks is None or len(X) < 3 * self.first_ks[-1]:
             return gpuclust.sweep_k(X, ks, **options)
-        few = gpuclust.sweep_k(X, _FEW_KS, **options)
+        few = gpuclust.sweep_k(X, self.first_ks, **options)
         return few if not few.at_edge or (many := gpuclust.sweep_k(X, **options)).at_edge else many
 
 
@@ -213,7 +217,10 @@ def cluster_rows(rows: Rows, settings: Settings) -> Clustering:
         raise ValueError(f"Row {is_nonzero.argmin() + 1:,} is all zeros, so it has no direction for --metric cosine.")
     fitted, n_rows = _rows_to_fit(rows, settings), len(rows.matrix)
     unit = {"haversine": EARTH_RADIUS_KM, "gower": 1 / max(len(rows.used), 1)}.get(settings.metric, 1.0)
-    settings = replace(settings, has_categories=any(column.levels for column in rows.used))
+    if any(column.levels for column in rows.used):
+        settings = replace(settings, has_categories=True, first_ks=_FIRST_KS_OF_CATEGORIES)
+    elif rows.table and n_rows > _SEARCHED_ROWS:
+        settings = replace(settings, first_ks=_FIRST_KS_OF_LARGE_TABLES)
     search = Search(rows.matrix if len(fitted) == n_rows else rows.matrix[fitted], settings, unit)
     predictor, centers = _predictor_and_centers(search)
     labels = np.empty(n_rows, np.int32) if len(fitted) == n_rows else np.array(predictor.predict(rows.matrix))
