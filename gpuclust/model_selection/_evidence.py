@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust.model_selection._dips import DEEP, Dips, dips_between
 from gpuclust.model_selection._elbow import Elbow, is_steepening
-from gpuclust.model_selection._gap_statistic import Gap, box_gaps, lump_gaps
+from gpuclust.model_selection._gap_statistic import LARGE_GAP, Gap, box_gaps, lump_gaps
 from gpuclust.model_selection._host_sample import nearest_labels, real_clusters, unrounded
 from gpuclust.model_selection._recommendation import Choice, at_elbow, nearest_in_range
 from gpuclust.model_selection._select_k import SampleFits
@@ -19,7 +19,7 @@ from gpuclust.model_selection._stability import STEADY, kmeans_stability
 _ELBOWS_TRIED = 4
 _SMALL_K = 8
 _MOST_OF_THE_GAP = 0.8
-_VISIBLE_BEND = 1.25
+_VISIBLE_BEND, _PLAIN_BEND = 1.25, 1.5  # A bend this large is reported, or offered beside a sharp one.
 _MOST_ROWS, _MOST_VALUES, _LEAST_ROWS = 16_384, 2**22, 4096
 
 
@@ -69,6 +69,8 @@ class Evidence:
             return None
         if real[0].step.k not in ks and not any(elbow.step.k in ks for elbow in real):
             return nearest_in_range(real[0].step.k, ks, "where the inertia stops falling quickly")
+        slight = [elbow for elbow in self._fits.elbows[:_ELBOWS_TRIED] if not elbow.sharp]
+        real += [own for own in slight if own.beyond_smooth > _PLAIN_BEND and self.dips(own.step.k).least > DEEP]
         choice = self._at_first([elbow for elbow in real if elbow.step.k in ks], "clear")
         return choice if real[0].step.k in ks else replace(choice, beyond=real[0].step.k)
 
@@ -90,7 +92,8 @@ class Evidence:
         for elbow in self._fits.elbows:
             if math.isinf(elbow.step.fall) and (k := elbow.step.k) in ks and k > 2:
                 most_values = max(len(np.unique(column)) for column in self.points.T)
-                if most_values == k and 2 * k * np.bincount(self.labels(k), minlength=k).min() > len(self.points):
+                rarest = np.bincount(self.labels(k), minlength=k).min()
+                if most_values == k and rarest > max(2, len(self.points) / k / 2):
                     return at_elbow(elbow, "weak")
         return None
 
@@ -106,9 +109,11 @@ class Evidence:
         small = [step for step in steps if step.n_real <= _SMALL_K]
         found = lump_gaps(self._bulk, [step.n_real for step in small], self._fits.spherical)
         gaps = {step.k: found.get(step.n_real, Gap(0.0, False)) for step in small}
-        real = [k for k, gap in gaps.items() if gap.counts or self.dips(k).significant]
         offered = [k for k in gaps if k in ks] or [min(k for k in ks if k > 1)]
-        stability = dict(zip(offered, self.stability.of(offered), strict=True))
+        shown = [k for k, gap in gaps.items() if gap.counts or self.dips(k).significant]
+        stability = dict(zip(offered + shown, self.stability.of(offered + shown), strict=True))
+        # Several k are tried, so one that passes narrowly must also be steady.
+        real = [k for k in shown if stability[k] >= STEADY or gaps[k].size > LARGE_GAP or self.dips(k).mean > DEEP]
         offered.sort(key=lambda k: -round(stability[k], 2))
         if not real and not any(self.dips(elbow.step.k).mean > DEEP for elbow in elbows[:_ELBOWS_TRIED]):
             because = "the density has no dip, and no k fits clearly better than it would fit one lump of this shape"
@@ -117,10 +122,8 @@ class Evidence:
         if candidates := [k for k in steady if k in real]:
             enough = _MOST_OF_THE_GAP * max(gaps[k].size for k in candidates)
             best = min(k for k in candidates if gaps[k].size >= enough or enough <= 0)
-            shown = (
-                "are tighter than those of one lump of this shape" if gaps[best].counts else "have dips between them"
-            )
-            because = f"no k stands out, but these clusters come back under resampling and {shown}"
+            sign = "are tighter than those of one lump of this shape" if gaps[best].counts else "have dips between them"
+            because = f"no k stands out, but these clusters come back under resampling and {sign}"
         else:
             best, because = offered[0], "the data is more than one lump, and no k stands out, so this is the steadiest"
         return Choice(

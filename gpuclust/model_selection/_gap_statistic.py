@@ -18,10 +18,12 @@ _ROWS, _ROWS_PER_CENTER = 2048, 16
 _BOXES = 2
 _MAX_COLUMNS = 64
 _MATCHING_ROUNDS = 4
+LARGE_GAP = 0.12
+"""A single lump very seldom shows a gap this large."""
 # References are only roughly like any one lump, and more centres show up more of the difference. So a gap must be
 # large as well as sure. These are the references, standard errors and fall in log inertia that a gap needs
 # (benchmark "choosing_k").
-_FOR_TWO, _FOR_MORE = (24, 2.5, 0.015), (4, 3.0, 0.1)
+_FOR_TWO, _FOR_MORE = (24, 2.0, 0.01), (4, 3.0, LARGE_GAP)
 
 
 def box_gaps(points: Array, falls: dict[int, float], spherical: bool) -> tuple[Array, Array]:

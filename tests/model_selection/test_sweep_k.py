@@ -47,7 +47,7 @@ def test_every_score_is_that_of_the_model(backend, rng, monkeypatch, options, sa
 def test_eight_blobs_in_a_line(rng, ks):
     result = sweep_k(oracles.blobs(rng, np.c_[20 * np.arange(8), np.zeros(8)], 60)[0], ks, random_state=0)
     assert (result.best_k, result.at_edge) == (8, result.ks[-1] == 8)
-    assert "criteria agree" in result.reason
+    assert (result.evidence, result.reason[:12]) == ("clear", "k=8 is best:")
     assert result.runner_up in set(result.ks) - {8}
 
 
@@ -212,10 +212,10 @@ def test_medoids_and_trees_see_through_noise_and_strays(rng, options):
     assert oracles.same_partition(sweep_k(np.r_[X, [[1e4] * 3]], random_state=0, **options).model().labels_[:-1], y)
 
 
-@pytest.mark.parametrize("method", ["kmeans", "gmm", "kmedoids", "agnes", "diana"])
+@pytest.mark.parametrize("method", ["kmeans", "gmm", "kmedoids", "agnes", "diana", "auto"])
 def test_rounding_makes_no_clusters_but_a_few_repeated_rows_do(rng, method):
     def best(X):
-        return sweep_k(X, method=method, silhouette=None, random_state=0).best_k
+        return sweep_k(X, range(2, 13), method=method, silhouette=None, random_state=0).best_k
 
     for noise in (rng.normal(40, 5, (500, 1)).round(), rng.integers(18, 60, (500, 1)), rng.integers(1, 6, (400, 2))):
         assert best(noise) == 1
