@@ -1,7 +1,7 @@
 """This module makes a Dask array into a store. Importing it loads Dask.
 
 Every task is a pure function of its chunk, so a lost worker costs only time. A pass is one graph, whose results
-are merged on the workers in a fixed order.
+are merged in a fixed order, on the workers until only a few are left.
 """
 
 import copy
@@ -124,9 +124,10 @@ class DaskStore(Store):
             own = None if rows is None else rows_in_span(rows, span)
             if own is None or len(own):
                 parts.append(dask.delayed(_reduced, pure=False)(job, chunk, span.start, weights, own))
-        while len(parts) > 1:
+        while len(parts) > _FAN_IN:
             parts = [dask.delayed(_merged, pure=False)(job, *parts[group]) for group in spans(len(parts), _FAN_IN)]
-        found = parts[0].compute(optimize_graph=False)
+        # The last merge is made here, on this thread's stream, so that it need not wait for the device.
+        found = functools.reduce(operator.add, dask.compute(*parts, optimize_graph=False))
         self.backend.record.fused |= found.fused
         return found.result
 

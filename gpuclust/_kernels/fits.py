@@ -91,6 +91,14 @@ class Step(NamedTuple):
     whether it is empty and whether it is stale."""
 
 
+class Blend(NamedTuple):
+    """This is the point that lies the `share` of the way from one cluster's mean to another's."""
+
+    start: int
+    toward: int
+    share: float
+
+
 class Trials(NamedTuple):
     """These rows are on trial as the next centre of greedy k-means++."""
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
-from gpuclust._kernels.fits import Fits, Members, Step, Totals, Trials
+from gpuclust._kernels.fits import Blend, Fits, Members, Step, Totals, Trials
 
 
 class Steps(Protocol):
@@ -47,6 +47,9 @@ class Steps(Protocol):
 
     def merge(self, means: Block, first: Totals, second: Totals, memory: float) -> Totals:
         """For "move_centers": total two sets of rows together, with the first's weights multiplied by `memory`."""
+
+    def recombine(self, means: Block, first: Array, second: Array, rows: list[int], blends: Sequence[Blend]) -> Array:
+        """For "move_centers": take `rows` from `first`, `second` and the `blends` of the means, laid end to end."""
 
     def cut_directions(
         self, block: Block, layout: Fits, fits: Sequence[int], labels: Array, totals: Totals, frequency: float

@@ -13,6 +13,16 @@ KERNELS_OF = {"numpy": "cpu", "cupy": "cuda"}
 # On the CPU, a longer int8 dot product could overflow; on a GPU, an exact sum's halves would outgrow their registers.
 MAX_FUSED_FEATURES = {"cpu": 2**16, "cuda": 2**14}
 _COLUMN_OPERATIONS = ("map_columns", "best_cuts")  # They take one column at a time, and only the CPU has kernels.
+# On a GPU, each of these kernels stands for tens of launches, which cost more than a small fit's arithmetic.
+_KMEANS_OPERATIONS = (
+    "nearest_centers",
+    "tally_moves",
+    "own_distances",
+    "move_centers",
+    "bisect",
+    "merge_costs",
+    "seed",
+)
 
 # Below both of these, loading a compiler and its kernels costs more than whole portable fits (benchmark "small").
 _FEW_ROWS, _LITTLE_WORK = 2_500, 2**29
@@ -53,7 +63,7 @@ def _kernels_pay(block: Block, request: Request) -> bool:
     A sample or a block of large data is judged by the size of that data, for which the kernels are needed anyway.
     """
     operation, on_cpu = request.operation, block.backend.on_host
-    if request.for_host_routine:
+    if request.for_host_routine or (operation in _KMEANS_OPERATIONS and not on_cpu):
         return True
     if operation == "map_columns":
         # This kernel is so small that nearly all its cost is that of loading the compiler.

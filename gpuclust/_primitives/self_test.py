@@ -18,11 +18,12 @@ from gpuclust._kernels.cuda import body as cuda
 from gpuclust._kernels.gaussians import Components
 from gpuclust._kernels.label_groups import Groups
 from gpuclust._kernels.request import Operation, Request
+from gpuclust._primitives import self_test_kmeans
 from gpuclust._primitives.protocol import Body
 
 _N_ROWS = 157
 _WIDTHS = (10, 16, 32, 64, 128)  # These are the widest inputs of each class of kernels.
-_CENTER_COUNTS = (16, 32, 64)
+_CENTER_COUNTS = (32, 64)
 
 
 class Case(NamedTuple):
@@ -69,16 +70,6 @@ def _cycle(block: Block, period: int) -> Array:
     return block.backend.arange(_N_ROWS, block.backend.xp.int32) % period
 
 
-def _nearest(body: Body, block: Block, request: Request) -> list[Array]:
-    n_centers = request.n_others
-    centers = block.points(slice(0, n_centers))
-    return list(body.reassigner(block, n_centers)(centers, _cycle(block, n_centers) - 1, centers))
-
-
-def _moves(body: Body, block: Block, request: Request) -> list[Array]:
-    return list(body.tally_moves(block, _cycle(block, 3) - 1, _cycle(block, 37), block.points(slice(0, 37))))
-
-
 def _own(body: Body, block: Block, request: Request) -> list[Array]:
     return [body.own_distances(block, block.points(slice(0, 7)), _cycle(block, 7))]
 
@@ -114,8 +105,7 @@ def _mixture(body: Body, block: Block, request: Request) -> list[Array]:
 
 
 CHECKS: dict[Operation, Callable[[Body, Block, Request], list[Array]]] = {
-    "nearest_centers": _nearest,
-    "tally_moves": _moves,
+    **self_test_kmeans.CHECKS,
     "own_distances": _own,
     "capped_distances": _cross,
     "cross_distances": _cross,

@@ -5,7 +5,9 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from gpuclust._backend.arrays import Array
+import numpy as np
+
+from gpuclust._backend.arrays import Array, to_host
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerBlock, Source
 from gpuclust._kernels.ticks import tick_ends, ticks_at
@@ -23,6 +25,15 @@ def draw_rows(data: Source, masses: PerBlock[Array], total: float, uniforms: Arr
         return xp.searchsorted(own, targets - reduce(add, before) if before else targets, side="right")
 
     return data.reduce(rows_passed, ends)
+
+
+def distinct_draws(masses: Array, uniforms: Array) -> Array:
+    """Draw from a sample's `masses` on the host, which launches nothing. Return each row that was drawn, ascending."""
+    masses = to_host(masses)
+    if not (total := masses.sum()):
+        return np.empty(0, np.int64)
+    ends = tick_ends(np, masses, total)
+    return np.unique(ends.searchsorted(ticks_at(np, uniforms, ends[-1]), side="right"))
 
 
 @dataclass(frozen=True)

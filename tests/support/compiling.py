@@ -1,8 +1,11 @@
 """Compile every CUDA kernel's configurations: `python -m tests.support.compiling ARCHITECTURE ...` prints JSON."""
 
 import json
+import re
+import subprocess
 import sys
 from itertools import product
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 
@@ -12,6 +15,7 @@ if not emulator.obstacle():
     emulator.install(interpret=False)
 
 import cupy
+import triton
 
 from gpuclust._backend.backend import Backend
 from gpuclust._kernels.cuda import body as cuda
@@ -51,7 +55,14 @@ def every_configuration(architecture):
 
 def facts(configuration, architecture):
     binary = launcher.compiled(configuration, architecture)
+    with NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(binary.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
     return {
+        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
+        "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "wide_loads": bool(re.search(r"ld\.global\S*\.(v4\.b32|v2\.b64)|cp\.async\.cg", binary.asm["ptx"])),
         "architecture": architecture,
         "kernel": configuration.kernel.__name__,
         "constants": dict(configuration.constants),

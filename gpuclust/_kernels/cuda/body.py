@@ -1,6 +1,6 @@
 """This body runs the primitives on Triton kernels, as `_primitives.protocol` specifies. Importing it loads Triton."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -8,9 +8,8 @@ from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import spans
 from gpuclust._data.block import Block
 from gpuclust._kernels import portable
-from gpuclust._kernels.cuda import engine, exact, launcher, mixture, moves, nearest, neighbors, one_read, sums
-from gpuclust._kernels.cuda.rows import Multipliers, Rows, multipliers, rows_from
-from gpuclust._kernels.frame import frame_of
+from gpuclust._kernels.cuda import engine, exact, kmeans, launcher, mixture, neighbors, sums
+from gpuclust._kernels.cuda.rows import rows_of, weights_of
 from gpuclust._kernels.gaussians import Components, Moments
 from gpuclust._kernels.label_groups import Groups
 from gpuclust._kernels.mixture_tasks import sum_moments
@@ -30,7 +29,7 @@ _RUNS_PER_LAUNCH = 2048
 
 
 FUSED, ADAPTS_ITS_SCREEN = True, False
-KMEANS_STEPS: Steps | None = None
+KMEANS_STEPS: Steps | None = kmeans
 
 
 def has_kernel(block: Block, request: Request) -> bool:
@@ -38,6 +37,8 @@ def has_kernel(block: Block, request: Request) -> bool:
     distance = request.distance
     if request.operation in ("mixture", "total_moments"):
         return block.factors is None
+    if request.operation == "merge_costs":
+        return request.n_others <= kmeans.MAX_MERGED
     if request.operation == "neighbors" and distance.family == "Powers":
         return _tree_pays(block, distance, request.algorithm)
     return distance.family in exact.FAMILIES and request.operation not in ("update_totals", "map_columns", "best_cuts")
@@ -50,17 +51,7 @@ def _gpu(block: Block) -> launcher.Launcher:
     return launcher.Launcher(block.backend)
 
 
-def _rows(block: Block) -> Rows:
-    return rows_from(_gpu(block), block.values, block.factors)
-
-
-def _weights(block: Block) -> Multipliers:
-    return multipliers(_gpu(block), block.weights)
-
-
-def _framing(block: Block) -> engine.Framing:
-    frame = block.derived(frame_of)
-    return engine.Framing(block.backend.full(1, frame.scale), frame.origin, frame.narrow)
+_rows, _weights, _framing = rows_of, weights_of, engine.framing_of
 
 
 def _pack(block: Block, side: int, span: slice) -> engine.Packed:
@@ -75,42 +66,11 @@ def _packed_to_search(block: Block) -> engine.Packed:
     return _pack(block, engine.RIGHT, slice(0, block.n_rows))
 
 
-def _packed_to_label(block: Block) -> engine.Packed | list[slice]:
-    """Pack all the rows. If that copy would crowd the device, return the spans to pack afresh in each pass instead."""
-    parts = spans(block.n_rows, block.backend.rows_that_fit(2 * engine.packed_width(block.n_features) + 32))
-    return _pack(block, engine.LEFT, parts[0]) if len(parts) == 1 else parts
-
-
-def _in_one_read(block: Block, centers: Array, previous: Array | None, anchors: Array) -> tuple[Array, Array, Array]:
-    rows, framing, weights = map(block.derived, (_rows, _framing, _weights))
-    return one_read.reassign(_gpu(block), rows, framing, weights, centers, previous, anchors)  # type: ignore[arg-type]
-
-
-def nearest_centers(block: Block, centers: Array) -> Array:
-    if one_read.shape_for(block.n_features, centers.shape[0]):
-        return _in_one_read(block, centers, None, centers)[0]
-    right, packed = _pack_points(block, engine.RIGHT, centers), block.derived(_packed_to_label)
-
-    def label(start: int, left: engine.Packed) -> Array:
-        return nearest.nearest_centers(_gpu(block), block.derived(_rows), start, left, centers, right)
-
-    if isinstance(packed, engine.Packed):
-        return label(0, packed)
-    return block.backend.xp.concat([label(span.start, _pack(block, engine.LEFT, span)) for span in packed])
-
-
-def nearest_in_fits(block: Block, fits: Sequence[Array]) -> Array:
-    return portable.nearest_in_fits(block, fits, nearest_centers)
+nearest_centers, nearest_in_fits, tally_moves = kmeans.nearest_centers, kmeans.nearest_in_fits, kmeans.tally_moves
 
 
 def reassigner(block: Block, n_centers: int) -> Reassign:
-    if one_read.shape_for(block.n_features, n_centers):
-        return partial(_in_one_read, block)
     return in_two_reads(partial(nearest_centers, block), partial(tally_moves, block))
-
-
-def tally_moves(block: Block, previous: Array, labels: Array, anchors: Array) -> tuple[Array, Array]:
-    return moves.tally_moves(_gpu(block), block.derived(_rows), block.derived(_weights), previous, labels, anchors)
 
 
 def own_distances(block: Block, centers: Array, labels: Array) -> Array:

@@ -15,14 +15,16 @@ Up to ten features, the padding has room for each code's remainder r as a second
 rows of (code, code, r) then leave out only r_x.r_c, which adds |r|^2 to the slack, and t falls from 2**-12 to 2**-22.
 """
 
+import math
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from gpuclust._backend.arrays import Array
+from gpuclust._data.block import Block
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
-from gpuclust._kernels.cuda.rows import Rows, load_points, own_span
+from gpuclust._kernels.cuda.rows import Rows, load_points, multipliers, own_span, rows_of
 from gpuclust._kernels.cuda.tiles import MAX_SIDE
 
 NEVER = tl.constexpr(2.0**120)
@@ -30,7 +32,10 @@ NEVER = tl.constexpr(2.0**120)
 UNDERFLOW = tl.constexpr(2.0**-100)
 LEFT, RIGHT = 1, 2
 """A product takes one side of each kind. The number says which third of a short point holds its remainders."""
+PACKED_ROWS = 16
+"""A program packs this many rows."""
 _FEW_FEATURES = tl.constexpr(10)
+_SAMPLED = tl.constexpr(64)
 
 
 class Framing(NamedTuple):
@@ -58,19 +63,47 @@ def load_framed(rows: Rows, framing: Framing, row: tl.tensor, features: tl.tenso
 
 
 @triton.jit
-def _pack(rows: Rows, framing: Framing, start: tl.tensor, side: tl.tensor, out: Packed, ROWS: tl.constexpr) -> None:
-    point, column = own_span(0, ROWS), tl.arange(0, 32)
-    row, short = start + tl.minimum(point, out.n_points - 1), rows.n_features <= _FEW_FEATURES
+def _frame(rows: Rows, exponent: tl.tensor, framing: Framing) -> None:
+    """Choose the origin: in each column, the mean of a sample less the values that lie far from the rest."""
+    features, scale = own_span(0, 32), ((exponent + 1023) << 52).to(tl.float64, bitcast=True)
+    sample = load_points(rows, tl.arange(0, _SAMPLED) * rows.n_rows // _SAMPLED, features) * scale
+    origin, kept = tl.sum(sample, 0) / _SAMPLED, tl.full(sample.shape, 1.0, tl.float64)
+    for _ in range(3):
+        offsets = sample - origin[None, :]
+        usual = tl.sum(kept * tl.abs(offsets), 0) / tl.sum(kept, 0)
+        kept = tl.where(tl.abs(offsets) <= 2 * usual[None, :], kept, 0.0)
+        origin = tl.sum(kept * sample, 0) / tl.sum(kept, 0)
+    origin += tl.sum(kept * (sample - origin[None, :]), 0) / tl.sum(kept, 0)
+    origin = tl.where(framing.narrow != 0, origin.to(tl.float32).to(tl.float64), origin)
+    tl.store(framing.origin + features, origin, mask=features < rows.n_features)
+    tl.store(framing.scale, scale)
+
+
+def framing_of(block: Block) -> Framing:
+    """Choose a frame as `frame_of` does, in one launch."""
+    backend, exponent = block.backend, 40 - math.frexp(block.magnitude)[1]
+    narrow = block.values.dtype == backend.xp.float32 and block.factors is None and abs(exponent) < 126
+    framing = Framing(backend.empty(1), backend.empty(block.n_features), narrow)
+    Launcher(backend)(_frame, (tiles_of(block.n_features, 32),), block.derived(rows_of), exponent, framing, warps=8)
+    return framing
+
+
+@triton.jit
+def pack_tile(
+    rows: Rows, framing: Framing, row: tl.tensor, real: tl.tensor, side: tl.tensor, out: Packed, point: tl.tensor
+) -> None:
+    """Pack existing rows as the points with these numbers. Those that are not `real` are padding."""
+    column, short = tl.arange(0, 32), rows.n_features <= _FEW_FEATURES
     third = tl.where(short, column // _FEW_FEATURES, 0)
     features = tl.where(third < 3, column - third * _FEW_FEATURES, _FEW_FEATURES)
-    peaks = tl.full((ROWS,), 2.0**-46, tl.float64)
+    peaks = tl.full(row.shape, 2.0**-46, tl.float64)
     for first in range(0, rows.n_features, 32):
         peaks = tl.maximum(peaks, tl.max(tl.abs(load_framed(rows, framing, row, first + features)), 1))
     steps = (peaks * 2.0**-14).to(tl.float32)
     step = steps.to(tl.float64)[:, None]
     per_step = 1.0 / step
     t, n_terms = tl.where(short, 2.0**-22, 2.0**-12), tl.where(short, 3, 1) * rows.n_features
-    norms, slacks = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), tl.float64)
+    norms, slacks = tl.zeros(row.shape, tl.float64), tl.zeros(row.shape, tl.float64)
     for first in range(0, out.width, 32):
         framed = load_framed(rows, framing, row, first + features)
         codes = (framed * per_step).to(tl.float32).to(tl.float16)
@@ -84,28 +117,39 @@ def _pack(rows: Rows, framing: Framing, start: tl.tensor, side: tl.tensor, out: 
         tl.store(at, tl.where(third[None, :] == side, remainders, codes))
     slacks = (slacks + (t + n_terms * 2.0**-22 + 2.0**-20) * norms) * 1.01 + UNDERFLOW
     tl.store(out.steps + point, steps)
-    tl.store(out.lows + point, tl.where(point < out.n_points, (norms - slacks).to(tl.float32), NEVER))
+    tl.store(out.lows + point, tl.where(real, (norms - slacks).to(tl.float32), NEVER))
     tl.store(out.gaps + point, (2 * slacks).to(tl.float32))
+
+
+@triton.jit
+def _pack(rows: Rows, framing: Framing, start: tl.tensor, side: tl.tensor, out: Packed, ROWS: tl.constexpr) -> None:
+    point = own_span(0, ROWS)
+    pack_tile(rows, framing, start + tl.minimum(point, out.n_points - 1), point < out.n_points, side, out, point)
 
 
 def packed_width(n_features: int) -> int:
     return 32 if n_features <= 32 else 64 * tiles_of(n_features, 64)
 
 
-def pack(gpu: Launcher, rows: Rows, framing: Framing, side: int, span: slice) -> Packed:
-    backend, n_points, width = gpu.backend, span.stop - span.start, packed_width(rows.n_features)
-    padded = MAX_SIDE * tiles_of(n_points, MAX_SIDE)
+def new_packed(gpu: Launcher, n_points: int, n_features: int) -> Packed:
+    backend, padded, width = gpu.backend, MAX_SIDE * tiles_of(n_points, MAX_SIDE), packed_width(n_features)
     steps, lows, gaps = (backend.empty(padded, backend.xp.float32) for _ in range(3))
-    out = Packed(gpu.halves((padded, width)), steps, lows, gaps, n_points, width)
-    gpu(_pack, (padded // 32,), rows, framing, span.start, side, out, ROWS=32)
+    return Packed(gpu.halves((padded, width)), steps, lows, gaps, n_points, width)
+
+
+def pack(gpu: Launcher, rows: Rows, framing: Framing, side: int, span: slice) -> Packed:
+    out = new_packed(gpu, span.stop - span.start, rows.n_features)
+    gpu(_pack, (out.steps.shape[0] // PACKED_ROWS,), rows, framing, span.start, side, out, ROWS=PACKED_ROWS)
     return out
 
 
+def points_like(gpu: Launcher, like: Rows, points: Array) -> Rows:
+    """Describe float64 `points` that will be compared with the rows `like`."""
+    return like._replace(data=points, factors=multipliers(gpu, None), n_rows=points.shape[0])
+
+
 def pack_points(gpu: Launcher, like: Rows, framing: Framing, side: int, points: Array) -> Packed:
-    """Pack float64 `points` that will be compared with the rows `like`."""
-    plain = like.factors._replace(data=gpu.backend.full(1, 1.0), step=0)
-    rows = like._replace(data=points, factors=plain, n_rows=points.shape[0])
-    return pack(gpu, rows, framing, side, slice(0, rows.n_rows))
+    return pack(gpu, points_like(gpu, like, points), framing, side, slice(0, points.shape[0]))
 
 
 def depth_for(width: int, whole_up_to: int) -> dict[str, int]:

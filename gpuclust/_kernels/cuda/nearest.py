@@ -6,129 +6,170 @@ import triton
 import triton.language as tl
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cuda.engine import NEVER, Packed, depth_for, load_tile, lower_bounds
-from gpuclust._kernels.cuda.exact import NONE, next_column, paired_squares
+from gpuclust._kernels.cuda import engine
+from gpuclust._kernels.cuda.engine import NEVER, Framing, Packed, load_tile, lower_bounds, pack_tile
+from gpuclust._kernels.cuda.exact import paired_squares
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
+from gpuclust._kernels.cuda.layout import Labels, Layout, own_fit, previous_labels
 from gpuclust._kernels.cuda.rows import Rows, own_span
-from gpuclust._kernels.cuda.tiles import screen_tile
+from gpuclust._kernels.cuda.tiles import MAX_SIDE, screen_tile
 
 _MAX_SETTLERS = 2048  # At most this many programs settle the queue. They start before the host could know its length.
+_RIGHT = tl.constexpr(engine.RIGHT)
 
 
 class Queue(NamedTuple):
-    """The queue holds the undecided rows in any order, each with an upper bound on its least squared distance."""
+    """Each fit's queue holds its undecided rows in any order, with upper bounds on their least squared distances."""
 
-    length: Array
-    points: Array
+    lengths: Array
+    places: Array
     limits: Array
+
+
+class Span(NamedTuple):
+    """A launch labels `count` of each fit's rows from `start`. Each fit has `room` of the packed centres."""
+
+    start: int
+    count: int
+    room: int
+
+
+@triton.jit
+def _pack_centers(
+    centers: Rows, framing: Framing, layout: Layout, span: Span, right: Packed, queue: Queue, ROWS: tl.constexpr
+) -> None:
+    """Pack each fit's centres, with padding to fill its room, and empty its queue."""
+    first, size, _, takes_part = own_fit(layout)
+    if takes_part:
+        cluster, fit = own_span(0, ROWS), tl.program_id(1)
+        row = first + tl.minimum(cluster, size - 1)
+        pack_tile(centers, framing, row, cluster < size, _RIGHT, right, fit * span.room + cluster)
+        tl.store(queue.lengths + fit, 0)
 
 
 @triton.jit
 def _screen(
     left: Packed,
     right: Packed,
-    labels: tl.tensor,
+    layout: Layout,
+    span: Span,
+    labels: Labels,
     queue: Queue,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     WHOLE: tl.constexpr,
 ) -> None:
-    point, column = own_span(0, ROWS), tl.arange(0, COLUMNS)
-    tile = load_tile(left, point, DEPTH)
-    best, second = tl.full((ROWS,), NEVER, tl.float32), tl.full((ROWS,), NEVER, tl.float32)
-    label = tl.zeros((ROWS,), tl.int32)
-    for first in range(0, tl.cast(right.n_points, tl.int32), COLUMNS):
-        bounds = lower_bounds(left, tile, right, (first + column).to(tl.int64), DEPTH, WHOLE)
-        # Each bound carries its column in its low bits, which costs 2**-16 of it, so the least also names its centre.
-        named = ((bounds.to(tl.int32, bitcast=True) & -COLUMNS) | column[None, :]).to(tl.float32, bitcast=True)
-        least = tl.min(named, 1)
-        runner_up = tl.min(tl.where(named == least[:, None], NEVER, named), 1)
-        second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(best, least))
-        label = tl.where(least < best, first + (least.to(tl.int32, bitcast=True) & (COLUMNS - 1)), label)
-        best = tl.minimum(best, least)
-    limit = best + tl.abs(best) * 2.0**-15 + tl.load(left.gaps + point) + tl.load(right.gaps + label)
-    undecided = (second - tl.abs(second) * 2.0**-15 <= limit) & (point < left.n_points)
-    tl.store(labels + point, label, mask=point < left.n_points)
-    counts = undecided.to(tl.int32)
-    slot = tl.atomic_add(queue.length, tl.sum(counts).to(tl.int64), sem="relaxed") + tl.cumsum(counts) - 1
-    tl.store(queue.points + slot, point, mask=undecided)
-    tl.store(queue.limits + slot, limit, mask=undecided)
+    _, size, first_row, takes_part = own_fit(layout)
+    place, column, fit = own_span(0, ROWS), tl.arange(0, COLUMNS), tl.program_id(1)
+    at, exists = fit * layout.n_rows + span.start + place, place < span.count
+    if takes_part:
+        point, base = first_row + tl.minimum(place, span.count - 1), fit * (span.room // COLUMNS * COLUMNS)
+        tile = load_tile(left, point, DEPTH)
+        best, second = tl.full((ROWS,), NEVER, tl.float32), tl.full((ROWS,), NEVER, tl.float32)
+        label = tl.zeros((ROWS,), tl.int32)
+        for first in range(0, size, COLUMNS):
+            bounds = lower_bounds(left, tile, right, base + first + column, DEPTH, WHOLE)
+            # Each bound carries its column in its low bits, which costs 2**-16 of it, so the least names its centre.
+            named = ((bounds.to(tl.int32, bitcast=True) & -COLUMNS) | column[None, :]).to(tl.float32, bitcast=True)
+            least = tl.min(named, 1)
+            runner_up = tl.min(tl.where(named == least[:, None], NEVER, named), 1)
+            second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(best, least))
+            label = tl.where(least < best, first + (least.to(tl.int32, bitcast=True) & (COLUMNS - 1)), label)
+            best = tl.minimum(best, least)
+        limit = best + tl.abs(best) * 2.0**-15 + tl.load(left.gaps + point) + tl.load(right.gaps + base + label)
+        undecided = (second - tl.abs(second) * 2.0**-15 <= limit) & exists
+        counts = undecided.to(tl.int32)
+        slot = tl.atomic_add(queue.lengths + fit, tl.sum(counts).to(tl.int64), sem="relaxed") + tl.cumsum(counts) - 1
+        tl.store(queue.places + fit * span.count + slot, place, mask=undecided)
+        tl.store(queue.limits + fit * span.count + slot, limit, mask=undecided)
+    else:
+        label = previous_labels(labels, at, exists)
+    tl.store(labels.found + at, label, mask=exists)
 
 
 @triton.jit
-def no_candidates(ROWS: tl.constexpr) -> tl.tuple:
-    """Start each row's state: its least exact distance so far, that centre, and a candidate still to settle, or -1."""
-    return tl.full((ROWS,), float("inf"), tl.float64), tl.zeros((ROWS,), tl.int32), tl.full((ROWS,), -1, tl.int32)
+def _lowest_mark(marks: tl.tensor) -> tl.tensor:
+    """Find the place of each lowest bit that is set, from the exponent of that bit as a float."""
+    return ((marks & -marks).to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255) - 127
 
 
 @triton.jit
-def settle_held(
-    rows: Rows, row: tl.tensor, centers: tl.tensor, reduced: tl.tensor, label: tl.tensor, held: tl.tensor
+def _nearer(
+    rows: Rows, row: tl.tensor, centers: tl.tensor, offered: tl.tensor, least: tl.tensor, label: tl.tensor
 ) -> tl.tuple:
-    reduced_distances = paired_squares(rows, row, centers, tl.maximum(held, 0))
-    nearer = (held >= 0) & (reduced_distances < reduced)
-    return (
-        tl.where(nearer, reduced_distances, reduced),
-        tl.where(nearer, held, label),
-        tl.full(held.shape, -1, tl.int32),
-    )
+    """Measure each row against the centre that it is offered, unless that is -1, and keep the nearer."""
+    squared = paired_squares(rows, row, centers, tl.maximum(offered, 0))
+    nearer = (offered >= 0) & (squared < least)
+    return tl.where(nearer, squared, least), tl.where(nearer, offered, label)
 
 
 @triton.jit
-def offer(
-    rows: Rows,
-    row: tl.tensor,
-    centers: tl.tensor,
-    candidates: tl.tensor,
-    reduced: tl.tensor,
-    label: tl.tensor,
-    held: tl.tensor,
-) -> tl.tuple:
-    """Take a tile of centres' numbers, or NONE, in rising order so that ties go to the lower.
-
-    Settling costs the same for one row as for all, so it waits until some row would have to hold two candidates.
-    """
-    center = tl.min(candidates, 1)
-    while tl.min(center) < NONE:
-        if tl.max(tl.where(center < NONE, held, -1)) >= 0:
-            reduced, label, held = settle_held(rows, row, centers, reduced, label, held)
-        held = tl.where(center < NONE, center, held)
-        center = next_column(candidates, center)
-    return reduced, label, held
+def settle_marked(rows: Rows, row: tl.tensor, centers: tl.tensor, marks: tl.tensor) -> tl.tensor:
+    """Find each row's nearest among the centres whose bits are set in its `marks`, the lower one on a tie."""
+    least, label = tl.full(row.shape, float("inf"), tl.float64), tl.zeros(row.shape, tl.int32)
+    while tl.max((marks != 0).to(tl.int32)) > 0:
+        least, label = _nearer(rows, row, centers, tl.where(marks != 0, _lowest_mark(marks), -1), least, label)
+        marks &= marks - 1
+    return label
 
 
 @triton.jit
 def _settle(
     left: Packed,
     right: Packed,
-    labels: tl.tensor,
+    layout: Layout,
+    span: Span,
+    labels: Labels,
     queue: Queue,
     rows: Rows,
-    start: tl.tensor,
     centers: tl.tensor,
     SIDE: tl.constexpr,
 ) -> None:
-    length, column = tl.load(queue.length), tl.arange(0, SIDE)
+    """Screen the queued rows again, and measure their candidates in rising order so that ties go to the lower.
+
+    Measuring costs the same for one row as for all, so it waits until some row would have to hold two candidates.
+    """
+    first_center, size, first_row, takes_part = own_fit(layout)
+    fit, column = tl.program_id(1), tl.arange(0, SIDE)
+    length, base = tl.load(queue.lengths + fit, mask=takes_part, other=0), fit * (span.room // SIDE * SIDE)
+    centers += first_center * rows.n_features
     for head in range(tl.program_id(0).to(tl.int64) * SIDE, length, tl.num_programs(0).to(tl.int64) * SIDE):
-        slot = tl.minimum(head + column, length - 1)
-        point, limit = tl.load(queue.points + slot), tl.load(queue.limits + slot)
-        tile = load_tile(left, point, 32)
-        reduced, label, held = no_candidates(SIDE)
-        for first in range(0, tl.cast(right.n_points, tl.int32), SIDE):
-            bounds = lower_bounds(left, tile, right, (first + column).to(tl.int64), 32, False)
-            candidates = tl.where(bounds <= limit[:, None], first + column[None, :], NONE)
-            reduced, label, held = offer(rows, start + point, centers, candidates, reduced, label, held)
-        reduced, label, held = settle_held(rows, start + point, centers, reduced, label, held)
-        tl.store(labels + point, label, mask=head + column < length)
+        slot = fit * span.count + tl.minimum(head + column, length - 1)
+        place, limit = tl.load(queue.places + slot), tl.load(queue.limits + slot)
+        tile, row = load_tile(left, first_row + place, 32), first_row + span.start + place
+        least, label = tl.full((SIDE,), float("inf"), tl.float64), tl.zeros((SIDE,), tl.int32)
+        held = tl.full((SIDE,), -1, tl.int32)
+        for first in range(0, size, SIDE):
+            is_open = lower_bounds(left, tile, right, base + first + column, 32, False) <= limit[:, None]
+            marks = tl.sum(tl.where(is_open, tl.full((1, SIDE), 1, tl.int64) << column[None, :], 0), 1)
+            while tl.max((marks != 0).to(tl.int32)) > 0:
+                if tl.max(tl.where(marks != 0, held, -1)) >= 0:
+                    least, label = _nearer(rows, row, centers, held, least, label)
+                    held = tl.full((SIDE,), -1, tl.int32)
+                held, marks = tl.where(marks != 0, first + _lowest_mark(marks), held), marks & (marks - 1)
+        least, label = _nearer(rows, row, centers, held, least, label)
+        tl.store(labels.found + fit * layout.n_rows + span.start + place, label, mask=head + column < length)
 
 
-def nearest_centers(gpu: Launcher, rows: Rows, start: int, left: Packed, centers: Array, right: Packed) -> Array:
-    """Label the rows that `left` holds, which begin at row `start`."""
-    backend, xp, count, tile = gpu.backend, gpu.backend.xp, left.n_points, screen_tile(gpu.architecture)
-    labels = backend.empty(count, xp.int32)
-    queue = Queue(backend.full(1, 0, xp.int64), backend.empty(count, xp.int64), backend.empty(count, xp.float32))
-    args = left, right, labels, queue
-    gpu(_screen, (tiles_of(count, tile.ROWS),), *args, **tile._asdict(), **depth_for(left.width, 128))
-    gpu(_settle, (min(tiles_of(count, 64), _MAX_SETTLERS),), *args, rows, start, centers, SIDE=64)
-    return labels
+def label(
+    gpu: Launcher,
+    rows: Rows,
+    framing: Framing,
+    centers: Array,
+    layout: Layout,
+    labels: Labels,
+    left: Packed,
+    own: slice,
+) -> None:
+    """Label the rows `own` of each fit that takes part, which `left` holds. The others keep their previous labels."""
+    backend, xp, n_fits, tile = gpu.backend, gpu.backend.xp, layout.n_fits, screen_tile(gpu.architecture)
+    span = Span(own.start, own.stop - own.start, MAX_SIDE * tiles_of(layout.largest, MAX_SIDE))
+    right, shape = engine.new_packed(gpu, n_fits * span.room, rows.n_features), (n_fits, span.count)
+    queue = Queue(backend.empty(n_fits, xp.int64), backend.empty(shape, xp.int64), backend.empty(shape, xp.float32))
+    points, grid = engine.points_like(gpu, rows, centers), (span.room // engine.PACKED_ROWS, n_fits)
+    gpu(_pack_centers, grid, points, framing, layout, span, right, queue, ROWS=engine.PACKED_ROWS)
+    args, depth = (left, right, layout, span, labels, queue), engine.depth_for(left.width, 128)
+    gpu(_screen, (tiles_of(span.count, tile.ROWS), n_fits), *args, **tile._replace(warps=8)._asdict(), **depth)
+    grid = min(tiles_of(span.count, 64), tiles_of(_MAX_SETTLERS, n_fits)), n_fits
+    gpu(_settle, grid, *args, rows, centers, SIDE=64, stages=1)

@@ -1,4 +1,4 @@
-"""This kernel labels and tallies the rows in one read of X. It serves small shapes, which memory bandwidth limits.
+"""This kernel labels the rows straight from X. It serves small shapes, which memory bandwidth limits.
 
 There is no packed copy. The screen is a "tf32x3" product of float32 points, which splits each into a TF32 value and a
 remainder and leaves out under 2**-19 |x| |c|. Its 3d terms are added with truncation, by under 2**-22 |x| |c| each.
@@ -9,15 +9,17 @@ import triton
 import triton.language as tl
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cuda.engine import NEVER, UNDERFLOW, Framing, load_framed
-from gpuclust._kernels.cuda.exact import NONE
-from gpuclust._kernels.cuda.launcher import Launcher
-from gpuclust._kernels.cuda.moves import Tally, add_moves, merged, new_tally, store_tally
-from gpuclust._kernels.cuda.nearest import no_candidates, offer, settle_held
-from gpuclust._kernels.cuda.rows import Multipliers, Rows, load_padded
+from gpuclust._kernels.cuda.engine import NEVER, UNDERFLOW, Framing
+from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
+from gpuclust._kernels.cuda.layout import Labels, Layout, own_fit, previous_labels
+from gpuclust._kernels.cuda.nearest import settle_marked
+from gpuclust._kernels.cuda.rows import Rows, as_points, load_padded, load_stored
 
-# The sums for these numbers of features and centres fit in registers.
-_SHAPES = ((32, 32), (16, 64), (128, 16), (64, 64))
+# A fit's centres stay on the chip for these numbers of features and centres.
+_SHAPES = ((16, 64), (32, 64), (64, 32))
+_ROWS = 64
+_PROGRAMS = 2048  # This many programs fill any GPU, and each has enough rows to repay framing the centres.
+_ONE = tl.constexpr(4096)  # Each open centre adds this to its number, so that one sum both counts and names them.
 
 
 def shape_for(n_features: int, n_centers: int) -> tuple[int, int] | None:
@@ -25,82 +27,68 @@ def shape_for(n_features: int, n_centers: int) -> tuple[int, int] | None:
 
 
 @triton.jit
-def framed_tile(
-    rows: Rows, framing: Framing, first_row: tl.tensor, position: tl.tensor, features: tl.tensor
-) -> tl.tensor:
+def framed_tile(rows: Rows, framing: Framing, row: tl.tensor, features: tl.tensor) -> tl.tensor:
+    stored = load_stored(rows, row, features)
+    origin = tl.load(framing.origin + features, mask=features < rows.n_features, other=0.0)[None, :]
     if framing.narrow != 0:
-        exists, within = (
-            features < rows.n_features,
-            position[:, None] * tl.cast(rows.n_features, tl.int32) + features[None, :],
-        )
-        stored = tl.load(rows.data + first_row * rows.n_features + within, mask=exists[None, :], other=0.0)
-        origin = tl.load(framing.origin + features, mask=exists, other=0.0).to(tl.float32)
-        framed = stored.to(tl.float32) * tl.load(framing.scale).to(tl.float32) - origin[None, :]
+        framed = stored.to(tl.float32) * tl.load(framing.scale).to(tl.float32) - origin.to(tl.float32)
     else:
-        framed = load_framed(rows, framing, first_row + position, features).to(tl.float32)
+        framed = (as_points(rows, row, stored) * tl.load(framing.scale) - origin).to(tl.float32)
     return framed
 
 
 @triton.jit
-def score_bounds(points: tl.tensor, others: tl.tensor, n_features: tl.tensor) -> tl.tuple:
-    """Compute lower and upper bounds on the squared distances between framed float32 points."""
-    norms = tl.sum(points * points, 1)[:, None] + tl.sum(others * others, 1)[None, :]
-    scores = norms - 2 * tl.dot(points, tl.trans(others), input_precision="tf32x3")
-    slacks = norms * ((4 * n_features + 16).to(tl.float32) * 2.0**-22) + UNDERFLOW
-    return scores - slacks, scores + slacks
+def score_bounds(points: tl.tensor, others: tl.tensor, real: tl.tensor, n_features: tl.tensor) -> tl.tuple:
+    """Bound the squared distances from framed float32 points to the `real` others, less each point's squared norm.
+
+    The lower and the upper bounds are each good to within the third result, which has an entry for each point.
+    """
+    error, norms = (4 * n_features + 16).to(tl.float32) * 2.0**-22, tl.sum(others * others, 1)
+    products = tl.dot(points, tl.trans(-2 * others), input_precision="tf32x3")
+    lower = products + tl.where(real, norms - error * norms, NEVER)[None, :]
+    upper = products + tl.where(real, norms + error * norms, NEVER)[None, :]
+    return lower, upper, error * tl.sum(points * points, 1) + UNDERFLOW
 
 
 @triton.jit
-def _reassign(
+def _label(
     rows: Rows,
     framing: Framing,
     centers: tl.tensor,
-    tally: Tally,
-    tallied: tl.tensor,
-    labels: tl.tensor,
+    layout: Layout,
+    labels: Labels,
     ROWS: tl.constexpr,
     CLUSTERS: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:
+    first, size, first_row, takes_part = own_fit(layout)
     cluster, features, position = tl.arange(0, CLUSTERS), tl.arange(0, DEPTH), tl.arange(0, ROWS)
-    real = cluster[None, :] < tally.n_clusters
+    centers += first * rows.n_features
     origin = tl.load(framing.origin + features, mask=features < rows.n_features, other=0.0)
-    others = load_padded(centers, tally.n_clusters, rows.n_features, cluster, features)
+    others = load_padded(centers, size, rows.n_features, cluster, features)
     others = (others * tl.load(framing.scale) - origin[None, :]).to(tl.float32)
-    sums, ledger = tl.zeros((CLUSTERS, DEPTH), tl.float64), tl.zeros((CLUSTERS, 4), tl.float64)
-    start = tl.program_id(1) * tally.part_rows
-    for first_row in range(start, tl.minimum(start + tally.part_rows, rows.n_rows), ROWS):
-        existing = tl.minimum(position, tl.minimum(rows.n_rows - first_row, ROWS).to(tl.int32) - 1)
-        lower, upper = score_bounds(framed_tile(rows, framing, first_row, existing, features), others, rows.n_features)
-        is_open = real & (lower <= tl.min(tl.where(real, upper, NEVER), 1)[:, None])
-        candidates = tl.where(is_open, cluster[None, :], NONE)
-        label = tl.min(candidates, 1)
-        undecided = tl.sum(is_open.to(tl.int32), 1) > 1
-        if tl.max(undecided.to(tl.int32)) > 0:
-            reduced, settled, held = no_candidates(ROWS)
-            candidates = tl.where(undecided[:, None], candidates, NONE)
-            reduced, settled, held = offer(rows, first_row + existing, centers, candidates, reduced, settled, held)
-            reduced, settled, held = settle_held(rows, first_row + existing, centers, reduced, settled, held)
-            label = tl.where(undecided, settled, label)
-        tl.store(labels + first_row + position, label, mask=position == existing)
-        if tallied != 0:
-            sums, ledger = add_moves(rows, tally, first_row, label, cluster, features, sums, ledger)
-    store_tally(rows, tally, cluster, features, sums, ledger)
+    for start in range(tl.program_id(0).to(tl.int64) * ROWS, layout.n_rows, tl.num_programs(0).to(tl.int64) * ROWS):
+        count = tl.minimum(layout.n_rows - start, ROWS).to(tl.int32)
+        at, row = (
+            tl.program_id(1) * layout.n_rows + start + position,
+            first_row + start + tl.minimum(position, count - 1),
+        )
+        if takes_part:
+            points = framed_tile(rows, framing, row, features)
+            lower, upper, slacks = score_bounds(points, others, cluster < size, rows.n_features)
+            is_open = lower <= (tl.min(upper, 1) + 2 * slacks)[:, None]
+            counted = tl.sum(tl.where(is_open, cluster[None, :] + _ONE, 0), 1)
+            label, undecided = counted - _ONE, counted // _ONE > 1
+            if tl.max(counted) // _ONE > 1:
+                marks = tl.sum(tl.where(is_open, tl.full((1, CLUSTERS), 1, tl.int64) << cluster[None, :], 0), 1)
+                label = tl.where(undecided, settle_marked(rows, row, centers, tl.where(undecided, marks, 0)), label)
+        else:
+            label = previous_labels(labels, at, position < count)
+        tl.store(labels.found + at, label, mask=position < count)
 
 
-def reassign(
-    gpu: Launcher,
-    rows: Rows,
-    framing: Framing,
-    weights: Multipliers,
-    centers: Array,
-    previous: Array | None,
-    anchors: Array,
-) -> tuple[Array, Array, Array]:
-    """Return the labels, and what `tally_moves` gives for them, which is all zeros if `previous` is None."""
-    depth, clusters = shape_for(rows.n_features, centers.shape[0]) or (0, 0)
-    labels = gpu.backend.empty(rows.n_rows, gpu.backend.xp.int32)
-    tally, grid = new_tally(gpu, rows, weights, labels if previous is None else previous, anchors, clusters, depth)
-    args = rows, framing, centers, tally, previous is not None, labels
-    gpu(_reassign, grid, *args, ROWS=64, CLUSTERS=clusters, DEPTH=depth, warps=4 if depth < 64 else 8)
-    return labels, *merged(gpu, tally)
+def label(gpu: Launcher, rows: Rows, framing: Framing, centers: Array, layout: Layout, labels: Labels) -> None:
+    """Find each row's nearest centre in the fits that take part. The others keep their previous labels."""
+    depth, clusters = shape_for(rows.n_features, layout.largest) or (0, 0)
+    grid = min(tiles_of(layout.n_rows, _ROWS), tiles_of(_PROGRAMS, layout.n_fits)), layout.n_fits
+    gpu(_label, grid, rows, framing, centers, layout, labels, ROWS=_ROWS, CLUSTERS=clusters, DEPTH=depth, stages=1)

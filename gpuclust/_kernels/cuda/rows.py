@@ -8,7 +8,10 @@ import triton.language as tl
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.pairwise_sum import pairwise_runs
+from gpuclust._data.block import Block
 from gpuclust._kernels.cuda.launcher import Launcher
+
+_constants: dict[tuple[object, ...], Array] = {}
 
 
 class Multipliers(NamedTuple):
@@ -31,13 +34,30 @@ class Rows(NamedTuple):
 
 
 def multipliers(gpu: Launcher, per_row: Array | None) -> Multipliers:
-    return Multipliers(gpu.backend.full(1, 1.0), 0) if per_row is None else Multipliers(gpu.laid_out(per_row), 1)
+    return Multipliers(_constant(gpu, "f8", 1.0), 0) if per_row is None else Multipliers(gpu.laid_out(per_row), 1)
 
 
 def rows_from(gpu: Launcher, values: Array, factors: Array | None) -> Rows:
     n_rows, n_features = values.shape
-    runs = gpu.backend.asarray(np.array(pairwise_runs(n_features), np.int32))
+    runs = _constant(gpu, "i4", *pairwise_runs(n_features))
     return Rows(gpu.laid_out(values), multipliers(gpu, factors), n_rows, n_features, runs, runs.shape[0])
+
+
+def rows_of(block: Block) -> Rows:
+    return rows_from(Launcher(block.backend), block.values, block.factors)
+
+
+def weights_of(block: Block) -> Multipliers:
+    return multipliers(Launcher(block.backend), block.weights)
+
+
+def _constant(gpu: Launcher, dtype: str, *values: object) -> Array:
+    """Upload a small array once in a process, so that a new block costs no launches."""
+    if (key := (gpu.backend.device.id, dtype, values)) not in _constants:
+        array = gpu.backend.asarray(np.array(values, dtype))
+        gpu.backend.wait()  # Other streams will read it too.
+        _constants[key] = array
+    return _constants[key]
 
 
 @triton.jit
@@ -51,6 +71,29 @@ def load_points(rows: Rows, row: tl.tensor, features: tl.tensor) -> tl.tensor:
     at = rows.data + row[:, None] * rows.n_features + features[None, :]
     stored = tl.load(at, mask=features[None, :] < rows.n_features, other=0.0)
     return stored.to(tl.float64) * multiplier(rows.factors, row)[:, None]
+
+
+@triton.jit
+def load_stored(rows: Rows, row: tl.tensor, features: tl.tensor) -> tl.tensor:
+    """Load a tile of the stored values, with zeros past the last feature: 16 bytes at a time, if the width allows."""
+    if rows.n_features % 4 == 0:
+        width = rows.n_features // 4 * 4  # This tells the compiler that the rows are aligned.
+        stored = tl.load(
+            rows.data + row[:, None] * width + features[None, :], mask=features[None, :] < width, other=0.0
+        )
+    else:
+        at = rows.data + row[:, None] * rows.n_features + features[None, :]
+        stored = tl.load(at, mask=features[None, :] < rows.n_features, other=0.0)
+    return stored
+
+
+@triton.jit
+def as_points(rows: Rows, row: tl.tensor, stored: tl.tensor) -> tl.tensor:
+    """Turn a tile of stored values into float64 points."""
+    points = stored.to(tl.float64)
+    if rows.factors.step != 0:
+        points *= multiplier(rows.factors, row)[:, None]
+    return points
 
 
 @triton.jit

@@ -10,7 +10,7 @@ from typing import Any
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
-from gpuclust._kernels.fits import N_PARTNERS, Fits, Members, Step, Totals, Trials
+from gpuclust._kernels.fits import N_PARTNERS, Blend, Fits, Members, Step, Totals, Trials
 from gpuclust._kernels.means import merge_means
 from gpuclust._kernels.portable.moves import MAX_TURNOVER, Reassign, RunningSums
 from gpuclust._kernels.reduced_distances import SQUARES
@@ -111,6 +111,14 @@ class PortableSteps:
         joint, gap, gap_weights = merge_means(xp, weights, first.means, second.weights, second.means)
         scatters = first.scatters + second.scatters + gap_weights * row_dots(xp, gap, gap)
         return Totals(weights + second.weights, joint, scatters, first.stale | second.stale)
+
+    def recombine(self, means: Block, first: Array, second: Array, rows: list[int], blends: Sequence[Blend]) -> Array:
+        backend, xp, choices = means.backend, means.backend.xp, [first, second]
+        if blends:
+            starts, towards, shares = zip(*blends, strict=True)
+            start, toward = (means.points(backend.indices(own)) for own in (starts, towards))
+            choices.append(start + xp.asarray(shares, device=backend.device)[:, None] * (toward - start))
+        return xp.take(xp.concat(choices), backend.indices(rows), axis=0)
 
     def cut_directions(
         self, block: Block, layout: Fits, fits: Sequence[int], labels: Array, totals: Totals, frequency: float

@@ -24,8 +24,8 @@ Seeding = Callable[[Source, int, Draws], Array]
 
 _LEAST_SAMPLE = 2048
 """A smaller sample is hardly quicker, and data of up to twice this size is not sampled at all."""
-_ROWS_PER_CENTER, _N_SAMPLES = 16, 4
-"""The first sample has this many rows for each centre, the second twice as many, and so on."""
+_ROWS_PER_CENTER, _SAMPLE_SIZES = 16, (1, 2, 3, 4)
+"""The first sample has this many rows for each centre, and the samples' sizes are these multiples of its size."""
 _MANY = 32
 """Annealing needs at least this many centres, and as many columns."""
 _N_BATCHES = 16
@@ -34,12 +34,14 @@ _MEMORY = 0.7
 """After each mini-batch, the rows before it keep this share of their weight."""
 STRETCH = 1.6
 """Steps go this many times the way to the means, except for the last."""
-STRIDE = 4
-"""A search looks at its fits after this many steps."""
+STRIDE = 2
+"""Where passes are cheap, a search judges its fits after this many steps."""
 CHEAP_PASS = 2**26
 """A pass of up to this many multiplications costs little more than the Python round it, so it is made freely."""
 _MAX_ROUNDS, _FAILED_TRIALS = 32, 2
 """Relocation goes on for at most this many rounds, or until this many doubtful moves have failed."""
+_CLEAR_GAIN = 2e-3
+"""Before the last sample, only a round that gains this share of the inertia earns another. The next sample gets one."""
 FEW_CENTERS = 4
 """Up to this many centres get this many fresh starts."""
 _EXCESS_SCATTER, _LEAST_EXCESS = 1.5, 1e-3
@@ -116,9 +118,9 @@ def _search_samples(
             )
             pilot = None  # This frees the last sample's bounds before the next are made.
             pilot = Lloyd(sample, starts, spherical, on_iteration)
-        elif pass_cost(pilot) <= CHEAP_PASS and number < _N_SAMPLES:
+        elif pass_cost(pilot) <= CHEAP_PASS and number < len(_SAMPLE_SIZES):
             continue
-        improve(pilot, stop.max_iter, draws, thorough=number == _N_SAMPLES)
+        improve(pilot, stop.max_iter, draws, thorough=number == len(_SAMPLE_SIZES))
     assert pilot is not None
     restart(pilot, draws)
     return pilot
@@ -127,11 +129,11 @@ def _search_samples(
 def _samples(data: Source, k: int, draws: Draws) -> Iterator[Source]:
     """Yield growing samples. The last is repeated once the next would be over half of the data."""
     step = _first_sample_size(k)
-    sizes = [step * number for number in range(1, _N_SAMPLES + 1) if 2 * step * number <= data.n_rows]
+    sizes = [step * multiple for multiple in _SAMPLE_SIZES if 2 * step * multiple <= data.n_rows]
     # A sample of streamed data costs a read of it, so where they are a small part of it, all are cut from one.
     pool = even_sample(data, 2 * sum(sizes), draws) if sizes and 8 * sum(sizes) <= data.n_rows else data
     sample = None if sizes else data.in_memory()
-    for number in range(_N_SAMPLES):
+    for number in range(len(_SAMPLE_SIZES)):
         sample = even_sample(pool, sizes[number], draws) if number < len(sizes) else sample
         assert sample is not None
         yield sample
@@ -142,13 +144,14 @@ def improve(lloyd: Lloyd, max_iter: int, draws: Draws, thorough: bool) -> None:
     if pass_cost(lloyd) > CHEAP_PASS:
         stop, n_rounds, n_trials = _briefly(max_iter, 2), 1, 0
     else:
-        stop, n_rounds, n_trials = _briefly(max_iter, 12 if thorough else 4), _MAX_ROUNDS, _FAILED_TRIALS * thorough
-    relocate(lloyd.run(stop), stop, n_rounds, n_trials, draws)
+        stop = _briefly(max_iter, 12 if thorough else 4, STRIDE)
+        n_rounds, n_trials = _MAX_ROUNDS, _FAILED_TRIALS * thorough
+    relocate(lloyd.run(stop), stop, n_rounds, n_trials, draws, WORTHWHILE if thorough else _CLEAR_GAIN)
 
 
-def _briefly(max_iter: int, n_iter: int) -> Stopping:
+def _briefly(max_iter: int, n_iter: int, stride: int = 1) -> Stopping:
     """Allow just enough iterations to judge a move by."""
-    return Stopping(min(max_iter, n_iter), 0.0, 2e-3, STRETCH, STRIDE)
+    return Stopping(min(max_iter, n_iter), 0.0, 2e-3, STRETCH, stride)
 
 
 def restart(lloyd: Lloyd, draws: Draws) -> bool:
@@ -160,8 +163,9 @@ def restart(lloyd: Lloyd, draws: Draws) -> bool:
     fits = [fit for fit, k in enumerate(sizes) if 1 < k <= FEW_CENTERS]
     if not fits or pass_cost(lloyd) > CHEAP_PASS or lloyd.layout.rows_per_fit:
         return False
-    rivals = Lloyd(data, [spread_out(data, sizes[fit], draws) for fit in fits * FEW_CENTERS], lloyd.spherical)
-    inertias = rivals.run(_briefly(12, 12)).state.inertias
+    pool = even_sample(data, 2 * _LEAST_SAMPLE, draws)
+    rivals = Lloyd(data, [spread_out(pool, sizes[fit], draws) for fit in fits * FEW_CENTERS], lloyd.spherical)
+    inertias = rivals.run(_briefly(12, 12, STRIDE)).state.inertias
     centers, better = lloyd.layout.unstack(lloyd.centers), []
     for at, fit in enumerate(fits):
         best = rivals.result(at + len(fits) * first_lowest(inertias[at :: len(fits)]))

@@ -1,5 +1,6 @@
 """k-means for many k: the fits grow in a few stages on a sample, and then advance together on the whole data."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -16,13 +17,14 @@ from gpuclust.cluster._kmeans.bisect import bisect
 from gpuclust.cluster._kmeans.kmeans_auto import CHEAP_PASS, STRETCH, STRIDE, average_over_batches, pass_cost, restart
 from gpuclust.cluster._kmeans.lloyd import KMeansFit, Lloyd, Stopping, directions
 from gpuclust.cluster._kmeans.minibatch import RunningMeans
-from gpuclust.cluster._kmeans.relocation import WORTHWHILE, relocate, with_more_centers, with_one_fewer
+from gpuclust.cluster._kmeans.relocation import relocate, with_more_centers, with_one_fewer
 
 # These budgets are from the "sweep" benchmarks.
 _COSTLY_PASS = 2**32  # multiplications
 _SETTLED = Stopping(300, 1e-4)
 _LEAST_GAIN = 2e-3
-_ROUNDS = 6  # of relocation in a stage
+_GROWTH, _LEAST_GROWTH = 0.4, 2  # A stage goes this share beyond the last one's k, and at least this many.
+_STRIDE, _MAX_STRIDES, _ROUNDS = 3, 4, 3  # A stage takes up to this many strides, and then rounds of relocation.
 _MAX_BOUNDS = 2**28  # A fit may keep a byte for each pair of a row and a centre, and a stage no more than this.
 _MERGE_COST_KEPT = 0.9  # Lloyd's iteration seldom wins back more than a tenth of a merge's cost.
 _SMALL_GROUP = 1024.0  # A cluster keeps up to this much of its weight when mini-batches are averaged into it.
@@ -34,7 +36,7 @@ def grow(
 ) -> Iterator[list[KMeansFit]]:
     """Yield fits for each of the ascending `ks`. They are made as they are asked for, a stage at a time.
 
-    A stage splits clusters of the largest fit so far to start every k up to twice that one's. Those fits then iterate
+    A stage splits clusters of the largest fit so far to start every k up to 1.4 times that one's. Those fits then iterate
     and relocate together, so the number of steps grows with the logarithm of k.
 
     The data may be `n_sets` data sets of one size end to end, which also advance together and get a fit each. Unless
@@ -46,9 +48,10 @@ def grow(
     lloyd = new_lloyd([firsts[at : at + 1, :] for at in range(n_sets)]).run(Stopping(2, 0.0))
     while pending:
         if pending[0] > (reached := lloyd.layout.sizes[-1]):
-            most = max(1, min(fits_with_kept_labels(data.n_rows), _MAX_BOUNDS // (2 * reached * data.n_rows)))
-            stage, largest = [k for k in pending[:most] if k <= 2 * reached], lloyd.layout.fits[-n_sets:]
-            wanted = [(fit, k) for k in stage or [2 * reached] for fit in largest]
+            reach = min(2 * reached, reached + max(_LEAST_GROWTH, math.ceil(_GROWTH * reached)))
+            most = max(1, min(fits_with_kept_labels(data.n_rows), _MAX_BOUNDS // (reach * data.n_rows)))
+            stage, largest = [k for k in pending[:most] if k <= reach], lloyd.layout.fits[-n_sets:]
+            wanted = [(fit, k) for k in stage or [reach] for fit in largest]
             lloyd = new_lloyd(with_more_centers(lloyd, bisect(lloyd, draws, largest), wanted))
             _search(lloyd, draws, bool(stage), thorough)
         for fits in spans(len(lloyd.layout.sizes), n_sets):
@@ -60,11 +63,11 @@ def grow(
 def _search(lloyd: Lloyd, draws: Draws, wanted: bool, thorough: bool) -> None:
     """Improve the fits of a stage. One that is not `wanted` for itself need only be good enough to split."""
     costly = pass_cost(lloyd) > _COSTLY_PASS
-    stop = Stopping(3 if costly or not wanted else 3 * STRIDE, 0.0, _LEAST_GAIN, STRETCH, STRIDE)
+    stop = Stopping(_STRIDE if costly or not wanted else _MAX_STRIDES * _STRIDE, 0.0, _LEAST_GAIN, STRETCH, _STRIDE)
     lloyd.run(stop)
     n_rounds = _ROUNDS if wanted and thorough and not costly else 1
     n_trials = int(n_rounds > 1 and pass_cost(lloyd) <= CHEAP_PASS)
-    relocate(lloyd, replace(stop, max_iter=min(stop.max_iter, STRIDE)), n_rounds, n_trials, draws)
+    relocate(lloyd, replace(stop, max_iter=_STRIDE), n_rounds, n_trials, draws)
     if wanted and thorough:
         restart(lloyd, draws)
         _settle(lloyd)
@@ -73,7 +76,7 @@ def _search(lloyd: Lloyd, draws: Draws, wanted: bool, thorough: bool) -> None:
 def improve_by_merging(data: Source, path: list[KMeansFit], spherical: bool) -> list[KMeansFit]:
     """Improve each fit by merging two clusters of the fit for k + 1, where that lowers the inertia.
 
-    All the k are tried together, and then again those below a fit that has improved.
+    All the k are tried together, and then again those below a fit that has clearly improved.
     """
     path, changed = list(path), list(range(len(path)))
     while places := [at - 1 for at in changed if at and 1 < path[at - 1].k == path[at].k - 1]:
@@ -88,9 +91,11 @@ def improve_by_merging(data: Source, path: list[KMeansFit], spherical: bool) -> 
         if not starts:
             break
         lloyd = _settle(Lloyd(data, list(starts.values()), spherical))
-        rivals = {at: lloyd.result(fit) for fit, at in enumerate(starts)}
-        changed = [at for at, rival in rivals.items() if rival.inertia < path[at].inertia * (1 - WORTHWHILE)]
-        path = [rivals[at] if at in changed else fit for at, fit in enumerate(path)]
+        changed = []
+        for fit, at in enumerate(starts):
+            before, rival = path[at].inertia, lloyd.result(fit)
+            path[at] = rival if rival.inertia < before * (1 - 1e-6) else path[at]
+            changed += [at] if rival.inertia < before * (1 - _LEAST_GAIN) else []
     return path
 
 

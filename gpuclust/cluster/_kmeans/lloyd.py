@@ -210,8 +210,8 @@ class Lloyd:
             self.n_iter[fit] += n_steps
             if self.n_iter[fit] < stop.max_iter:
                 inertia, scatter = self.state.inertias[fit], self.state.scatters[fit]
-                # Reassigning the rows gains about as much again as moving the centres to their means.
-                to_come = (n_earlier + n_steps) * 2 * (inertia - scatter)
+                # With the rows' reassignment, a plain step gains about twice what moving the centres alone would.
+                to_come = (n_earlier + n_steps) * 2 * stop.stretch * (inertia - scatter)
                 self.converged[fit] = to_come <= stop.least_gain * inertia and not self.state.n_empty[fit]
         return n_steps
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
+from gpuclust._kernels.fits import Blend
 from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.kmeans_steps import steps_for
 from gpuclust._primitives.totals import ClusterTotals
@@ -44,8 +45,13 @@ class _Prospects(NamedTuple):
     weights: list[float]
 
 
-def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: Draws) -> None:
-    """In each fit, make all the moves that must lower the inertia; then try those that may, until `n_trials` fail."""
+def relocate(
+    lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: Draws, least_gain: float = WORTHWHILE
+) -> None:
+    """In each fit, make all the moves that must lower the inertia; then try those that may, until `n_trials` fail.
+
+    A round fails unless it lowers the inertia by the share `least_gain`.
+    """
     layout, halves = lloyd.layout, None
     trials_left = {fit: n_trials for fit in layout.fits if layout.sizes[fit] >= 3}
     n_failed = dict.fromkeys(trials_left, 0)  # These count from the fit's last change, to skip the moves that failed.
@@ -73,8 +79,8 @@ def relocate(lloyd: Lloyd, stop: Stopping, n_rounds: int, n_trials: int, draws: 
         lloyd.move_to(before.centers, [fit for fit in chosen if gains[fit] <= ROUNDING])
         for fit, gain in gains.items():
             halves, n_failed[fit] = (None, 0) if gain > ROUNDING else (halves, n_failed[fit] + 1)
-            trials_left[fit] -= gain <= WORTHWHILE
-            if gain <= WORTHWHILE and sure[fit]:
+            trials_left[fit] -= gain <= least_gain
+            if gain <= least_gain and sure[fit]:
                 del trials_left[fit]
 
 
@@ -101,32 +107,29 @@ def with_more_centers(lloyd: Lloyd, halves: Halves, wanted: Sequence[tuple[int, 
 
     No k may be more than twice its fit's.
     """
-    backend, xp, n_clusters = lloyd.data.backend, lloyd.data.backend.xp, sum(lloyd.layout.sizes)
-    gains, sources = to_host(halves.figures)[0].tolist(), []
-    ranked = [sorted(range(span.start, span.stop), key=lambda cluster: -gains[cluster]) for span in lloyd.layout.spans]
+    layout, gains, rows = lloyd.layout, to_host(halves.figures)[0].tolist(), []
+    ranked = [sorted(range(span.start, span.stop), key=lambda cluster: -gains[cluster]) for span in layout.spans]
     for fit, k in wanted:
-        split = ranked[fit][: k - len(ranked[fit])]
-        sources += [*ranked[fit][len(split) :], *(n_clusters + 2 * own + side for own in split for side in range(2))]
-    choices = halves.means
+        split = ranked[fit][: k - layout.sizes[fit]]
+        rows += [*ranked[fit][len(split) :], *(len(gains) + 2 * own + side for own in split for side in range(2))]
+    means = _recombined(lloyd.data, (lloyd.centers, halves.means, lloyd.centers), rows)
     if lloyd.spherical:
-        doubled = xp.reshape(xp.concat([lloyd.centers] * 2, axis=1), choices.shape)
-        choices = directions(lloyd.data, choices, doubled)
-    stacked = xp.take(xp.concat([lloyd.centers, choices]), backend.indices(sources), axis=0)
-    return FitLayout(backend, tuple(k for _, k in wanted)).unstack(stacked)
+        wholes = [row if row < len(gains) else (row - len(gains)) // 2 for row in rows]
+        means = directions(lloyd.data, means, _recombined(lloyd.data, (lloyd.centers,) * 3, wholes))
+    return FitLayout(layout.backend, tuple(k for _, k in wanted)).unstack(means)
 
 
 def with_one_fewer(data: Source, totals: ClusterTotals, layout: FitLayout) -> tuple[list[Array], list[float]]:
     """Merge each fit's two clusters that cost least to merge. Return the means, and what that adds to the inertia."""
-    backend, xp = data.backend, data.backend.xp
     costs, partners, weights = to_host(merge_costs(data, totals, layout, layout.fits)).tolist()
     firsts = [min(range(span.start, span.stop), key=costs.__getitem__) for span in layout.spans]
     pairs = [(first, span.start + int(partners[first])) for first, span in zip(firsts, layout.spans, strict=True)]
-    sources = []
+    rows = []
     for fit, span in enumerate(layout.spans):
-        sources += [*(own for own in range(span.start, span.stop) if own not in pairs[fit]), len(costs) + fit]
-    choices = xp.concat([totals.means, _merged_means(totals, weights, pairs)])
-    fewer = FitLayout(backend, tuple(size - 1 for size in layout.sizes))
-    return fewer.unstack(xp.take(choices, backend.indices(sources), axis=0)), [costs[first] for first in firsts]
+        rows += [*(own for own in range(span.start, span.stop) if own not in pairs[fit]), 2 * len(costs) + fit]
+    means = _recombined(data, (totals.means,) * 3, rows, [_blend(pair, weights) for pair in pairs])
+    fewer = FitLayout(data.backend, tuple(size - 1 for size in layout.sizes))
+    return fewer.unstack(means), [costs[first] for first in firsts]
 
 
 def merge_costs(data: Source, totals: ClusterTotals, layout: FitLayout, fits: Sequence[int]) -> Array:
@@ -174,23 +177,24 @@ def _candidate_moves(prospects: _Prospects, span: slice) -> list[_Move]:
 
 def _moved(lloyd: Lloyd, halves: Halves, weights: list[float], moves: list[_Move], others: Array) -> Array:
     """Return the stacked centres after these moves. The clusters that no move changes get theirs from `others`."""
-    backend, xp, k = lloyd.data.backend, lloyd.data.backend.xp, len(weights)
-    merged = _merged_means(lloyd.state.totals, weights, [(move.kept, move.freed) for move in moves])
-    sources = list(range(k))
+    k = len(weights)
+    rows, blends = list(range(k)), [_blend((move.kept, move.freed), weights) for move in moves]
     for number, move in enumerate(moves):
-        sources[move.kept] = 3 * k + number
+        rows[move.kept] = 3 * k + number
     for move in moves:
-        sources[move.split], sources[move.freed] = k + 2 * move.split, k + 2 * move.split + 1
-    means = xp.take(xp.concat([others, halves.means, merged]), backend.indices(sources), axis=0)
+        rows[move.split], rows[move.freed] = k + 2 * move.split, k + 2 * move.split + 1
+    means = _recombined(lloyd.data, (others, halves.means, lloyd.state.totals.means), rows, blends)
     return directions(lloyd.data, means, lloyd.centers) if lloyd.spherical else means
 
 
-def _merged_means(totals: ClusterTotals, weights: list[float], pairs: list[tuple[int, int]]) -> Array:
-    """Find the joint mean of each pair of clusters, whose `weights` are on the host."""
-    backend, xp, count = totals.backend, totals.xp, len(pairs)
-    # Stepping from the heavier side keeps a light or empty side's magnitude out of the rounding.
-    lighter, heavier = zip(*(sorted(pair, key=weights.__getitem__) for pair in pairs), strict=True)
-    shares = [[weights[a] / (weights[a] + weights[b] or 1.0)] for a, b in zip(lighter, heavier, strict=True)]
-    sides = xp.take(totals.means, backend.indices(heavier + lighter), axis=0)
-    gaps = sides[count:, :] - sides[:count, :]
-    return sides[:count, :] + xp.asarray(shares, dtype=xp.float64, device=backend.device) * gaps
+def _blend(pair: tuple[int, int], weights: list[float]) -> Blend:
+    """Describe the joint mean of two clusters. Stepping from the heavier keeps the other's size out of the rounding."""
+    lighter, heavier = sorted(pair, key=weights.__getitem__)
+    return Blend(heavier, lighter, weights[lighter] / (weights[lighter] + weights[heavier] or 1.0))
+
+
+def _recombined(
+    data: Source, sources: tuple[Array, Array, Array], rows: list[int], blends: Sequence[Blend] = ()
+) -> Array:
+    means = data.block_of(sources[2], None)
+    return steps_for(means, "move_centers").recombine(means, *sources[:2], rows, blends)

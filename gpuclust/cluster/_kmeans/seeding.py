@@ -12,7 +12,7 @@ from gpuclust._primitives.distances import own_distances
 from gpuclust._primitives.kmeans_steps import steps_for
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.totals import label_weights
-from gpuclust._primitives.weighted_sampling import draw_rows
+from gpuclust._primitives.weighted_sampling import distinct_draws, draw_rows
 
 # Up to this many rows, or rows for each centre, a shortlist would not be much shorter than the data.
 _FEW_ROWS = 4_096
@@ -53,12 +53,6 @@ def _greedy(pool: Block, n_centers: int, draws: Draws) -> Array:
     return pool.points(chosen[1:])
 
 
-def _distinct_points(data: Source, masses: PerBlock[Array], potential: float, count: int, draws: Draws) -> Array:
-    """Draw `count` rows in proportion to their masses, and return each that was drawn once, in the data's order."""
-    rows = to_host(draw_rows(data, masses, potential, draws.uniform(count))).tolist()
-    return data.take(data.backend.indices(sorted(set(rows))))
-
-
 @dataclass(frozen=True)
 class _Cover:
     """This holds, for each row of a block, its nearest shortlisted point and the squared distance to it."""
@@ -79,7 +73,8 @@ def _shortlist(data: Source, per_round: int, draws: Draws) -> Block:
     masses = data.map(Block.row_weights)
     potential, falling = data.reduce(_total, masses), True
     while potential > 0 and (falling or len(rounds) < _MIN_ROUNDS):
-        points = _distinct_points(data, masses, potential, per_round, draws)
+        rows = to_host(draw_rows(data, masses, potential, draws.uniform(per_round))).tolist()
+        points = data.take(data.backend.indices(sorted(set(rows))))
         cover = data.map(_extend_cover, cover, points, sum(earlier.shape[0] for earlier in rounds))
         rounds.append(points)
         masses = data.map(lambda block, own: block.weigh(block.resolved(own.gaps)), cover)
@@ -106,15 +101,12 @@ def _total(block: Block, masses: Array) -> float:
 
 
 def spread_out(data: Source, n_centers: int, draws: Draws) -> Array:
-    """Seed a fit that relocation will improve. After k-means++ for the first few, centres are drawn in rounds."""
-    xp = data.backend.xp
-    rounds = [kmeans_plus_plus(data, min(n_centers, _GREEDY_CENTERS), draws)]
-    cover: PerBlock[_Cover] | None = None
+    """Seed a fit to a sample, for relocation to improve. After a few by k-means++, centres are drawn in rounds."""
+    xp, pool, rounds = data.backend.xp, data.whole(), [kmeans_plus_plus(data, min(n_centers, _GREEDY_CENTERS), draws)]
+    gaps = None
     while (n_drawn := sum(points.shape[0] for points in rounds)) < n_centers:
-        cover = data.map(_extend_cover, cover, rounds[-1], 0)
-        masses = data.map(lambda block, own: block.weigh(block.resolved(own.gaps)), cover)
-        if not (potential := data.reduce(_total, masses)):
-            rounds.append(xp.tile(rounds[0][:1, :], (n_centers - n_drawn, 1)))
-            break
-        rounds.append(_distinct_points(data, masses, potential, min(n_drawn, n_centers - n_drawn), draws))
+        latest = pool.resolved(own_distances(pool, rounds[-1], nearest_centers(pool, rounds[-1])))
+        gaps = latest if gaps is None else xp.minimum(gaps, latest)
+        rows = distinct_draws(pool.weigh(gaps), draws.uniform(min(n_drawn, n_centers - n_drawn)))
+        rounds.append(data.take(rows) if len(rows) else xp.tile(rounds[0][:1, :], (n_centers - n_drawn, 1)))
     return rounds[0] if len(rounds) == 1 else xp.concat(rounds)

@@ -46,10 +46,11 @@ def bound_by_tf32(rows, framing, others, lower, upper, DEPTH: tl.constexpr):
     point, features = tl.arange(0, 32), tl.arange(0, DEPTH)
     origin = tl.load(framing.origin + features, mask=features < rows.n_features, other=0.0)
     theirs = load_padded(others, 32, rows.n_features, point, features) * tl.load(framing.scale) - origin[None, :]
-    ours = one_read.framed_tile(rows, framing, tl.program_id(0).to(tl.int64), point, features)
-    least, most = one_read.score_bounds(ours, theirs.to(tl.float32), rows.n_features)
-    tl.store(lower + point[:, None] * 32 + point[None, :], least)
-    tl.store(upper + point[:, None] * 32 + point[None, :], most)
+    ours = one_read.framed_tile(rows, framing, point.to(tl.int64), features)
+    least, most, slacks = one_read.score_bounds(ours, theirs.to(tl.float32), point < 32, rows.n_features)
+    norms = tl.sum(ours * ours, 1)[:, None]
+    tl.store(lower + point[:, None] * 32 + point[None, :], least + norms - slacks[:, None])
+    tl.store(upper + point[:, None] * 32 + point[None, :], most + norms + slacks[:, None])
 
 
 @pytest.mark.parametrize("kind", [*oracles.ADVERSARIES, "halfway halves"])
@@ -95,7 +96,7 @@ def test_labels_and_sums_follow_moving_centres(backend, rng, n, d, k):
     members = totals.Membership(block, backend.put(points[:k]))
     for centers in (points[:k], 0.9 * points[:k]):
         found, labels = members.reassign(backend.put(centers)), oracles.nearest(points, centers)
-        assert_array_equal(backend.get(members.labels[0]), labels)
+        assert_array_equal(backend.get(members.labels[0, :]), labels)
         assert_allclose(backend.get(found.weights), np.bincount(labels, weights, k), atol=1e-12)
         for j in set(labels):
             mean = np.average(points[labels == j], 0, weights[labels == j])

@@ -13,7 +13,7 @@ import threading
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, is_dataclass, replace
 from functools import partial
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -25,12 +25,15 @@ from gpuclust._backend.selection import resolve_backend
 from gpuclust._data.block import Block
 from gpuclust._kernels import portable
 from gpuclust._kernels.cuda import body as cuda
+from gpuclust._kernels.portable.kmeans_steps import PortableSteps
+from gpuclust._kernels.steps import Steps
 from gpuclust._primitives import gpu_status
 from gpuclust._primitives.protocol import Body
 from tests.support.emulator import counts, interpreter, runtime
 
 _PRIMITIVES = [name for name, member in vars(Body).items() if callable(member) and not name.startswith("_")]
 _PRIMITIVES.remove("has_kernel")
+_STEPS = [name for name in vars(Steps) if not name.startswith("_")]
 
 
 class _Thread(threading.local):
@@ -141,6 +144,9 @@ def instead_of_kernels():
         stack.enter_context(patch.object(runtime.device, "fresh_word", 0))
         for name in _PRIMITIVES:
             stack.enter_context(patch.object(cuda, name, _Pair(getattr(cuda, name), getattr(portable, name))))
+        composed = PortableSteps(lambda block, request: portable)
+        steps = {name: _Pair(getattr(cuda.KMEANS_STEPS, name), getattr(composed, name)) for name in _STEPS}
+        stack.enter_context(patch.object(cuda, "KMEANS_STEPS", SimpleNamespace(**steps)))
         yield
 
 
