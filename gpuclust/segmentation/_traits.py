@@ -214,7 +214,7 @@ def _distinct_names(chosen: list[list[_Trait]]) -> list[str]:
         return [*joined[not is_enough :], *filter(None, [", ".join(figures[:2])]), f"{joined[0]} ({at})"]
 
     def key(name: str) -> frozenset[str]:
-        return frozenset(name.casefold().split(", "))
+        return frozenset(re.sub(r"\b(high|low)est\b", r"\1", name.casefold()).split(", "))
 
     options = [candidates(at, traits) for at, traits in enumerate(chosen)]
     while True:
