@@ -31,7 +31,10 @@ KERNELS_OF = {"numpy": "cpu", "cupy": "cuda"}
 # On the CPU, a longer int8 dot product could overflow; on a GPU, an exact sum's halves would outgrow their registers.
 MAX_FUSED_FEATURES = {"cpu": 2**16, "cuda": 2**14}
 _COLUMN_OPERATIONS = ("map_columns", "best_cuts")  # They take one column at a time, and only the CPU has kernels.
-_KMEANS_OPERATIONS = ("nearest_centers", "tally_moves", "update_totals", "own_distances", "capped_distances")
+_KMEANS_OPERATIONS = (
+    *("nearest_centers", "tally_moves", "update_totals", "own_distances", "capped_distances"),
+    *("move_centers", "bisect", "merge_costs", "seed"),
+)
 
 _LOAD_SECONDS = 0.5
 """Importing Numba takes about this long."""
@@ -177,6 +180,8 @@ def _cpu_kernels_gain(block: Block, request: Request, seconds: float) -> bool:
 
 def _pays_on_a_gpu(block: Block, request: Request) -> bool:
     """Say whether the work is large enough for a GPU's kernels. A sample of large data is judged by that data."""
+    if request.operation in _KMEANS_OPERATIONS:
+        return True  # Each of these kernels stands for tens of launches, which cost more than a small fit's arithmetic.
     searches = request.operation == "neighbors"
     n_rows = max(block.n_rows, request.n_others if searches else block.backend.record.n_rows)
     work = (block.n_rows if searches else n_rows) * request.n_others * block.n_features

@@ -2,62 +2,33 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from gpuclust._backend.arrays import Array, to_host
-from gpuclust._backend.draws import Draws
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerFit, Source
 from gpuclust._primitives.mixture import likeliest_components, log_likelihood
 from gpuclust._primitives.nearest import nearest_in_fits
 from gpuclust._primitives.totals import ClusterTotals, label_totals
-from gpuclust.cluster._distance_base import DistanceData
 from gpuclust.cluster._kmeans.kmeans import KMeans
 from gpuclust.cluster._kmeans.kmeans_path import enforce_monotone, refine, steadied
 from gpuclust.cluster._kmeans.lloyd import KMeansFit
 from gpuclust.metrics._criteria import spherical_bic
+from gpuclust.metrics._partition_scores import all_to_host, totals_on_host
 from gpuclust.metrics._silhouette import Labellings
 from gpuclust.mixture._em import MixtureFit
 from gpuclust.mixture._gaussian_mixture import GaussianMixture
 from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import standardised
+from gpuclust.model_selection._dips import mixture_dips
 from gpuclust.model_selection._elbow import is_outlier_cluster
+from gpuclust.model_selection._job import Fits, Job, estimator_stability
 from gpuclust.model_selection._mixture_path import box_bic, fit_mixtures
-from gpuclust.model_selection._recommendation import Choice, by_elbow
-from gpuclust.model_selection._select_k import Finding, SampleFits
+from gpuclust.model_selection._recommendation import Choice
 
-
-@dataclass(frozen=True)
-class Job:
-    """One sweep's checked input, and what was found on its sample. `ks` starts with 1."""
-
-    X: Any
-    data: Source
-    rows: DistanceData
-    ks: list[int]
-    sample: Source
-    sample_fits: SampleFits
-    """For mixtures, these are fits to a standardised copy of the sample."""
-    mixture: MixtureModel | None
-    finding: Finding
-    draws: Draws
-    advance: Callable[[], object]
-    parameters: dict[str, Any]
-    """These go to the estimators that the sweep gives out."""
-
-
-@dataclass(frozen=True)
-class Fits:
-    """A method's results, with an entry for each k of a job."""
-
-    labellings: Labellings
-    totals: list[ClusterTotals] | None
-    """None if the rows have no means."""
-    scores: dict[str, list[float]]
-    choice: Choice
-    model: Callable[[int], Any]
+_CLOSE_BIC = 10.0  # A larger difference is very strong evidence (Kass and Raftery, 1995).
 
 
 def kmeans_fits(job: Job) -> Fits:
@@ -69,17 +40,17 @@ def kmeans_fits(job: Job) -> Fits:
         path = _on_all_rows(
             job, None, steadied(data, path, job.sample.n_rows, job.rows.pairs.metric.on_directions, job.draws)
         )
-    totals = [fit.totals for fit in path]
+    totals = totals_on_host(data, [fit.totals for fit in path])
     scores = {"inertia": [job.rows.inertia(fit.inertia) for fit in path]}
     scores["bic"] = [spherical_bic(data, own, job.rows.scale) for own in totals]
+    centers = [fit.centers for fit in path]
     fits = {
-        fit.k: (to_host(fit.centers / job.rows.scale), fit.n_iter, cost)
-        for fit, cost in zip(path, scores["inertia"], strict=True)
+        fit.k: (own / job.rows.scale, fit.n_iter, cost)
+        for fit, own, cost in zip(path, all_to_host(data, centers), scores["inertia"], strict=True)
     }
-    labellings = _labellings(
-        data, partial(nearest_in_fits, fits=[fit.centers for fit in path]), [own.weights for own in totals]
-    )
-    return Fits(labellings, totals, scores, by_elbow(job.finding), partial(_kmeans_model, job.X, job.parameters, fits))
+    labellings = _labellings(data, partial(nearest_in_fits, fits=centers), [fit.totals.weights for fit in path])
+    model = partial(_kmeans_model, job.X, job.parameters, fits)
+    return Fits(labellings, totals, scores, job.finding, model, job.evidence.stability)
 
 
 def _on_all_rows(job: Job, path: list[KMeansFit] | None, starts: list[Array]) -> list[KMeansFit]:
@@ -104,11 +75,27 @@ def changed_since_sweep() -> ValueError:
 def mixture_fits(job: Job) -> Fits:
     """Fit a mixture for each k, from k-means fits to the standardised sample, and choose among them by BIC."""
     assert job.mixture is not None
-    data, ks, model, kind, standard = job.data, job.ks, job.mixture, job.mixture.kind, standardised(job.mixture)
+    model, standard = job.mixture, standardised(job.mixture)
     # No narrower than this, a component on one rounded value has no more than that value's share as its density.
-    model.ridge = data.backend.xp.maximum(model.ridge, (job.sample_fits.grid * standard.units) ** 2 / (2 * math.pi))
-    centers = [job.sample_fits.path[k].centers for k in ks]
-    fits = fit_mixtures(data, job.sample, model, centers, job.draws, job.advance)
+    model.ridge = model.backend.xp.maximum(model.ridge, (job.sample_fits.grid * standard.units) ** 2 / (2 * math.pi))
+    centers = [job.sample_fits.path[k].centers for k in job.ks]
+    fits = fit_mixtures(job.data, job.sample, model, centers, job.draws, job.advance)
+
+    def choose(bic: list[float], totals: list[ClusterTotals]) -> Choice:
+        return _with_evidence(job, _by_bic(job, bic, totals, box_bic(job.sample_fits, model)), fits)
+
+    return scored_mixtures(job, model, fits, [own * standard.units + standard.origin for own in centers], choose)
+
+
+def scored_mixtures(
+    job: Job,
+    model: MixtureModel,
+    fits: list[MixtureFit],
+    starts: list[Array],
+    choose: Callable[[list[float], list[ClusterTotals]], Choice],
+) -> Fits:
+    """Score each k's mixture on all the rows, beside k-means from its `starts`, and `choose` by BIC and totals."""
+    data, ks, kind = job.data, job.ks, model.kind
     labellers = [partial(likeliest_components, components=fit.components) for fit in fits]
 
     def measure(block: Block) -> PerFit:
@@ -120,24 +107,37 @@ def mixture_fits(job: Job) -> Fits:
     penalties = [kind.n_mixture_parameters(k, data.n_features) * math.log(data.n_rows) for k in job.ks]
     bic = [penalty - 2 * likelihood for penalty, likelihood in zip(penalties, likelihoods, strict=True)]
     # A mixture's own hard labels can do worse as k grows, so the inertia is that of k-means from the same starts.
-    path = _on_all_rows(job, None, [own * standard.units + standard.origin for own in centers])
-    choice = _by_bic(job, bic, totals, box_bic(job.sample_fits, model))
+    path = _on_all_rows(job, None, starts)
+    labellings = labellings_by(data, labellers, [own.weights for own in totals])
+    totals = totals_on_host(data, list(totals))
+    choice = choose(bic, totals)
     on_host = {k: fit.on_host() for k, fit in zip(job.ks, fits, strict=True)}
+    scores = {"inertia": [fit.inertia for fit in path], "bic": bic}
     make_model = partial(_mixture_model, job.X, job.parameters, on_host)
-    return Fits(
-        labellings_by(data, labellers, [own.weights for own in totals]),
-        list(totals),
-        {"inertia": [fit.inertia for fit in path], "bic": bic},
-        choice,
-        make_model,
-    )
+    return Fits(labellings, totals, scores, choice, make_model, estimator_stability(job, labellings, GaussianMixture))
+
+
+def _with_evidence(job: Job, choice: Choice, fits: list[MixtureFit]) -> Choice:
+    """A mixture needs several components for one skewed lump too, so BIC alone is no evidence of clusters."""
+    if choice.k == 1:
+        return choice
+    judged, fit = job.data.subset(job.judged_rows).whole(), fits[job.ks.index(choice.k)]
+    labels = to_host(likeliest_components(judged, fit.components))
+    dips = mixture_dips(job.evidence.unrounded, labels)
+    if dips.significant:
+        because = f"{choice.because}, and the density dips between its components"
+        return replace(choice, evidence="clear" if dips.everywhere else "weak", because=because)
+    if job.finding.k > 1:
+        return choice
+    because = f"{choice.k} Gaussians fit best, but the density has no dip between them, so they may describe one lump"
+    return Choice(1, "none", because, [choice.k, *choice.alternatives])
 
 
 def _by_bic(job: Job, bic: list[float], totals: list[ClusterTotals], of_noise: float) -> Choice:
     """Choose k by BIC. A component on an outlier has a huge likelihood, so only the other components count."""
     n_rows, d = job.data.n_rows, job.data.n_features
     real = [
-        [size for size in to_host(own.weights).tolist() if not is_outlier_cluster(size, n_rows, k)]
+        [size for size in own.weights.tolist() if not is_outlier_cluster(size, n_rows, k)]
         for k, own in zip(job.ks, totals, strict=True)
     ]
     n_real = [max(1, len(sizes)) for sizes in real]
@@ -147,11 +147,12 @@ def _by_bic(job: Job, bic: list[float], totals: list[ClusterTotals], of_noise: f
     ranked = list(dict.fromkeys(n_real.index(n_real[at]) for at in sorted(sound, key=bic.__getitem__)))
     best, others = ranked[0], [job.ks[at] for at in ranked[1:] if at]
     if not best:
-        return Choice(1, next(iter(others), None), "by BIC, one Gaussian fits as well as any mixture")
+        return Choice(1, "none", "by BIC, one Gaussian fits as well as any mixture", others[:1])
     if of_noise <= min(bic[at] for at in sound):
-        return Choice(1, job.ks[best], "by BIC, uniform noise fits as well as any mixture")
+        return Choice(1, "none", "by BIC, uniform noise fits as well as any mixture", [job.ks[best]])
     because = "its mixture has the lowest BIC, below that of one Gaussian and of uniform noise"
-    return Choice(job.ks[best], next(iter(others), None), because, job.ks[best] - n_real[best])
+    close = [k for k in others if bic[job.ks.index(k)] < bic[best] + _CLOSE_BIC]
+    return Choice(job.ks[best], "weak", because, close, job.ks[best] - n_real[best])
 
 
 def _mixture_model(X: Any, parameters: dict[str, Any], fits: dict[int, MixtureFit], k: int) -> GaussianMixture:

@@ -1,12 +1,14 @@
 """Clustering for many k at once, and saying which is best."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer
 from gpuclust._backend.selection import resolve_backend
@@ -20,16 +22,21 @@ from gpuclust.cluster._distance_base import DistanceData, distance_data
 from gpuclust.cluster._hierarchy.agnes import LINKAGES
 from gpuclust.cluster._hierarchy.estimators import check_linkage
 from gpuclust.cluster._kmeans.coreset import coreset
-from gpuclust.metrics._partition_scores import geometric_scores, silhouette_scores
+from gpuclust.metrics._partition_scores import partition_scores
 from gpuclust.mixture._covariances import COVARIANCE_TYPES, CovarianceType
 from gpuclust.mixture._gaussian_mixture import check_mixture_fits
 from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import sample_for, standardised
-from gpuclust.model_selection._center_methods import Fits, Job, kmeans_fits, mixture_fits
+from gpuclust.model_selection._center_methods import kmeans_fits, mixture_fits
+from gpuclust.model_selection._choose_method import choose_method
+from gpuclust.model_selection._density_method import TREE_ROWS, DensityPath, density_fits
 from gpuclust.model_selection._distance_methods import medoid_fits, tree_fits
-from gpuclust.model_selection._k_sweep import KSweep
-from gpuclust.model_selection._recommendation import is_at_edge, picks_of, reason_for, with_runner_up
-from gpuclust.model_selection._select_k import Finding, SampleFits, plausible_ks, sample_size_for, with_margins
+from gpuclust.model_selection._evidence import Evidence, rows_to_judge
+from gpuclust.model_selection._host_sample import some_rows
+from gpuclust.model_selection._job import Fits, Job, Plan
+from gpuclust.model_selection._k_sweep import Alternative, KSweep
+from gpuclust.model_selection._recommendation import Choice, is_at_edge, picks_of, reason_for, runner_up_to
+from gpuclust.model_selection._select_k import SampleFits, plausible_ks, sample_size_for, with_margins
 
 _METHODS = {
     "kmeans": ("metric", "random_state"),
@@ -37,6 +44,7 @@ _METHODS = {
     "kmedoids": ("metric", "p", "random_state"),
     "agnes": ("metric", "p", "linkage"),
     "diana": ("metric", "p"),
+    "hdbscan": ("metric",),
 }
 """The parameters that each method passes on to its estimator."""
 METRICS_OF = {"kmeans": ("euclidean", "cosine"), "gmm": ("euclidean",)}
@@ -44,6 +52,7 @@ METRICS_OF = {"kmeans": ("euclidean", "cosine"), "gmm": ("euclidean",)}
 _STREAMED = ("kmeans", "gmm")
 _MAX_KS = 4096
 _LEAST_SHOWN = 10
+_MAX_ALTERNATIVES = 3
 
 
 @supports(streams=True, note="k-means and mixtures")
@@ -69,14 +78,16 @@ def sweep_k(
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-        The rows to cluster. For "kmeans" and "gmm", they may be streamed or in a Dask array.
+        The rows to cluster. For "kmeans", "gmm" and "auto", they may be streamed or in a Dask array.
     ks : iterable of int, optional
         Up to 4,096 numbers of clusters, in any steps. The default searches up to 128, or twice the root of n_samples,
         and reports the range round what it finds.
-    method : {"kmeans", "gmm", "kmedoids", "agnes", "diana"}, default="kmeans"
-        How to cluster. A tree is built once. Past 3,000 rows, medoids are chosen on a weighted sample.
+    method : {"kmeans", "gmm", "kmedoids", "agnes", "diana", "hdbscan", "auto"}, default="kmeans"
+        How to cluster. A tree is built once. Past 3,000 rows, medoids are chosen on a weighted sample, and past 10,000
+        HDBSCAN's tree is built on a sample. "auto" chooses among "kmeans", "gmm" and "hdbscan", or between "kmedoids"
+        and "hdbscan" for a metric that k-means does not take.
     metric : str, default="euclidean"
-        The distance between rows. "kmeans" also takes "cosine", and the last three methods take any metric.
+        The distance between rows. "kmeans" also takes "cosine", and the methods other than "gmm" take any metric.
     p : float, default=2
         The power for the "minkowski" metric.
     linkage : str, optional
@@ -88,7 +99,7 @@ def sweep_k(
         gives a standard error. "exact" takes O(n_samples^2 * n_features) time, once for all k. "auto" is exact if
         that takes about a second or less.
     random_state : int, RandomState, Generator or None, default=None
-        The source of the samples, the starts and the noise that the data is compared with.
+        The source of the fits' samples and starts. The noise and the resamples that judge the fits never vary.
     verbose : bool, optional
         Whether to show a progress bar on standard error. The default shows one on a terminal, after a second.
     backend : {"numpy", "cupy", "auto"}, optional
@@ -97,16 +108,18 @@ def sweep_k(
     Returns
     -------
     KSweep
-        The scores for each k, the recommended k and the reason for it, and a fitted model for any k.
+        The scores for each k, the recommended k with its evidence and reason, and labels or a model for any k.
 
     Examples
     --------
     >>> X = np.random.default_rng(0).normal(size=(300, 2)) + np.repeat([[0, 0], [9, 0], [0, 9]], 100, axis=0)
     >>> result = sweep_k(X, range(2, 8), random_state=0)
-    >>> result.best_k, np.bincount(result.model().labels_).tolist()
-    (3, [100, 100, 100])
+    >>> result.best_k, result.evidence, np.bincount(result.labels()).tolist()
+    (3, 'clear', [100, 100, 100])
     """
-    fit, measure = _fitter(check_choice("method", method, _METHODS)), metric_named(metric, p)
+    automatic, measure = check_choice("method", method, [*_METHODS, "auto"]) == "auto", metric_named(metric, p)
+    if automatic:
+        method = "kmeans" if metric in METRICS_OF["kmeans"] else "kmedoids"
     kind = COVARIANCE_TYPES[check_choice("covariance_type", covariance_type, COVARIANCE_TYPES)]
     if isinstance(silhouette, str):
         check_choice("silhouette", silhouette, ("auto", "exact"))
@@ -120,7 +133,7 @@ def sweep_k(
         "random_state": random_state,
         "linkage": linkage,
     }
-    parameters = _parameters(method, measure, options) | {"backend": backend}
+    options = _checked_options(method, measure, options) | {"backend": backend}
 
     with resolved.active():
         if method not in _STREAMED:
@@ -130,64 +143,88 @@ def sweep_k(
         asked = _checked_ks(ks, n_rows)
         if method == "gmm":
             check_mixture_fits(resolved, matrix, asked[-1] if ks is not None else 2, kind)
-        rows, fitted_ks = distance_data(resolved, matrix, measure), with_margins(asked, n_rows)
+        rows = distance_data(resolved, matrix, measure)
         if method == "agnes":
-            LINKAGES[str(parameters["linkage"])].check_memory(rows.pairs)
-        whole = source_of(rows.pairs.block)
-        with progress(verbose, f"{method} sweep", " fits") as advance:
-            mixture = _mixture_model(rows, whole, kind) if method == "gmm" else None
-            sample, coordinates, n_sampled_from = _sample(rows, whole, mixture, fitted_ks[-1], draws)
-            sample_fits = SampleFits(coordinates, n_sampled_from, fitted_ks, measure.on_directions, draws, advance)
-            finding = sample_fits.find(asked)
-            shown = asked if ks is not None else _worth_showing(asked, finding)
-            data = whole.in_small_blocks(len(shown))
-            job = Job(
-                X, data, rows, sorted({1, *shown}), sample, sample_fits, mixture, finding, draws, advance, parameters
-            )
-            fits = fit(job)
-            scores: dict[str, Any] = fits.scores | silhouette_scores(data, measure, fits.labellings, silhouette, draws)
-            scores |= geometric_scores(data, fits.labellings, fits.totals) if fits.totals else {}
-            scores["gap"], scores["gap_se"] = zip(*map(sample_fits.gap, job.ks), strict=True)
+            LINKAGES[str(options["linkage"])].check_memory(rows.pairs)
+        with progress(verbose, f"{'auto' if automatic else method} sweep", " fits") as advance:
+            job = _first_look(X, rows, asked, kind if method == "gmm" else None, draws, advance, options)
+            plan = choose_method(job, _plan(job, method)) if automatic else _plan(job, method)
+            shown = [k for k in (asked if ks is not None else _worth_showing(asked, plan.choice)) if k <= plan.most_k]
+            parameters = {name: options[name] for name in (*_METHODS[plan.method], "backend")}
+            job = replace(job, data=job.data.in_small_blocks(len(shown)), ks=sorted({1, *shown}), parameters=parameters)
+            fits = plan.fit(job)
+            scores = fits.scores | partition_scores(job.data, measure, fits.labellings, fits.totals, silhouette, draws)
+            scores |= job.evidence.gap_scores(job.ks)
+        return _result(job, plan, fits, scores, np.array(shown), shown[-1] if method == "gmm" else asked[-1])
 
-    table = {name: np.array(values, float)[-len(shown) :] for name, values in scores.items()}
-    shown_ks = np.array(shown)
-    choice = with_runner_up(fits.choice, shown_ks, table)
-    picks, at_edge = picks_of(shown_ks, table), is_at_edge(choice, shown_ks, n_rows)
-    most_tried = asked[-1] if method == "kmeans" else shown[-1]
-    reason, elbow = (
-        reason_for(choice, shown_ks, picks, at_edge, most_tried),
-        finding.elbow.step.k if finding.elbow else None,
+
+def _first_look(
+    X: Any,
+    rows: DistanceData,
+    ks: list[int],
+    kind: CovarianceType | None,
+    draws: Draws,
+    advance: Callable[[], object],
+    options: dict[str, Any],
+) -> Job:
+    """Fit k-means to a weighted sample, and judge the fits on an even one. For mixtures, both are standardised."""
+    whole, fitted_ks = source_of(rows.pairs.block), with_margins(ks, rows.pairs.n_rows)
+    mixture = _mixture_model(rows, whole, kind) if kind else None
+    data = whole if rows.pairs.has_coordinates else source_of(rows.pairs.embed_sample(draws, 4 * fitted_ks[-1]))
+    size = sample_size_for(data.n_features, fitted_ks[-1])
+    sample = sample_for(data, mixture, size, draws) if mixture else coreset(data, size, draws)
+    judged_rows = some_rows(data.n_rows, rows_to_judge(data.n_features, fitted_ks[-1]))
+    seen, judged = (
+        standardised(mixture).of_sample(each) if mixture else each for each in (sample, data.subset(judged_rows))
     )
+    fits = SampleFits(seen, data.n_rows, fitted_ks, rows.pairs.metric.on_directions, draws, advance)
+    evidence = Evidence(fits, to_host(judged.whole().points()))
+    finding = evidence.choose(ks)
+    return Job(X, whole, rows, ks, sample, fits, mixture, judged_rows, evidence, finding, draws, advance, options)
+
+
+def _plan(job: Job, method: str) -> Plan:
+    if method == "hdbscan":
+        path = DensityPath(job, TREE_ROWS)
+        choice = path.choose(job.ks)
+        return Plan(method, choice, partial(density_fits, path, choice))
+    fitters = {"kmeans": kmeans_fits, "gmm": mixture_fits, "kmedoids": medoid_fits}
+    return Plan(method, job.finding, fitters.get(method, tree_fits))
+
+
+def _result(job: Job, plan: Plan, fits: Fits, scores: dict[str, Any], ks: Array, most_tried: int) -> KSweep:
+    backend, choice = job.data.backend, fits.choice
+    table = {name: np.array(values, float)[-len(ks) :] for name, values in scores.items()}
+    others, at_edge = list(choice.alternatives)[:_MAX_ALTERNATIVES], is_at_edge(choice, ks, job.data.n_rows)
+    alternatives = list(map(Alternative, others, fits.stability.of(others)))
     return KSweep(
-        shown_ks,
-        table,
-        choice.k,
-        choice.runner_up,
-        reason,
-        elbow,
-        picks,
-        at_edge,
-        method,
-        resolved.name,
-        partial(_recorded, fits.model, resolved.name, resolved.record.kernels),
+        ks=ks,
+        scores=table,
+        best_k=choice.k,
+        evidence=choice.evidence,
+        alternatives=alternatives,
+        runner_up=runner_up_to(choice, ks, table),
+        reason=f"{reason_for(choice, alternatives, ks, at_edge, most_tried)} {plan.why}".rstrip(),
+        elbow=job.finding.elbow.step.k if job.finding.elbow else None,
+        picks=picks_of(ks, table),
+        at_edge=at_edge,
+        method=plan.method,
+        backend_=backend.name,
+        _model=partial(_recorded, fits.model, backend.name, backend.record.kernels),
+        _labels=fits.labels or partial(_labels, job.X, fits.model),
+        _stability=fits.stability,
     )
+
+
+def _labels(X: Any, model: Callable[[int], Any], k: int) -> Array:
+    fitted = model(k)
+    return to_input_type(fitted.labels_, X) if hasattr(fitted, "labels_") else fitted.predict(X)
 
 
 def _mixture_model(rows: DistanceData, data: Source, kind: CovarianceType) -> MixtureModel:
     if rows.scale != 1:
         raise ValueError(f"X reaches {rows.matrix.magnitude:.3g}, too extreme for a sweep of mixtures. Rescale X.")
     return MixtureModel(data, kind, None)
-
-
-def _sample(
-    rows: DistanceData, data: Source, mixture: MixtureModel | None, largest_k: int, draws: Draws
-) -> tuple[Source, Source, int]:
-    """Draw the sweep's sample. Also return the coordinates that k-means sees, and how many rows they stand for."""
-    if not rows.pairs.has_coordinates:
-        data = source_of(rows.pairs.embed_sample(draws, 4 * largest_k))
-    size = sample_size_for(data.n_features, largest_k)
-    sample = sample_for(data, mixture, size, draws) if mixture else coreset(data, size, draws)
-    return sample, standardised(mixture).of_sample(sample) if mixture else sample, data.n_rows
 
 
 def _recorded(model: Callable[[int], Any], backend: str, kernels: str, k: int) -> Any:
@@ -197,25 +234,19 @@ def _recorded(model: Callable[[int], Any], backend: str, kernels: str, k: int) -
     return estimator
 
 
-def _fitter(method: str) -> Callable[[Job], Fits]:
-    if method in ("kmeans", "gmm"):
-        return kmeans_fits if method == "kmeans" else mixture_fits
-    return medoid_fits if method == "kmedoids" else tree_fits
-
-
 def default_linkage(metric: Metric) -> str:
     """Name the linkage that a sweep uses for this metric unless told otherwise."""
     return "ward" if metric.rooted else "average"
 
 
-def _parameters(method: str, metric: Metric, options: dict[str, Any]) -> dict[str, Any]:
+def _checked_options(method: str, metric: Metric, options: dict[str, Any]) -> dict[str, Any]:
     if method in METRICS_OF:
         check_choice(f'For method="{method}", metric', options["metric"], METRICS_OF[method])
     if method != "agnes" and options["linkage"] is not None:
         raise ValueError('linkage is only for method="agnes".')
     if method == "agnes":
         options = options | {"linkage": check_linkage(options["linkage"] or default_linkage(metric), metric)}
-    return {name: options[name] for name in _METHODS[method]}
+    return options
 
 
 def _checked_ks(ks: Any, n_rows: int) -> list[int]:
@@ -235,6 +266,5 @@ def _checked_ks(ks: Any, n_rows: int) -> list[int]:
     return sorted(set(given))
 
 
-def _worth_showing(ks: list[int], finding: Finding) -> list[int]:
-    best = finding.step.k if finding.step else 1
-    return [k for k in ks if k <= max(_LEAST_SHOWN, best + max(3, best // 4), finding.runner_up or 0)]
+def _worth_showing(ks: list[int], choice: Choice) -> list[int]:
+    return [k for k in ks if k <= max(_LEAST_SHOWN, choice.k + max(3, choice.k // 4), *choice.alternatives)]

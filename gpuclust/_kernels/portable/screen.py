@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 from gpuclust._kernels.frame import frame_of
@@ -37,7 +39,7 @@ class Screen:
 
     def scores(self, framed: Array) -> Array:
         """Score the rows, giving shape (n_others, n_rows), in which a reduction over the others is elementwise."""
-        scores = self._minus_twice @ framed.T
+        scores = _product(self._minus_twice, framed.T)
         scores += self._norms
         return scores
 
@@ -66,4 +68,10 @@ def _framed_rows(block: Block, rows: slice = slice(None)) -> tuple[Array, Array]
 
 
 def _squared_norms(block: Block, framed: Array) -> Array:
-    return (framed * framed) @ block.backend.full(block.n_features, 1.0, framed.dtype)
+    return _product(framed * framed, block.backend.full(block.n_features, 1.0, framed.dtype))
+
+
+@np.errstate(all="ignore")
+def _product(left: Array, right: Array) -> Array:
+    """Multiply framed values, which cannot overflow. A BLAS may raise stray flags from the unused lanes of a vector."""
+    return left @ right
