@@ -3,11 +3,9 @@
 `python -m benchmarks.commands` checks the limits on time and memory that have no peer.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -88,14 +86,6 @@ def main() -> int:
         figures = f"k={k:.0f} of 6, {seconds:.1f} s of 10 ({cpu_seconds:.1f} s of CPU), {gigabytes:.2f} GB of 2"
         print(f"segment, 1M x 20 with {n_categories} categories: {figures}")
         n_missed += k != 6 or seconds > 10 or gigabytes > 2
-    if data := os.environ.get("GPUCLUST_DATA"):
-        command = [sys.executable, "-m", "gpuclust", "cluster", f"{data}/tables/wa_churn.csv", "--report", "out.html"]
-        with tempfile.TemporaryDirectory() as folder:
-            for _ in range(2):
-                start = time.perf_counter()
-                subprocess.run(command, cwd=folder, check=True, capture_output=True)
-        print(f"cluster wa_churn.csv --report: {(seconds := time.perf_counter() - start):.1f} s of 4")
-        n_missed += seconds > 4
     return n_missed
 
 

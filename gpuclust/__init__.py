@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gpuclust import plot as plot
     from gpuclust._backend.selection import available_backends as available_backends
     from gpuclust._backend.selection import use_backend as use_backend
+    from gpuclust._precompile import compile_kernels as compile_kernels
     from gpuclust.cluster import *  # noqa: F403
     from gpuclust.decomposition import *  # noqa: F403
     from gpuclust.ensemble import *  # noqa: F403
@@ -40,6 +41,7 @@ _PACKAGES = (
 _FUNCTIONS = {
     "available_backends": "_backend.selection",
     "use_backend": "_backend.selection",
+    "compile_kernels": "_precompile",
     "load": "segmentation._saving",
     "save": "segmentation._saving",
 }

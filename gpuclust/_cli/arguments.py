@@ -81,6 +81,7 @@ def _build_parser() -> argparse.ArgumentParser:
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         _add_reading(command.add_argument_group("reading"))
     commands.add_parser("backends", help="say what works on this machine, and how to get the rest")
+    commands.add_parser("compile", help="compile the kernels now, so that no later call waits for them")
     return root
 
 

@@ -7,14 +7,14 @@ from gpuclust._backend.gpu import cupy_problem, gpu_name
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._backend.threads import default_threads
 from gpuclust._data.block import Block
-from gpuclust._kernels.cpu.simd import target
+from gpuclust._kernels.compiling import BuildError, building
 from gpuclust._kernels.request import Request
 from gpuclust._primitives import gpu_status
 
 
 def run(args: argparse.Namespace) -> None:
     """Print which backends and kernels work on this machine."""
-    print(f"numpy: works. Threads: {default_threads()}. Fused kernels: {target.describe()}.")
+    print(f"numpy: works. Threads: {default_threads()}. Fused kernels: {_cpu_kernels()}.")
     if problem := cupy_problem():
         print(f"cupy: not available. {problem}")
     else:
@@ -27,3 +27,12 @@ def run(args: argparse.Namespace) -> None:
         problem = gpu_status.problem(backend)
         kernels = f"portable array code only. {problem}" if problem else "Triton kernels, which passed a quick check."
         print(f"cupy: works, on {gpu_name()}, with {kernels}")
+
+
+def _cpu_kernels() -> str:
+    try:
+        with building():
+            from gpuclust._kernels.cpu.simd import target
+    except BuildError as error:
+        return f"none. {str(error).rstrip('.')}"
+    return target.describe()
