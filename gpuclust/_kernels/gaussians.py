@@ -2,10 +2,23 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from gpuclust._backend.arrays import Array, library_of
+from gpuclust._backend.pairwise_sum import row_dots
+
+VANISHED = 1e-14
+"""A component with a smaller share of the weight is lost in the rounding of the others, and counts as dead."""
+MAX_SQUARED_SHIFT, MAX_SQUARED_SHIFT_IN_FLOAT32 = 2**12, 2**4
+"""Sums are taken about anchors. Where a mean lies more than the root of this many standard deviations from its anchor,
+centring the sums afterwards costs that many roundings, and the variance counts as blurred.
+"""
+LEAST_ROOT = 1e-7
+"""A correlation matrix counts as singular if its Cholesky factor has a diagonal entry as small as this."""
+MAX_COLLINEARITY, FLOAT32_REACH = 2.0**10, 2.0**26
+"""Float32 will do while precision times variance is below the first, and means and factors are below the second."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +62,42 @@ class Moments:
         return Moments(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
+class CovarianceRule(NamedTuple):
+    """A rule says how the M-step makes covariances from each component's own."""
+
+    ridge: Array
+    """This is added to each column's variance."""
+    tied: bool
+    """This says whether all of a mixture's components take its pooled covariance, as a dead component always does."""
+    isotropic: bool
+    """This says whether each column takes the mean of its component's variances."""
+
+
+class Stacking(Protocol):
+    """This says where each of several mixtures lies in arrays whose first axis runs over all their components."""
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """These are the mixtures' numbers of components."""
+
+    @property
+    def edges(self) -> Array:
+        """This array on the device has each mixture's first component, and then the number of all components."""
+
+    @property
+    def spans(self) -> list[slice]:
+        """These are the places of each mixture's components."""
+
+    def stack(self, parts: Sequence[Array]) -> Array:
+        """Join one array for each mixture."""
+
+    def sums(self, stacked: Array) -> Array:
+        """Add up each mixture's entries."""
+
+    def repeat(self, per_fit: Array) -> Array:
+        """Give each component its mixture's entry, or return something that broadcasts to that."""
+
+
 def outer(left: Array, right: Array, full: bool) -> Array:
     """Take the outer product of each pair of rows, or only its diagonal."""
     return left[:, :, None] * right[:, None, :] if full else left * right
@@ -62,6 +111,19 @@ def mirrored(xp: Any, matrices: Array) -> Array:
 
 def diagonals(xp: Any, matrices: Array) -> Array:
     return xp.linalg.diagonal(matrices) if matrices.ndim == 3 else matrices
+
+
+def on_diagonal(xp: Any, variances: Array, full: bool) -> Array:
+    """Put variances on the diagonal of a matrix if `full`, and otherwise leave them as they are."""
+    return xp.eye(variances.shape[0], dtype=xp.float64, device=variances.device) * variances if full else variances
+
+
+def float32_will_do(components: Components) -> Array:
+    """Say for each component whether float32 stays in range, and keeps about five digits of every variance."""
+    xp, factors = components.xp, components.factors
+    precisions = row_dots(xp, factors, factors) if components.full else factors * factors
+    in_range = (xp.abs(components.means) < FLOAT32_REACH) & (precisions < FLOAT32_REACH**2)
+    return xp.all(in_range & (precisions * diagonals(xp, components.covariances) < MAX_COLLINEARITY), axis=1)
 
 
 def tentative_factors(xp: Any, covariances: Array) -> tuple[Array, Array]:
@@ -79,7 +141,7 @@ def tentative_factors(xp: Any, covariances: Array) -> tuple[Array, Array]:
         lower = xp.linalg.cholesky(correlations)
     except ValueError:  # NumPy's LinAlgError
         return xp.broadcast_to(identity, covariances.shape), positive & False
-    definite = positive & xp.all(diagonals(xp, lower) > 1e-7, axis=1)
+    definite = positive & xp.all(diagonals(xp, lower) > LEAST_ROOT, axis=1)
     if library_of(lower) != "numpy":  # CuPy raises nothing, and leaves a failed factor unspecified
         definite = definite & xp.all(xp.abs(lower @ lower.mT - correlations) < 1e-8, axis=(1, 2))
     return xp.triu(xp.linalg.inv(xp.where(definite[:, None, None], lower, identity)).mT) * scales[:, :, None], definite

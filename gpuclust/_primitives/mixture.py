@@ -1,33 +1,78 @@
-"""One pass of EM over a block, and each row's posterior. No array of rows x components is kept unless asked for."""
+"""The two steps of EM, and each row's posterior. No array of rows x components is kept unless asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
 
-from gpuclust._backend.arrays import Array
+from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.memory import checked_matrix
-from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
-from gpuclust._kernels.gaussians import Components, Moments, diagonals
+from gpuclust._kernels.gaussians import FLOAT32_REACH, Components, CovarianceRule, Moments
 from gpuclust._kernels.mixture_tasks import rows_per_task, sum_moments
 from gpuclust._kernels.request import Request
+from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.protocol import Body
 from gpuclust._primitives.router import select
 
 _FLOAT32_PAYS_FROM = 2**25  # products in a pass
 
 
-def expected_moments(block: Block, components: Components, anchors: Array) -> Moments:
-    """Sum the moments of the rows, each shared among the `components` by their responsibilities.
+class MixtureLayout(FitLayout):
+    """Where each of several mixtures lies in stacked components and moments."""
+
+    @cached_property
+    def edges(self) -> Array:
+        return self.backend.indices(accumulate(self.sizes, initial=0))
+
+    def stack_components(self, mixtures: Sequence[Components]) -> Components:
+        _, *fields = zip(*(vars(mixture).values() for mixture in mixtures), strict=True)
+        return Components(self.backend.xp, *map(self.stack, fields))
+
+    def unstack_components(self, stacked: Components) -> list[Components]:
+        return [stacked] if len(self.sizes) == 1 else [stacked[span] for span in self.spans]
+
+
+class Findings(NamedTuple):
+    """What an M-step found out about one mixture. The counts are of its components."""
+
+    log_likelihood: float
+    """The mean over the rows, under the components that the moments came from."""
+    n_dead: int
+    n_blurred: int
+    n_singular: int
+    n_needing_float64: int
+
+
+def expected_moments(block: Block, layout: MixtureLayout, components: Components, anchors: Array) -> Moments:
+    """Sum the moments of the rows for each of the stacked mixtures, sharing each row out by its responsibilities.
 
     With float32 `anchors`, a kernel does the arithmetic within each tile of rows in float32.
     """
-    body = _body(block, anchors, components.full)
-    return sum_moments(body.moments, block, body.posteriors(block, components, anchors.dtype), anchors, components.full)
+    body = _body(block, max(layout.sizes), components.full, anchors)
+    return body.joint_moments(block, layout, components, anchors)
+
+
+def update_components(
+    layout: MixtureLayout, moments: Moments, anchors: Array, rule: CovarianceRule, may_round: bool
+) -> tuple[Components, list[Findings]]:
+    """Find the likeliest components for stacked moments about `anchors`, with one wait for the device.
+
+    The factors of singular components are unspecified. Unless `may_round`, so is the count that needs float64.
+    """
+    block = Block(layout.backend, anchors, 0.0)
+    body = _body(block, max(layout.sizes), moments.seconds.ndim == 3, anchors)
+    components, table = body.update_components(block, layout, moments, rule, may_round)
+    likelihoods, *flags = to_host(table).T.tolist()
+    return components, [
+        Findings(likelihoods[span.start], *[int(sum(column[span])) for column in flags]) for span in layout.spans
+    ]
 
 
 def labelled_moments(block: Block, labels: Array, full: bool, anchors: Array) -> Moments:
     """Sum the moments of the rows that have each label."""
-    body = _body(block, anchors, full)
+    body = _body(block, anchors.shape[0], full, anchors)
     return sum_moments(
         body.moments, block, body.memberships(block, labels, anchors.shape[0], anchors.dtype), anchors, full
     )
@@ -41,15 +86,8 @@ def total_moments(block: Block, anchor: Array) -> Moments:
 
 def float32_pays(data: Source, components: Components) -> bool:
     """Say whether the data is float32, and a pass so large that summing its tiles in float32 is worth the checks."""
-    return data.single and data.magnitude < 2**26 and data.n_rows * components.factors.size >= _FLOAT32_PAYS_FROM
-
-
-def float32_will_do(components: Components) -> Array:
-    """Say for each component whether float32 stays in range, and keeps about five digits of every variance."""
-    xp, factors = components.xp, components.factors
-    precisions = row_dots(xp, factors, factors) if components.full else factors * factors
-    collinearity = precisions * diagonals(xp, components.covariances)
-    return xp.all((collinearity < 2**10) & (xp.abs(components.means) < 2**26) & (precisions < 2**52), axis=1)
+    in_range = data.single and data.magnitude < FLOAT32_REACH
+    return in_range and data.n_rows * components.factors.size >= _FLOAT32_PAYS_FROM
 
 
 def log_densities(block: Block, components: Components) -> Array:
@@ -80,14 +118,14 @@ def responsibility_matrix(block: Block, components: Components) -> Array:
     return _for_each_row(block, components, out, lambda responsibilities, densities: responsibilities.T)
 
 
-def _body(block: Block, anchors: Array, full: bool) -> Body:
-    n_others = anchors.shape[0] * (block.n_features if full else 1)
+def _body(block: Block, n_components: int, full: bool, anchors: Array) -> Body:
+    n_others = n_components * (block.n_features if full else 1)
     return select(block, Request("mixture", n_others, full=full, in_float32=anchors.dtype == block.backend.xp.float32))
 
 
 def _for_each_row(block: Block, components: Components, out: Array, pick: Callable[[Array, Array], Array]) -> Array:
-    xp = block.backend.xp
-    posteriors = _body(block, components.means, components.full).posteriors(block, components, xp.float64)
+    xp, means = block.backend.xp, components.means
+    posteriors = _body(block, means.shape[0], components.full, means).posteriors(block, components, xp.float64)
 
     def fill(part: slice) -> None:
         for span, responsibilities, densities in posteriors(part):
@@ -95,6 +133,6 @@ def _for_each_row(block: Block, components: Components, out: Array, pick: Callab
                 pick(responsibilities[:, : span.stop - span.start], densities), out.dtype, copy=False
             )
 
-    for _ in block.backend.map_tiles(fill, block.n_rows, rows_per_task(block, components.means, components.full)):
+    for _ in block.backend.map_tiles(fill, block.n_rows, rows_per_task(block, means, components.full)):
         pass
     return out

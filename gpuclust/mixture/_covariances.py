@@ -7,7 +7,6 @@ to and from scikit-learn's compact shape.
 from typing import Any, ClassVar
 
 from gpuclust._backend.arrays import Array
-from gpuclust._primitives.fit_layout import FitLayout
 
 
 class CovarianceType:
@@ -15,10 +14,8 @@ class CovarianceType:
     """Whether each component has a matrix rather than a diagonal."""
     isotropic: ClassVar[bool] = False
     """Whether all the columns share one variance, so that their units matter."""
-
-    def constrain(self, layout: FitLayout, covariances: Array, weights: Array) -> Array:
-        """Find the likeliest covariances of this type, given each stacked component's own."""
-        return covariances
+    tied: ClassVar[bool] = False
+    """Whether all the components share one covariance."""
 
     def compact(self, matrices: Array) -> Array:
         return matrices
@@ -50,11 +47,7 @@ class Full(CovarianceType):
 
 class Tied(CovarianceType):
     full = True
-
-    def constrain(self, layout: FitLayout, covariances: Array, weights: Array) -> Array:
-        return layout.backend.xp.broadcast_to(
-            layout.repeat(layout.sums(covariances * weights[:, None, None])), covariances.shape
-        )
+    tied = True
 
     def compact(self, matrices: Array) -> Array:
         return matrices[0, ...]
@@ -82,10 +75,6 @@ class Diagonal(CovarianceType):
 class Spherical(CovarianceType):
     full = False
     isotropic = True
-
-    def constrain(self, layout: FitLayout, covariances: Array, weights: Array) -> Array:
-        xp = layout.backend.xp
-        return xp.broadcast_to(xp.mean(covariances, axis=1, keepdims=True), covariances.shape)
 
     def compact(self, matrices: Array) -> Array:
         return matrices[:, 0]

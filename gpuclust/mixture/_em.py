@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.arrays import to_host
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
-from gpuclust._kernels.gaussians import Components, Moments
-from gpuclust._primitives.fit_layout import FitLayout
-from gpuclust._primitives.mixture import expected_moments, float32_pays, float32_will_do, log_densities
+from gpuclust._kernels.gaussians import VANISHED, Components, float32_will_do
+from gpuclust._primitives.mixture import MixtureLayout, expected_moments, float32_pays, log_densities
 from gpuclust._primitives.weighted_sampling import LargestRows, largest_rows
-from gpuclust.mixture._m_step import VANISHED, MixtureModel, m_step, stacked_moments
+from gpuclust.mixture._m_step import MixtureModel, m_step
 
 _TOL_THAT_NEEDS_FLOAT64 = 1e-5
 _MAX_STACKED = 2**23  # Mixtures advance in groups with at most this many covariance entries, to bound the memory.
@@ -89,18 +88,17 @@ def _em(
     active = [(run, rival) for run, rivals in enumerate(runs) for rival in range(len(rivals))]
     revivals_left = {(run, rival): runs[run][rival].means.shape[0] for run, rival in active}
     may_round = not 0 < tol < _TOL_THAT_NEEDS_FLOAT64 and float32_pays(data, runs[-1][0])
-    rounded = may_round and all(bool(data.backend.xp.all(float32_will_do(runs[run][rival]))) for run, rival in active)
-    layout = FitLayout(data.backend, ())
+    layout, stacked = _stack(data, [runs[run][rival] for run, rival in active])
+    rounded = may_round and bool(data.backend.xp.all(float32_will_do(stacked)))
     for _ in range(max_iter):
-        mixtures = [fits[run][rival].components for run, rival in active]
-        if len(layout.sizes) != len(active):
-            layout = FitLayout(data.backend, tuple(mixture.means.shape[0] for mixture in mixtures))
-        e_step = partial(data.reduce, _e_step, layout, mixtures)
-        step = m_step(model, layout, e_step, layout.stack([mixture.means for mixture in mixtures]), rounded, may_round)
-        rounded, gains = step.float32_will_do, [[0.0] * len(rivals) for rivals in runs]
-        for at, (run, rival) in enumerate(active):
-            history = [*fits[run][rival].log_likelihoods, step.log_likelihoods[at]]
-            components, n_revived = _revive(data, step.mixtures[at], min(step.n_dead[at], revivals_left[run, rival]))
+        e_step = partial(data.reduce, expected_moments, layout, stacked)
+        step = m_step(model, layout, e_step, stacked.means, rounded, may_round)
+        rounded = may_round and not any(found.n_singular or found.n_needing_float64 for found in step.findings)
+        stacked, gains, any_revived = step.stacked, [[0.0] * len(rivals) for rivals in runs], False
+        for (run, rival), mixture, found in zip(active, step.mixtures, step.findings, strict=True):
+            history = [*fits[run][rival].log_likelihoods, found.log_likelihood]
+            components, n_revived = _revive(data, mixture, min(found.n_dead, revivals_left[run, rival]))
+            any_revived |= n_revived > 0
             revivals_left[run, rival] -= n_revived
             gains[run][rival] = math.inf if n_revived else abs(history[-1] - [previous, *history][-2])
             fits[run][rival] = MixtureFit(components, history, converged=gains[run][rival] < tol)
@@ -108,7 +106,14 @@ def _em(
         active = [(run, rival) for run, rival in active if _goes_on(fits[run], rival, gains[run])]
         if not active:
             break
+        if any_revived or len(active) < len(layout.sizes):
+            layout, stacked = _stack(data, [fits[run][rival].components for run, rival in active])
     return list(map(likeliest, fits))
+
+
+def _stack(data: Source, mixtures: list[Components]) -> tuple[MixtureLayout, Components]:
+    layout = MixtureLayout(data.backend, tuple(mixture.means.shape[0] for mixture in mixtures))
+    return layout, layout.stack_components(mixtures)
 
 
 def _goes_on(rivals: list[MixtureFit], rival: int, gains: list[float]) -> bool:
@@ -117,11 +122,6 @@ def _goes_on(rivals: list[MixtureFit], rival: int, gains: list[float]) -> bool:
     lag = rivals[leader].log_likelihood - rivals[rival].log_likelihood
     may_win = rival == leader or math.isinf(gains[rival]) or lag < _CATCH_UP * (gains[rival] - gains[leader])
     return may_win and not rivals[rival].converged
-
-
-def _e_step(block: Block, layout: FitLayout, mixtures: list[Components], anchors: Array) -> Moments:
-    parts = zip(mixtures, layout.spans, strict=True)
-    return stacked_moments(block, [expected_moments(block, mixture, anchors[span, :]) for mixture, span in parts])
 
 
 def _revive(data: Source, components: Components, count: int) -> tuple[Components, int]:

@@ -15,8 +15,8 @@ from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._kernels.gaussians import Components, Moments
-from gpuclust._primitives.fit_layout import FitLayout
-from gpuclust._primitives.mixture import labelled_moments
+from gpuclust._kernels.mixture_tasks import stacked_moments
+from gpuclust._primitives.mixture import MixtureLayout, labelled_moments
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.sampling import even_sample, rows_by_chance
 from gpuclust.cluster._kmeans.kmeans_auto import FEW_CENTERS, STRETCH
@@ -25,7 +25,7 @@ from gpuclust.cluster._kmeans.relocation import relocate
 from gpuclust.cluster._kmeans.seeding import kmeans_plus_plus, random_rows, spread_out
 from gpuclust.mixture._column_scales import stretches
 from gpuclust.mixture._em import MixtureFit, em
-from gpuclust.mixture._m_step import MixtureModel, m_step, stacked_moments
+from gpuclust.mixture._m_step import MixtureModel, m_step
 
 Seeding = Callable[[Source, int, Draws], Array]
 
@@ -160,7 +160,7 @@ def starts_at(
 
     A component that gets no rows has its anchor as its mean. The default anchor is the mean of all the rows.
     """
-    xp, layout = data.backend.xp, FitLayout(data.backend, tuple(centers.shape[0] for _, centers in partitions))
+    xp, layout = data.backend.xp, MixtureLayout(data.backend, tuple(centers.shape[0] for _, centers in partitions))
     magnitude = max(float(xp.max(xp.abs(centers))) for _, centers in partitions)
     full = model.kind.full
 
@@ -170,7 +170,7 @@ def starts_at(
             if coordinates is not last:
                 mapped, last = coordinates.of_block(block, magnitude), coordinates
             parts.append(labelled_moments(block, nearest_centers(mapped, centers), full, anchors[span, :]))
-        return stacked_moments(block, parts)
+        return stacked_moments(block.backend, layout, parts)
 
     anchors = xp.tile(model.scales.means[None, :], (sum(layout.sizes), 1)) if anchors is None else anchors
     return m_step(model, layout, partial(data.in_small_blocks(data.n_features).reduce, e_step), anchors).mixtures
@@ -221,11 +221,10 @@ def fit_from_seeds(
 
 
 def _one_gaussian(data: Source, model: MixtureModel) -> Components:
-    full = model.kind.full
+    full, layout = model.kind.full, MixtureLayout(data.backend, (1,))
 
     def e_step(block: Block, anchors: Array) -> Moments:
         labels = block.backend.full(block.n_rows, 0, block.backend.xp.int32)
-        return stacked_moments(block, [labelled_moments(block, labels, full, anchors)])
+        return stacked_moments(block.backend, layout, [labelled_moments(block, labels, full, anchors)])
 
-    layout = FitLayout(data.backend, (1,))
     return m_step(model, layout, partial(data.reduce, e_step), model.scales.means[None, :]).mixtures[0]

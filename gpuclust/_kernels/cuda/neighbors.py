@@ -2,6 +2,9 @@
 
 One screen deals the rows into groups and keeps each group's least upper bound. The k-th least of those is a limit that
 at least k rows meet. A second screen lists the rows that might meet it, and their exact distances rank them.
+
+A list names 32 consecutive rows in each entry, with a bit for each. So it has room for every row at a quarter of a byte
+each, and cannot overflow however many rows tie or lie too close together for the screen.
 """
 
 from typing import NamedTuple
@@ -10,25 +13,37 @@ import triton
 import triton.language as tl
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import Backend
 from gpuclust._kernels.cuda.engine import NEVER, Packed, depth_for, load_tile, lower_bounds
-from gpuclust._kernels.cuda.exact import NONE, next_column, paired_squares
+from gpuclust._kernels.cuda.exact import NONE, paired_squares
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.rows import Rows, own_span
-from gpuclust._kernels.cuda.tiles import screen_tile
+from gpuclust._kernels.cuda.tiles import MAX_SIDE, screen_tile
 
 MAX_K = 1024
 """A larger k goes to the portable body, because the time to rank candidates grows with the square of k."""
 _GROUPS_PER_NEIGHBOR = 8  # Few of the k nearest rows then share a group, which would loosen the limit.
 _PROGRAMS = 512
+_SIDE = 32  # A query's candidates are measured this many at a time.
 
 
 class Lists(NamedTuple):
-    """These lists hold each query's candidates in any order. A count above `capacity` means that some are missing."""
+    """These lists hold each query's candidates in any order.
+
+    The low half of an entry has a bit for each of 32 rows, and the high half is the first of those rows over 32.
+    """
 
     counts: Array
-    rows: Array
-    reduced_distances: Array
+    entries: Array
     capacity: int
+
+
+class Neighbors(NamedTuple):
+    """These arrays have `width` places for each query."""
+
+    reduced_distances: Array
+    rows: Array
+    width: int
 
 
 @triton.jit
@@ -76,79 +91,114 @@ def _list_candidates(
     DEPTH: tl.constexpr,
     WHOLE: tl.constexpr,
 ) -> None:
-    query, columns = own_span(0, ROWS), tl.arange(0, COLUMNS)
+    query, columns, words = own_span(0, ROWS), tl.arange(0, COLUMNS), tl.arange(0, COLUMNS // 32).to(tl.int64)[None, :]
     tile = load_tile(left, query, DEPTH)
     limit = tl.load(limits + query, mask=query < left.n_points, other=-NEVER)
     for first in range(
         tl.program_id(1).to(tl.int64) * COLUMNS, right.n_points, tl.num_programs(1).to(tl.int64) * COLUMNS
     ):
         bounds = lower_bounds(left, tile, right, first + columns, DEPTH, WHOLE)
-        candidates = tl.where(bounds <= limit[:, None], columns[None, :], NONE)
-        column = tl.min(candidates, 1)
-        while tl.min(column) < NONE:
-            slot = tl.atomic_add(lists.counts + query, 1, mask=column < NONE, sem="relaxed")
-            overflows = (column < NONE) & (slot >= lists.capacity)
-            tl.store(lists.rows + query * lists.capacity + slot, first + column, mask=(column < NONE) & ~overflows)
-            limit = tl.where(overflows, -NEVER, limit)
-            column = next_column(candidates, tl.where(overflows, NONE, column))
+        flags = tl.where(bounds <= limit[:, None], (1 << (columns % 32))[None, :], 0)
+        bits = tl.sum(tl.reshape(flags, (ROWS, COLUMNS // 32, 32)), 2).to(tl.int64) & 0xFFFFFFFF
+        owner = tl.broadcast_to(query[:, None], bits.shape)
+        slot = tl.atomic_add(lists.counts + owner, 1, mask=bits != 0, sem="relaxed")
+        tl.store(lists.entries + owner * lists.capacity + slot, (first // 32 + words) << 32 | bits, mask=bits != 0)
 
 
 @triton.jit
-def _rank(
-    rows: Rows,
-    points: tl.tensor,
-    lists: Lists,
-    k: tl.tensor,
-    reduced_distances: tl.tensor,
-    found: tl.tensor,
-    SIDE: tl.constexpr,
-) -> None:
-    query, position = tl.program_id(0).to(tl.int64), tl.arange(0, SIDE)
-    count = tl.minimum(tl.load(lists.counts + query).to(tl.int64), lists.capacity)
-    own_rows, own_reduced = lists.rows + query * lists.capacity, lists.reduced_distances + query * lists.capacity
-    for first in range(0, count, SIDE):
-        row = tl.load(own_rows + tl.minimum(first + position, count - 1))
-        reduced = paired_squares(rows, row, points, query + tl.zeros((SIDE,), tl.int64))
-        tl.store(own_reduced + first + position, reduced, mask=first + position < count)
+def _precedes(reduced: tl.tensor, row: tl.tensor, other_reduced: tl.tensor, other_row: tl.tensor) -> tl.tensor:
+    return (reduced < other_reduced) | ((reduced == other_reduced) & (row < other_row))
+
+
+@triton.jit
+def _keep_nearest(held: Neighbors, count: tl.tensor, out: Neighbors, query: tl.tensor, SIDE: tl.constexpr) -> None:
+    """Put the nearest of the query's `count` held rows into `out`, in order. A row's place is how many precede it."""
+    rows, reduced_distances = held.rows + query * held.width, held.reduced_distances + query * held.width
     tl.debug_barrier()
     for first in range(0, count, SIDE):
-        slot = tl.minimum(first + position, count - 1)
-        row, reduced, rank = tl.load(own_rows + slot), tl.load(own_reduced + slot), tl.zeros((SIDE,), tl.int32)
-        for first_rival in range(0, count, SIDE):
-            rival = first_rival + position
-            rival_row = tl.load(own_rows + rival, mask=rival < count, other=0)[None, :]
-            rival_reduced = tl.load(own_reduced + rival, mask=rival < count, other=float("inf"))[None, :]
-            ahead = (rival_reduced < reduced[:, None]) | (
-                (rival_reduced == reduced[:, None]) & (rival_row < row[:, None])
-            )
-            rank += tl.sum(ahead.to(tl.int32), 1)
-        kept = (first + position < count) & (rank < k)
-        tl.store(reduced_distances + query * k + rank, reduced, mask=kept)
-        tl.store(found + query * k + rank, row, mask=kept)
+        slot = tl.minimum(first + tl.arange(0, SIDE), count - 1)
+        row, reduced, rank = tl.load(rows + slot), tl.load(reduced_distances + slot), tl.zeros((SIDE,), tl.int32)
+        for first_rival in range(0, count, 16):
+            rival = (first_rival + tl.arange(0, 16))[None, :]
+            rival_row = tl.load(rows + rival, mask=rival < count, other=0)
+            rival_reduced = tl.load(reduced_distances + rival, mask=rival < count, other=float("inf"))
+            rank += tl.sum(_precedes(rival_reduced, rival_row, reduced[:, None], row[:, None]).to(tl.int32), 1)
+        tl.store(out.reduced_distances + query * out.width + rank, reduced, mask=rank < out.width)
+        tl.store(out.rows + query * out.width + rank, row, mask=rank < out.width)
+    tl.debug_barrier()
 
 
-def bytes_per_query(k: int, width: int) -> int:
-    return 2 * width + 4 * (_GROUPS_PER_NEIGHBOR * k + 128) + 16 * (_capacity(k) + k)
+@triton.jit
+def _hold(
+    held: Neighbors, query: tl.tensor, slot: tl.tensor, reduced: tl.tensor, row: tl.tensor, wanted: tl.tensor
+) -> None:
+    tl.store(held.reduced_distances + query * held.width + slot, reduced, mask=wanted)
+    tl.store(held.rows + query * held.width + slot, row, mask=wanted)
 
 
-def _capacity(k: int) -> int:
-    return 4 * k + 64
+@triton.jit
+def _rank(rows: Rows, points: tl.tensor, lists: Lists, held: Neighbors, out: Neighbors, SIDE: tl.constexpr) -> None:
+    """Measure one query's candidates, and hold those that precede its k-th nearest so far.
+
+    Whenever the room for them runs out, all but the nearest k are dropped. So a long list takes linear time.
+    """
+    query, lane, k = tl.program_id(0).to(tl.int64), tl.arange(0, SIDE), out.width
+    n_entries, n_held = tl.load(lists.counts + query), tl.zeros((), tl.int64)
+    kth_reduced, kth_row = tl.full((), float("inf"), tl.float64), tl.zeros((), tl.int64)
+    for first in range(0, n_entries, SIDE):
+        entry = tl.load(lists.entries + query * lists.capacity + first + lane, mask=first + lane < n_entries, other=0)
+        bits = entry & 0xFFFFFFFF
+        while tl.max(bits) != 0:
+            if n_held + SIDE > held.width:
+                _keep_nearest(held, n_held, out, query, SIDE)
+                for first_kept in range(0, k, SIDE):
+                    at = query * k + tl.minimum(first_kept + lane, k - 1)
+                    kept_reduced, kept_row = tl.load(out.reduced_distances + at), tl.load(out.rows + at)
+                    _hold(held, query, first_kept + lane, kept_reduced, kept_row, first_kept + lane < k)
+                last = query * k + k - 1
+                kth_reduced, kth_row, n_held = tl.load(out.reduced_distances + last), tl.load(out.rows + last), k
+            lowest = bits & -bits  # As a float, this has the number of the bit in its exponent.
+            row = (entry >> 32 << 5) + tl.maximum((lowest.to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127, 0)
+            reduced = paired_squares(rows, row, points, query + tl.zeros((1,), tl.int64))
+            nearer = ((bits != 0) & _precedes(reduced, row, kth_reduced, kth_row)).to(tl.int32)
+            _hold(held, query, n_held + tl.cumsum(nearer) - 1, reduced, row, nearer != 0)
+            n_held, bits = n_held + tl.sum(nearer), bits ^ lowest
+    _keep_nearest(held, n_held, out, query, SIDE)
 
 
-def top_k(gpu: Launcher, rows: Rows, right: Packed, points: Array, left: Packed, k: int) -> tuple[Array, Array, Array]:
-    """Return the reduced distances and rows, and a mask of the queries whose lists overflowed and must be redone."""
+def queries_per_batch(backend: Backend, right: Packed, k: int) -> int:
+    """Count the queries whose lists fill two of the backend's tiles, or fewer if memory is short."""
+    n_entries = tiles_of(right.n_points, 32)
+    n_bytes = 2 * right.width + 4 * (_GROUPS_PER_NEIGHBOR * k + MAX_SIDE) + 16 * (_room(k) + k) + 8 * n_entries
+    return min(2 * MAX_SIDE * backend.tile_rows(MAX_SIDE * n_entries), backend.rows_that_fit(n_bytes))
+
+
+def _room(k: int) -> int:
+    """Choose how many rows a query may hold. It is seldom reached unless the screen is too coarse for the data."""
+    return 2 * (k + _SIDE)
+
+
+def _neighbors(backend: Backend, n_queries: int, width: int) -> Neighbors:
+    return Neighbors(backend.empty((n_queries, width)), backend.empty((n_queries, width), backend.xp.int64), width)
+
+
+def top_k(gpu: Launcher, rows: Rows, right: Packed, points: Array, left: Packed, k: int) -> tuple[Array, Array]:
+    """Find the reduced distances and the numbers of each point's k nearest rows, without waiting for the device."""
     backend, xp, n_queries, tile = gpu.backend, gpu.backend.xp, left.n_points, screen_tile(gpu.architecture)
     n_tiles = tiles_of(n_queries, tile.ROWS)
     wanted = max(tiles_of(_GROUPS_PER_NEIGHBOR * k, tile.COLUMNS), _PROGRAMS // n_tiles)
     grid = n_tiles, min(wanted, tiles_of(rows.n_rows, tile.COLUMNS))
-    shape, n_groups, capacity = tile._asdict() | depth_for(left.width, 32), grid[1] * tile.COLUMNS, _capacity(k)
+    shape, n_groups, capacity = (
+        tile._asdict() | depth_for(left.width, 32),
+        grid[1] * tile.COLUMNS,
+        tiles_of(rows.n_rows, 32),
+    )
 
     minima, limits = backend.empty((n_queries, n_groups), xp.float32), backend.empty(n_queries, xp.float32)
     gpu(_group_minima, grid, left, right, minima, **shape)
     gpu(_kth_least, (n_queries,), minima, n_groups, k, limits, CHUNK=1024, warps=2)
-    counts, slots = backend.full(n_queries, 0, xp.int32), (n_queries, capacity)
-    lists = Lists(counts, backend.empty(slots, xp.int64), backend.empty(slots), capacity)
+    lists = Lists(backend.full(n_queries, 0, xp.int32), backend.empty((n_queries, capacity), xp.int64), capacity)
     gpu(_list_candidates, grid, left, right, limits, lists, **shape)
-    reduced_distances, found = backend.empty((n_queries, k)), backend.empty((n_queries, k), xp.int64)
-    gpu(_rank, (n_queries,), rows, points, lists, k, reduced_distances, found, SIDE=32)
-    return reduced_distances, found, counts > capacity
+    held, out = _neighbors(backend, n_queries, _room(k)), _neighbors(backend, n_queries, k)
+    gpu(_rank, (n_queries,), rows, points, lists, held, out, SIDE=_SIDE, warps=2, stages=1)
+    return out.reduced_distances, out.rows

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,11 +11,8 @@ from gpuclust._backend.backend import spans
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._backend.threads import until_cancelled
 from gpuclust._data.block import Block
-from gpuclust._kernels.gaussians import Components, Moments
-
-Chunks = Iterator[tuple[slice, Array, Array]]
-"""Each chunk has the span of a few rows, their (k, at least that many) responsibilities, and their log densities."""
-Responsibilities = Callable[[slice], Chunks]
+from gpuclust._kernels.gaussians import Components, Moments, Stacking
+from gpuclust._kernels.mixture_tasks import Chunks, Responsibilities, one_at_a_time
 
 _MATMUL_ROWS = 64
 _MOST_CANCELLED = 2.0**16  # A result from products then keeps eleven digits.
@@ -174,6 +171,10 @@ def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[A
             firsts = firsts + xp.sum(weighted, axis=2)
             seconds = seconds + (_product(block, weighted, centred.mT) if full else row_dots(xp, weighted, centred))
     return masses, firsts, seconds, log_likelihood
+
+
+def joint_moments(block: Block, layout: Stacking, components: Components, anchors: Array) -> Moments:
+    return one_at_a_time(posteriors, moments, block, layout, components, anchors)
 
 
 def _by_members(
