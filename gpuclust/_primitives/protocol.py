@@ -9,10 +9,10 @@ from typing import Any, Protocol
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
-from gpuclust._kernels.gaussians import Components, Moments
+from gpuclust._kernels.gaussians import Components, CovarianceRule, Moments, Stacking
 from gpuclust._kernels.label_groups import Groups
+from gpuclust._kernels.mixture_tasks import Chunks, Responsibilities
 from gpuclust._kernels.portable.columns import ColumnMap
-from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
 from gpuclust._kernels.portable.moves import Reassign, RunningSums
 from gpuclust._kernels.reduced_distances import ReducedDistance
 from gpuclust._kernels.request import Request
@@ -97,6 +97,18 @@ class Body(Protocol):
 
     def moments(self, block: Block, chunks: Chunks, anchors: Array, full: bool) -> Sequence[Array]:
         """Sum the fields of `Moments` about `anchors`, over chunks of responsibilities."""
+
+    def joint_moments(self, block: Block, layout: Stacking, components: Components, anchors: Array) -> Moments:
+        """Stack the `moments` of each stacked mixture's `posteriors`, with one log-likelihood for each mixture."""
+
+    def update_components(
+        self, anchors: Block, layout: Stacking, moments: Moments, rule: CovarianceRule, may_round: bool
+    ) -> tuple[Components, Array]:
+        """Do the M-step for stacked moments about the rows of `anchors`, without waiting for the device.
+
+        The second result has five columns for each component: its mixture's mean log-likelihood, and then 1 or 0 for
+        whether it is dead, is blurred, is singular, and needs float64. The last is unspecified unless `may_round`.
+        """
 
     def total_moments(self, block: Block, anchor: Array) -> Moments:
         """Sum the full moments of all the rows about one anchor. Tiles may be summed in the anchor's dtype."""

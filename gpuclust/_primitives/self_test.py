@@ -15,9 +15,10 @@ from gpuclust._backend.backend import Backend
 from gpuclust._data.block import Block
 from gpuclust._kernels import portable
 from gpuclust._kernels.cuda import body as cuda
-from gpuclust._kernels.gaussians import Components
+from gpuclust._kernels.gaussians import Components, CovarianceRule
 from gpuclust._kernels.label_groups import Groups
 from gpuclust._kernels.request import Operation, Request
+from gpuclust._primitives.mixture import MixtureLayout
 from gpuclust._primitives.protocol import Body
 
 _N_ROWS = 157
@@ -88,7 +89,11 @@ def _cross(body: Body, block: Block, request: Request) -> list[Array]:
 
 
 def _neighbors(body: Body, block: Block, request: Request) -> list[Array]:
-    return list(body.top_k(block, request.distance, "brute", block.points(slice(0, 5)), 6))
+    copies = block.subset(_cycle(block, 2))  # So many rows tie that a query cannot hold them all.
+    return [
+        *body.top_k(block, request.distance, "brute", block.points(slice(0, 5)), 6),
+        *body.top_k(copies, request.distance, "brute", block.points(slice(1, 2)), 1),
+    ]
 
 
 def _sums(body: Body, block: Block, request: Request) -> list[Array]:
@@ -106,11 +111,22 @@ def _mixture(body: Body, block: Block, request: Request) -> list[Array]:
     factors = xp.triu(factors) if full else factors
     components = Components(xp, backend.full(3, 1 / 3), block.points(slice(0, 3)), factors, factors)
     dtype = xp.float32 if request.in_float32 and body is cuda else xp.float64
-    responsibilities = body.posteriors(block, components, dtype)
-    *sums, seconds, likelihood = body.moments(
-        block, responsibilities(slice(0, _N_ROWS)), xp.astype(components.means, dtype), full
-    )
-    return [*sums, xp.tril(seconds) if full else seconds, likelihood]
+    layout, anchors = MixtureLayout(backend, (2, 1)), xp.astype(components.means, dtype)
+    *sums, seconds, likelihoods = vars(body.joint_moments(block, layout, components, anchors)).values()
+    found = [*sums, xp.tril(seconds) if full else seconds, likelihoods]
+    # Both bodies' M-steps get the same moments, since they would magnify any difference.
+    moments = portable.joint_moments(block, layout, components, components.means)
+    for rule in (CovarianceRule(backend.full(d, 0.5), pools, pools and not full) for pools in (False, True)):
+        new, findings = body.update_components(Block(backend, anchors, 0.0), layout, moments, rule, True)
+        found += [new.weights, new.means, new.covariances, new.factors, findings[:, 0], findings[:, 3]]
+    return found
+
+
+def _total_moments(body: Body, block: Block, request: Request) -> list[Array]:
+    xp = block.backend.xp
+    anchor = xp.astype(block.points(slice(0, 1))[0, :], xp.float32 if request.in_float32 else xp.float64)
+    found = body.total_moments(block, anchor)
+    return [found.masses, found.firsts, xp.tril(found.seconds)]
 
 
 CHECKS: dict[Operation, Callable[[Body, Block, Request], list[Array]]] = {
@@ -123,5 +139,5 @@ CHECKS: dict[Operation, Callable[[Body, Block, Request], list[Array]]] = {
     "neighbors": _neighbors,
     "label_sums": _sums,
     "mixture": _mixture,
-    "total_moments": _mixture,
+    "total_moments": _total_moments,
 }

@@ -33,11 +33,10 @@ from gpuclust._kernels.cpu.reductions.cross import CrossDistances
 from gpuclust._kernels.cpu.reductions.scanner import Scanner
 from gpuclust._kernels.cpu.reductions.tracker import Tracker
 from gpuclust._kernels.frame import frame_of
-from gpuclust._kernels.gaussians import Components, Moments
+from gpuclust._kernels.gaussians import Components, Moments, Stacking
 from gpuclust._kernels.label_groups import Groups
-from gpuclust._kernels.mixture_tasks import sum_moments
+from gpuclust._kernels.mixture_tasks import Chunks, Responsibilities, one_at_a_time, sum_moments
 from gpuclust._kernels.portable.columns import ColumnMap
-from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
 from gpuclust._kernels.portable.moves import Reassign, RunningSums, in_two_reads
 from gpuclust._kernels.reduced_distances import ReducedDistance
 from gpuclust._kernels.request import Request
@@ -159,6 +158,13 @@ def memberships(block: Block, labels: Array, n_components: int, dtype: Any) -> R
 
 def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> tuple[Array, ...]:
     return mixture.moments(block.values, block.weights, chunks, anchors, full)
+
+
+def joint_moments(block: Block, layout: Stacking, components: Components, anchors: Array) -> Moments:
+    return one_at_a_time(posteriors, moments, block, layout, components, anchors)
+
+
+update_components = portable.update_components
 
 
 def total_moments(block: Block, anchor: Array) -> Moments:

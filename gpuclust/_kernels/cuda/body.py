@@ -1,6 +1,6 @@
 """This body runs the primitives on Triton kernels, as `_primitives.protocol` specifies. Importing it loads Triton."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,17 +8,16 @@ from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import spans
 from gpuclust._data.block import Block
 from gpuclust._kernels import portable
-from gpuclust._kernels.cuda import engine, exact, launcher, mixture, moves, nearest, neighbors, one_read, sums
+from gpuclust._kernels.cuda import engine, exact, launcher, m_step, mixture, moves, nearest, neighbors, one_read, sums
 from gpuclust._kernels.cuda.rows import Multipliers, Rows, multipliers, rows_from
 from gpuclust._kernels.frame import frame_of
-from gpuclust._kernels.gaussians import Components, Moments
+from gpuclust._kernels.gaussians import Components, CovarianceRule, Moments, Stacking
 from gpuclust._kernels.label_groups import Groups
-from gpuclust._kernels.mixture_tasks import sum_moments
+from gpuclust._kernels.mixture_tasks import Chunks, Responsibilities, sum_moments
 from gpuclust._kernels.portable import best_cuts as best_cuts
 from gpuclust._kernels.portable import map_columns as map_columns
 from gpuclust._kernels.portable import self_label_sums as self_label_sums
 from gpuclust._kernels.portable import self_top_k as self_top_k
-from gpuclust._kernels.portable.mixture import Chunks, Responsibilities
 from gpuclust._kernels.portable.moves import Reassign, in_two_reads
 from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
 from gpuclust._kernels.request import Request
@@ -138,14 +137,11 @@ def top_k(block: Block, distance: ReducedDistance, algorithm: str, points: Array
     if not distance.has_product_form or k > neighbors.MAX_K:
         return portable.top_k(block, distance, algorithm, points, k, reduced_distances_to)
     right, parts = block.derived(_packed_to_search), []
-    for span in spans(points.shape[0], backend.rows_that_fit(neighbors.bytes_per_query(k, right.width))):
+    for span in spans(points.shape[0], neighbors.queries_per_batch(backend, right, k)):
         some = points[span, :]
         left = _pack_points(block, engine.LEFT, some)
         parts.append(neighbors.top_k(_gpu(block), block.derived(_rows), right, some, left, k))
-    reduced, rows, crowded = (xp.concat(column) for column in zip(*parts, strict=True))
-    if xp.any(crowded):
-        reduced[crowded], rows[crowded] = portable.top_k(block, distance, algorithm, points[crowded], k)
-    return reduced, rows
+    return parts[0] if len(parts) == 1 else tuple(xp.concat(column) for column in zip(*parts, strict=True))
 
 
 def within(
@@ -191,27 +187,12 @@ def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Ar
     return total
 
 
-def _chunks(block: Block, n_components: int, part: slice) -> list[slice]:
-    """Cut the rows into chunks that are whole multiples of four rows, which keeps each chunk aligned."""
-    return spans(part.stop, 4 * block.backend.tile_rows(4 * (n_components + block.n_features)), part.start)
-
-
 def posteriors(block: Block, components: Components, dtype: Any) -> Responsibilities:
-    xp = block.backend.xp
-    parameters = [
-        xp.astype(array, dtype) for array in (components.means, components.factors, components.log_constants())
-    ]
-
-    def chunks(part: slice) -> Iterator[tuple[slice, Array, Array]]:
-        for span in _chunks(block, components.means.shape[0], part):
-            X = xp.astype(block.values[span, :], dtype, copy=False)
-            yield span, *mixture.posteriors(_gpu(block), X, *parameters)
-
-    return chunks
+    return mixture.posteriors(_gpu(block), block, components, dtype)
 
 
 def memberships(block: Block, labels: Array, n_components: int, dtype: Any) -> Responsibilities:
-    return portable.memberships(block, labels, n_components, dtype, _chunks)
+    return portable.memberships(block, labels, n_components, dtype, mixture.chunks_of)
 
 
 def total_moments(block: Block, anchor: Array) -> Moments:
@@ -220,12 +201,16 @@ def total_moments(block: Block, anchor: Array) -> Moments:
 
 
 def moments(block: Block, chunks: Chunks, anchors: Array, full: bool) -> list[Array]:
-    xp, totals = block.backend.xp, [0.0] * 4
-    for span, responsibilities, log_densities in chunks:
-        if block.weights is not None:
-            responsibilities = xp.astype(responsibilities * block.weights[span], anchors.dtype, copy=False)
-            log_densities = log_densities * block.weights[span]
-        X = xp.astype(block.values[span, :], anchors.dtype, copy=False)
-        found = *mixture.moments(_gpu(block), X, responsibilities, anchors, full), xp.sum(log_densities)
-        totals = [total + addend for total, addend in zip(totals, found, strict=True)]
-    return totals
+    return mixture.moments(_gpu(block), block, chunks, anchors, full)
+
+
+def joint_moments(block: Block, layout: Stacking, components: Components, anchors: Array) -> Moments:
+    return mixture.joint_moments(_gpu(block), block, block.derived(_weights), layout, components, anchors)
+
+
+def update_components(
+    anchors: Block, layout: Stacking, moments: Moments, rule: CovarianceRule, may_round: bool
+) -> tuple[Components, Array]:
+    if moments.seconds.ndim == 3 and anchors.n_features > m_step.MAX_FULL_FEATURES:
+        return portable.update_components(anchors, layout, moments, rule, may_round)
+    return m_step.update_components(_gpu(anchors), anchors.values, layout, moments, rule)

@@ -9,7 +9,8 @@ from gpuclust._kernels.portable.distances import (
     reduced_distances_to,
     self_label_sums,
 )
-from gpuclust._kernels.portable.mixture import memberships, moments, posteriors, total_moments
+from gpuclust._kernels.portable.m_step import update_components
+from gpuclust._kernels.portable.mixture import joint_moments, memberships, moments, posteriors, total_moments
 from gpuclust._kernels.portable.moves import reassigner, tally_moves, update_totals
 from gpuclust._kernels.portable.nearest import nearest_centers, nearest_in_fits
 from gpuclust._kernels.portable.neighbors import count_within, self_top_k, top_k, within
@@ -23,6 +24,7 @@ __all__ = [
     "capped_distances",
     "count_within",
     "has_kernel",
+    "joint_moments",
     "label_sums",
     "map_columns",
     "memberships",
@@ -38,6 +40,7 @@ __all__ = [
     "tally_moves",
     "top_k",
     "total_moments",
+    "update_components",
     "update_totals",
     "within",
 ]
