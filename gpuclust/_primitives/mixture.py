@@ -30,6 +30,14 @@ class MixtureLayout(FitLayout):
         _, *fields = zip(*(vars(mixture).values() for mixture in mixtures), strict=True)
         return Components(self.backend.xp, *map(self.stack, fields))
 
+    def keeping(self, fits: Sequence[int], stacked: Components) -> tuple["MixtureLayout", Components]:
+        """Stack only the listed mixtures. Unlike joining them, that takes a few launches however many they are."""
+        xp, spans = self.backend.xp, [self.spans[fit] for fit in fits]
+        kept = self.backend.indices(component for span in spans for component in range(span.start, span.stop))
+        _, *fields = vars(stacked).values()
+        layout = MixtureLayout(self.backend, tuple(self.sizes[fit] for fit in fits))
+        return layout, Components(xp, *(xp.take(field, kept, axis=0) for field in fields))
+
     def unstack_components(self, stacked: Components) -> list[Components]:
         return [stacked] if len(self.sizes) == 1 else [stacked[span] for span in self.spans]
 

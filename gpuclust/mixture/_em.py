@@ -103,11 +103,13 @@ def _em(
             gains[run][rival] = math.inf if n_revived else abs(history[-1] - [previous, *history][-2])
             fits[run][rival] = MixtureFit(components, history, converged=gains[run][rival] < tol)
         on_iteration()
-        active = [(run, rival) for run, rival in active if _goes_on(fits[run], rival, gains[run])]
-        if not active:
+        going_on = [at for at, (run, rival) in enumerate(active) if _goes_on(fits[run], rival, gains[run])]
+        if not (active := [active[at] for at in going_on]):
             break
-        if any_revived or len(active) < len(layout.sizes):
+        if any_revived:
             layout, stacked = _stack(data, [fits[run][rival].components for run, rival in active])
+        elif len(active) < len(layout.sizes):
+            layout, stacked = layout.keeping(going_on, stacked)
     return list(map(likeliest, fits))
 
 

@@ -148,5 +148,7 @@ def posteriors(
     responsibilities = backend.empty((k, X.n_rows), whiteners.means.dtype)
     out = Posteriors(edges, n_fits, responsibilities, backend.empty((n_fits, X.n_rows)), log_likelihoods)
     shape = {"ROWS": ROWS, "DEPTH": depth_for(width), "FULL": whiteners.factors.ndim == 3}
-    gpu(_posteriors, (n_tiles * n_fits,), X, weights, whiteners, out, stages=1, **shape)
+    # Wide float64 tiles need the registers of twice as many threads.
+    warps = 8 if shape["DEPTH"] * whiteners.means.itemsize > 128 else 4
+    gpu(_posteriors, (n_tiles * n_fits,), X, weights, whiteners, out, warps=warps, stages=1, **shape)
     return out

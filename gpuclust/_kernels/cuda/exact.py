@@ -13,6 +13,17 @@ NONE = tl.constexpr(2**30)
 """This number is past every position in a tile."""
 
 
+def alignment(rows: Rows) -> int:
+    """Choose the constant `ALIGN`, which divides the number of features."""
+    return 1 if rows.n_features % 4 else 4
+
+
+@triton.jit
+def aligned(rows: Rows, ALIGN: tl.constexpr) -> Rows:
+    """Return the same rows, in a form that tells the compiler their alignment. With 4, it uses 128-bit loads."""
+    return Rows(rows.data, rows.factors, rows.n_rows, rows.n_features // ALIGN * ALIGN, rows.runs, rows.n_runs)
+
+
 @triton.jit
 def _add_term(running: tl.tensor, difference: tl.tensor, FAMILY: tl.constexpr) -> tl.tensor:
     if FAMILY == SQUARES:
@@ -45,7 +56,8 @@ def exact_reduced_distances(
     for run in range(rows.n_runs):
         stop = tl.load(rows.runs + 2 * run)
         odd, lanes = stop - (stop - start) % 8, tl.zeros((A, B, 8), tl.float64)
-        for feature in range(start, odd, 8):
+        for eighth in range(start // 8, odd // 8):  # Every run starts at a multiple of eight.
+            feature = 8 * eighth
             points = tl.load(left[:, :, None] + (feature + lane)).to(tl.float64) * factor[:, :, None]
             lanes = _add_term(lanes, points - tl.load(right[:, :, None] + (feature + lane)), FAMILY)
         if FAMILY == _LARGEST:
@@ -53,9 +65,9 @@ def exact_reduced_distances(
         else:
             fours = tl.sum(tl.reshape(lanes, (A, B, 4, 2)), 3)
             reduced_distances = tl.sum(tl.sum(tl.reshape(fours, (A, B, 2, 2)), 3), 2)
-        for feature in range(odd, stop):
-            point = tl.load(left + feature).to(tl.float64) * factor
-            reduced_distances = _add_term(reduced_distances, point - tl.load(right + feature), FAMILY)
+        for leftover in range(odd, stop):
+            point = tl.load(left + leftover).to(tl.float64) * factor
+            reduced_distances = _add_term(reduced_distances, point - tl.load(right + leftover), FAMILY)
         if FAMILY != _LARGEST:
             for _ in range(tl.load(rows.runs + 2 * run + 1)):
                 n_waiting -= 1
@@ -79,8 +91,10 @@ def next_column(columns: tl.tensor, after: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _own(rows: Rows, centers: tl.tensor, labels: tl.tensor, out: tl.tensor, ROWS: tl.constexpr) -> None:
-    row = own_span(0, ROWS)
+def _own(
+    rows: Rows, centers: tl.tensor, labels: tl.tensor, out: tl.tensor, ROWS: tl.constexpr, ALIGN: tl.constexpr
+) -> None:
+    rows, row = aligned(rows, ALIGN), own_span(0, ROWS)
     existing = tl.minimum(row, rows.n_rows - 1)
     tl.store(out + row, paired_squares(rows, existing, centers, tl.load(labels + existing)), mask=row < rows.n_rows)
 
@@ -93,27 +107,43 @@ def _cross(
     others: tl.tensor,
     n_others: tl.tensor,
     out: tl.tensor,
-    SIDE: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
     FAMILY: tl.constexpr,
+    ALIGN: tl.constexpr,
 ) -> None:
-    across = tl.cdiv(n_others, SIDE)
-    row = (tl.program_id(0) // across * SIDE + tl.arange(0, SIDE))[:, None]
-    other = (tl.program_id(0) % across * SIDE + tl.arange(0, SIDE))[None, :]
+    """Each thread converts its part of one stored row once, and compares it with all the tile's `others`."""
+    rows, across = aligned(rows, ALIGN), tl.cdiv(n_others, COLUMNS)
+    row = (tl.program_id(0) // across * ROWS + tl.arange(0, ROWS))[:, None]
+    other = (tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS))[None, :]
     reduced_distances = exact_reduced_distances(
-        rows, start + tl.minimum(row, count - 1), others, tl.minimum(other, n_others - 1), SIDE, SIDE, FAMILY
+        rows, start + tl.minimum(row, count - 1), others, tl.minimum(other, n_others - 1), ROWS, COLUMNS, FAMILY
     )
     tl.store(out + row * n_others + other, reduced_distances, mask=(row < count) & (other < n_others))
 
 
 def own_distances(gpu: Launcher, rows: Rows, centers: Array, labels: Array) -> Array:
     out = gpu.backend.empty(rows.n_rows)
-    gpu(_own, (tiles_of(rows.n_rows, 64),), rows, centers, labels, out, ROWS=64)
+    gpu(
+        _own,
+        (tiles_of(rows.n_rows, 64),),
+        rows,
+        centers,
+        labels,
+        out,
+        ROWS=64,
+        ALIGN=alignment(rows),
+        stages=1,
+        registers=168,
+    )
     return out
 
 
 def cross_reduced_distances(gpu: Launcher, rows: Rows, family: str, span: slice, others: Array) -> Array:
     """Measure the rows in `span` against `others`, giving shape (n_rows, n_others)."""
     count, n_others = span.stop - span.start, others.shape[0]
-    out, grid = gpu.backend.empty((count, n_others)), (tiles_of(count, 16) * tiles_of(n_others, 16),)
-    gpu(_cross, grid, rows, span.start, count, others, n_others, out, SIDE=16, FAMILY=FAMILIES.index(family), warps=8)
+    out, grid = gpu.backend.empty((count, n_others)), (tiles_of(count, 64) * tiles_of(n_others, 4),)
+    shape = {"ROWS": 64, "COLUMNS": 4, "FAMILY": FAMILIES.index(family), "ALIGN": alignment(rows)}
+    threads = {"warps": 4 if shape["ALIGN"] == 4 else 8, "stages": 1, "registers": 255}
+    gpu(_cross, grid, rows, span.start, count, others, n_others, out, **threads, **shape)
     return out

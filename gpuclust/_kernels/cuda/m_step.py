@@ -12,7 +12,7 @@ from gpuclust._kernels.gaussians import Components, CovarianceRule, Moments, Sta
 
 MAX_FULL_FEATURES = 256
 """Wider matrices go to the portable body, because one program would take milliseconds to factor one."""
-_CHUNK, _SIDE = tl.constexpr(128), tl.constexpr(64)
+_CHUNK, _SIDE = tl.constexpr(128), tl.constexpr(32)
 _VANISHED, _LEAST_PIVOT = tl.constexpr(gaussians.VANISHED), tl.constexpr(gaussians.LEAST_ROOT**2)
 _MAX_COLLINEARITY, _FLOAT32_REACH = tl.constexpr(gaussians.MAX_COLLINEARITY), tl.constexpr(gaussians.FLOAT32_REACH)
 
@@ -197,7 +197,7 @@ def update_components(
     limit = gaussians.MAX_SQUARED_SHIFT_IN_FLOAT32 if rounded else gaussians.MAX_SQUARED_SHIFT
     gpu(_maximise, (n_fits * max(layout.sizes),), sums, anchors, rule, limit, out, stages=1)
     if sums.full:
-        gpu(_factor_full, (k,), out, backend.empty(shape), warps=8, stages=1)
+        gpu(_factor_full, (k,), out, backend.empty(shape), stages=1, registers=255)
     else:
         gpu(_factor_diagonal, (k,), out, stages=1)
     return Components(backend.xp, *out[:4]), out.findings

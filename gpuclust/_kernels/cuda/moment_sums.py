@@ -85,16 +85,17 @@ def _full_sums(
         anchor_across = tl.load(anchors + component * d + across[None, :], mask=across[None, :] < d, other=0.0)
         mass, first_sums = tl.zeros((), tl.float64), tl.zeros((DEPTH,), tl.float64)
         second_sums, stop = tl.zeros((DEPTH, DEPTH), tl.float64), tl.minimum((part + 1) * out.part_rows, X.n_rows)
+        own_shares = responsibilities + component * X.n_rows
         for start in range(part * out.part_rows, stop, _STRETCH):
-            masses, firsts = tl.zeros((ROWS, 1), dtype), tl.zeros((ROWS, DEPTH), dtype)
-            seconds = tl.zeros((DEPTH, DEPTH), dtype)
+            firsts, seconds = tl.zeros((ROWS, DEPTH), dtype), tl.zeros((DEPTH, DEPTH), dtype)
             for top in range(start, tl.minimum(start + _STRETCH, stop), ROWS):
                 row = (top + tl.arange(0, ROWS))[:, None]
-                shares = tl.load(responsibilities + component * X.n_rows + row, mask=row < stop, other=0.0)
+                shares = tl.load(own_shares + row, mask=row < stop, other=0.0)
                 weighted = (load_quads(X, row, down[None, :]) - anchor_down) * shares
                 offsets = load_quads(X, row, across[None, :]) - anchor_across
-                masses, firsts, seconds = masses + shares, firsts + weighted, add_product(weighted.T, offsets, seconds)
-            mass += tl.sum(masses).to(tl.float64)
+                firsts, seconds = firsts + weighted, add_product(weighted.T, offsets, seconds)
+            stretch = start + tl.arange(0, _STRETCH)
+            mass += tl.sum(tl.load(own_shares + stretch, mask=stretch < stop, other=0.0)).to(tl.float64)
             first_sums += tl.sum(firsts, 0).to(tl.float64)
             second_sums += seconds.to(tl.float64)
         own, inside = out.data + part * out.width, (down[:, None] < d) & (across[None, :] < d)
@@ -123,7 +124,9 @@ class MomentSums:
         grid, depth = (self._per_part, tiles_of(X.n_rows, self._sums.part_rows)), depth_for(self._sums.n_features)
         args = grid, X, responsibilities, self._anchors, self._sums
         if self._full:
-            self._gpu(_full_sums, *args, ROWS=1024 // depth, DEPTH=depth)
+            # Each warp takes sixteen rows of a TF32 product, so more warps would only repeat each other's work.
+            warps, n_values = (depth // 16, 512) if X.data.itemsize == 4 else (4, 1024)
+            self._gpu(_full_sums, *args, ROWS=n_values // depth, DEPTH=depth, warps=warps, stages=1, registers=255)
         else:
             self._gpu(_diagonal_sums, *args, ROWS=512 // depth, SOME=_SOME, DEPTH=depth)
 

@@ -15,7 +15,7 @@ import triton.language as tl
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
 from gpuclust._kernels.cuda.engine import NEVER, Packed, depth_for, load_tile, lower_bounds
-from gpuclust._kernels.cuda.exact import NONE, paired_squares
+from gpuclust._kernels.cuda.exact import NONE, aligned, alignment, paired_squares
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.rows import Rows, own_span
 from gpuclust._kernels.cuda.tiles import MAX_SIDE, screen_tile
@@ -118,8 +118,8 @@ def _keep_nearest(held: Neighbors, count: tl.tensor, out: Neighbors, query: tl.t
     for first in range(0, count, SIDE):
         slot = tl.minimum(first + tl.arange(0, SIDE), count - 1)
         row, reduced, rank = tl.load(rows + slot), tl.load(reduced_distances + slot), tl.zeros((SIDE,), tl.int32)
-        for first_rival in range(0, count, 16):
-            rival = (first_rival + tl.arange(0, 16))[None, :]
+        for first_rival in range(0, count, 8):
+            rival = (first_rival + tl.arange(0, 8))[None, :]
             rival_row = tl.load(rows + rival, mask=rival < count, other=0)
             rival_reduced = tl.load(reduced_distances + rival, mask=rival < count, other=float("inf"))
             rank += tl.sum(_precedes(rival_reduced, rival_row, reduced[:, None], row[:, None]).to(tl.int32), 1)
@@ -137,13 +137,26 @@ def _hold(
 
 
 @triton.jit
-def _rank(rows: Rows, points: tl.tensor, lists: Lists, held: Neighbors, out: Neighbors, SIDE: tl.constexpr) -> None:
+def _rank(
+    rows: Rows,
+    points: tl.tensor,
+    lists: Lists,
+    held: Neighbors,
+    out: Neighbors,
+    SIDE: tl.constexpr,
+    ALIGN: tl.constexpr,
+) -> None:
     """Measure one query's candidates, and hold those that precede its k-th nearest so far.
 
     Whenever the room for them runs out, all but the nearest k are dropped. So a long list takes linear time.
     """
-    query, lane, k = tl.program_id(0).to(tl.int64), tl.arange(0, SIDE), out.width
-    n_entries, n_held = tl.load(lists.counts + query), tl.zeros((), tl.int64)
+    rows, query, lane, k = (
+        aligned(rows, ALIGN),
+        tl.program_id(0).to(tl.int64),
+        tl.arange(0, SIDE),
+        tl.cast(out.width, tl.int32),
+    )
+    n_entries, n_held = tl.load(lists.counts + query), tl.zeros((), tl.int32)
     kth_reduced, kth_row = tl.full((), float("inf"), tl.float64), tl.zeros((), tl.int64)
     for first in range(0, n_entries, SIDE):
         entry = tl.load(lists.entries + query * lists.capacity + first + lane, mask=first + lane < n_entries, other=0)
@@ -200,5 +213,18 @@ def top_k(gpu: Launcher, rows: Rows, right: Packed, points: Array, left: Packed,
     lists = Lists(backend.full(n_queries, 0, xp.int32), backend.empty((n_queries, capacity), xp.int64), capacity)
     gpu(_list_candidates, grid, left, right, limits, lists, **shape)
     held, out = _neighbors(backend, n_queries, _room(k)), _neighbors(backend, n_queries, k)
-    gpu(_rank, (n_queries,), rows, points, lists, held, out, SIDE=_SIDE, warps=2, stages=1)
+    gpu(
+        _rank,
+        (n_queries,),
+        rows,
+        points,
+        lists,
+        held,
+        out,
+        SIDE=_SIDE,
+        ALIGN=alignment(rows),
+        warps=2,
+        stages=1,
+        registers=168,
+    )
     return out.reduced_distances, out.rows

@@ -10,11 +10,11 @@ import triton
 import triton.language as tl
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cuda.exact import FAMILIES, SQUARES, exact_reduced_distances
+from gpuclust._kernels.cuda.exact import FAMILIES, SQUARES, aligned, alignment, exact_reduced_distances
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.rows import Multipliers, Rows, load_padded, load_points, multiplier
 
-_FINE = tl.constexpr(4)  # Direct differences take this many rows at a time.
+_FINE = tl.constexpr(2)  # Direct differences take this many rows at a time.
 
 
 class Runs(NamedTuple):
@@ -67,8 +67,9 @@ def _run_sums(
     out: tl.tensor,
     SIDE: tl.constexpr,
     FAMILY: tl.constexpr,
+    ALIGN: tl.constexpr,
 ) -> None:
-    across = tl.cdiv(n_points, SIDE)
+    rows, across = aligned(rows, ALIGN), tl.cdiv(n_points, SIDE)
     run, point = tl.program_id(0) // across, tl.program_id(0) % across * SIDE + tl.arange(0, SIDE)
     existing, sums = tl.minimum(point, n_points - 1), tl.zeros((SIDE,), tl.float64)
     start, stop = tl.load(runs.edges + run), tl.load(runs.edges + run + 1)
@@ -93,5 +94,7 @@ def run_sums(gpu: Launcher, rows: Rows, runs: Runs, family: str, rooted: bool, p
     """Sum the reduced distances, or their square roots if `rooted`, into shape (n_points, n_runs)."""
     n_points = points.shape[0]
     out, grid = gpu.backend.empty((n_points, runs.n_runs)), (tiles_of(n_points, 64) * runs.n_runs,)
-    gpu(_run_sums, grid, rows, runs, points, n_points, rooted, out, SIDE=64, FAMILY=FAMILIES.index(family), warps=8)
+    # Only the products load tiles that are large enough to gain from their alignment.
+    shape = {"SIDE": 64, "FAMILY": FAMILIES.index(family), "ALIGN": alignment(rows) if family == "Squares" else 1}
+    gpu(_run_sums, grid, rows, runs, points, n_points, rooted, out, warps=8, stages=1, registers=255, **shape)
     return out
