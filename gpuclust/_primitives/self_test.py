@@ -42,9 +42,10 @@ def case_like(block: Block, request: Request) -> Case:
 
     n_centers = standing_for(request.n_others, _CENTER_COUNTS) if request.operation == "nearest_centers" else 1
     single = block.values.dtype == block.backend.xp.float32
-    return Case(
-        request._replace(n_others=n_centers, algorithm="brute"), single, standing_for(block.n_features, _WIDTHS)
-    )
+    width = standing_for(block.n_features, _WIDTHS)
+    # Rows of whole groups of four numbers have configurations of their own, with wide loads.
+    width -= 0 if block.n_features % 4 else width % 4
+    return Case(request._replace(n_others=n_centers, algorithm="brute"), single, width)
 
 
 def passes(backend: Backend, case: Case) -> bool:

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.slow
 SHARED_KIB = {80: 163, 89: 99, 90: 227, 120: 99}
 HALVES = {"_screen", "_settle", "_group_minima", "_list_candidates"}
 OTHERS = {"_pack", "_own", "_cross", "_tally", "_reassign", "_kth_least", "_rank", "_run_sums"}
-MIXTURE = {"_posteriors", "_diagonal_sums", "_full_sums"}
+MIXTURE = {"_posteriors", "_diagonal_sums", "_full_sums", "_pad_rows", "_pad_components"}
+MIXTURE |= {"_maximise", "_factor_diagonal", "_factor_full"}
 
 
 @pytest.fixture(scope="module")
