@@ -20,7 +20,7 @@ from gpuclust._primitives.mixture import MixtureLayout, labelled_moments
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.sampling import even_sample, rows_by_chance
 from gpuclust.cluster._kmeans.kmeans_auto import FEW_CENTERS, STRETCH
-from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, no_progress
+from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, first_lowest, no_progress
 from gpuclust.cluster._kmeans.relocation import relocate
 from gpuclust.cluster._kmeans.seeding import kmeans_plus_plus, random_rows, spread_out
 from gpuclust.mixture._column_scales import stretches
@@ -29,28 +29,30 @@ from gpuclust.mixture._m_step import MixtureModel, m_step
 
 Seeding = Callable[[Source, int, Draws], Array]
 
-_KMEANS_ROWS, _KMEANS_ROWS_PER_CENTER, _KMEANS_STARTS, _KMEANS_ITERATIONS, _KMEANS_ROUNDS = 1024, 64, 3, 6, 8
+_KMEANS_ROWS, _KMEANS_ROWS_PER_CENTER, _KMEANS_STARTS, _KMEANS_ROUNDS = 1024, 64, 3, 8
+_BRIEFLY, _BETWEEN_RELOCATIONS = Stopping(2, 0.0, stretch=STRETCH), Stopping(6, 0.0, 1e-2, STRETCH)
 
 
 def rough_kmeans(data: Source, k: int, draws: Draws) -> Array:
     """Find centres that lie in the right groups of a small sample, which is all that EM needs of them.
 
-    Very few centres get several starts, and more get relocation.
+    Very few centres get several starts, each only long enough to tell the best, and more centres get relocation.
     """
     sample = even_sample(data, max(_KMEANS_ROWS, _KMEANS_ROWS_PER_CENTER * k), draws)
-    n_starts, stop = _KMEANS_STARTS if k <= FEW_CENTERS else 1, Stopping(_KMEANS_ITERATIONS, 0.0, 1e-2, STRETCH)
-    lloyd = Lloyd(sample, [spread_out(sample, k, draws) for _ in range(n_starts)], spherical=False).run(stop)
-    relocate(lloyd, stop, 0 if k <= FEW_CENTERS else _KMEANS_ROUNDS, 0, draws)
-    return lloyd.layout.unstack(lloyd.state.means)[lloyd.best()]
+    starts = [spread_out(sample, k, draws) for _ in range(_KMEANS_STARTS if k <= FEW_CENTERS else 1)]
+    lloyd = Lloyd(sample, starts, spherical=False)
+    if k <= FEW_CENTERS:
+        lloyd.run(_BRIEFLY)
+    else:
+        relocate(lloyd.run(_BETWEEN_RELOCATIONS), _BETWEEN_RELOCATIONS, _KMEANS_ROUNDS, 0, draws)
+    return lloyd.layout.unstack(lloyd.state.means)[first_lowest(lloyd.state.scatters)]
 
 
 def whitened_kmeans(data: Source, k: int, draws: Draws) -> Array:
     """Do as `rough_kmeans` does for few centres. Whitening blurs many groups together, so many get a cheaper start."""
     if k <= FEW_CENTERS:
         return rough_kmeans(data, k, draws)
-    return (
-        Lloyd(data, [random_rows(data, k, draws)], spherical=False).run(Stopping(2, 0.0, stretch=STRETCH)).state.means
-    )
+    return Lloyd(data, [random_rows(data, k, draws)], spherical=False).run(_BRIEFLY).state.means
 
 
 SEEDINGS: dict[str, Seeding] = {
