@@ -117,7 +117,8 @@ def _mixture(body: Body, block: Block, request: Request) -> list[Array]:
     found = [*sums, xp.tril(seconds) if full else seconds, likelihoods]
     # Both bodies' M-steps get the same moments, since they would magnify any difference.
     moments = portable.joint_moments(block, layout, components, components.means)
-    for rule in (CovarianceRule(backend.full(d, 0.5), pools, pools and not full) for pools in (False, True)):
+    for pools in (False,) if full else (False, True):  # One kernel pools both matrices and diagonals.
+        rule = CovarianceRule(backend.full(d, 0.5), tied=pools, isotropic=pools)
         new, findings = body.update_components(Block(backend, anchors, 0.0), layout, moments, rule, True)
         found += [new.weights, new.means, new.covariances, new.factors, findings[:, 0], findings[:, 3]]
     return found
