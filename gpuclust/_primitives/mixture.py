@@ -1,8 +1,6 @@
 """The two steps of EM, and each row's posterior. No array of rows x components is kept unless asked for."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from itertools import accumulate
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuclust._backend.arrays import Array, to_host
@@ -12,34 +10,11 @@ from gpuclust._data.source import Source
 from gpuclust._kernels.gaussians import FLOAT32_REACH, Components, CovarianceRule, Moments
 from gpuclust._kernels.mixture_tasks import rows_per_task, sum_moments
 from gpuclust._kernels.request import Request
-from gpuclust._primitives.fit_layout import FitLayout
+from gpuclust._primitives.mixture_layout import MixtureLayout
 from gpuclust._primitives.protocol import Body
 from gpuclust._primitives.router import select
 
 _FLOAT32_PAYS_FROM = 2**25  # products in a pass
-
-
-class MixtureLayout(FitLayout):
-    """Where each of several mixtures lies in stacked components and moments."""
-
-    @cached_property
-    def edges(self) -> Array:
-        return self.backend.indices(accumulate(self.sizes, initial=0))
-
-    def stack_components(self, mixtures: Sequence[Components]) -> Components:
-        _, *fields = zip(*(vars(mixture).values() for mixture in mixtures), strict=True)
-        return Components(self.backend.xp, *map(self.stack, fields))
-
-    def keeping(self, fits: Sequence[int], stacked: Components) -> tuple["MixtureLayout", Components]:
-        """Stack only the listed mixtures. Unlike joining them, that takes a few launches however many they are."""
-        xp, spans = self.backend.xp, [self.spans[fit] for fit in fits]
-        kept = self.backend.indices(component for span in spans for component in range(span.start, span.stop))
-        _, *fields = vars(stacked).values()
-        layout = MixtureLayout(self.backend, tuple(self.sizes[fit] for fit in fits))
-        return layout, Components(xp, *(xp.take(field, kept, axis=0) for field in fields))
-
-    def unstack_components(self, stacked: Components) -> list[Components]:
-        return [stacked] if len(self.sizes) == 1 else [stacked[span] for span in self.spans]
 
 
 class Findings(NamedTuple):

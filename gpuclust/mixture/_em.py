@@ -13,7 +13,8 @@ from gpuclust._backend.arrays import to_host
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._kernels.gaussians import VANISHED, Components, float32_will_do
-from gpuclust._primitives.mixture import MixtureLayout, expected_moments, float32_pays, log_densities
+from gpuclust._primitives.mixture import expected_moments, float32_pays, log_densities
+from gpuclust._primitives.mixture_layout import MixtureLayout
 from gpuclust._primitives.weighted_sampling import LargestRows, largest_rows
 from gpuclust.mixture._m_step import MixtureModel, m_step
 

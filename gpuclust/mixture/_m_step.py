@@ -7,7 +7,8 @@ from functools import cached_property
 from gpuclust._backend.arrays import Array
 from gpuclust._data.source import Source
 from gpuclust._kernels.gaussians import Components, CovarianceRule, Moments, on_diagonal, precision_factors
-from gpuclust._primitives.mixture import Findings, MixtureLayout, update_components
+from gpuclust._primitives.mixture import Findings, update_components
+from gpuclust._primitives.mixture_layout import MixtureLayout
 from gpuclust.mixture._column_scales import ColumnScales, column_scales
 from gpuclust.mixture._covariances import CovarianceType
 

@@ -16,7 +16,8 @@ from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._kernels.gaussians import Components, Moments
 from gpuclust._kernels.mixture_tasks import stacked_moments
-from gpuclust._primitives.mixture import MixtureLayout, labelled_moments
+from gpuclust._primitives.mixture import labelled_moments
+from gpuclust._primitives.mixture_layout import MixtureLayout
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.sampling import even_sample, rows_by_chance
 from gpuclust.cluster._kmeans.kmeans_auto import FEW_CENTERS, STRETCH

@@ -150,5 +150,5 @@ def posteriors(
     shape = {"ROWS": ROWS, "DEPTH": depth_for(width), "FULL": whiteners.factors.ndim == 3}
     # Wide float64 tiles need the registers of twice as many threads.
     warps = 8 if shape["DEPTH"] * whiteners.means.itemsize > 128 else 4
-    gpu(_posteriors, (n_tiles * n_fits,), X, weights, whiteners, out, warps=warps, stages=1, **shape)
+    gpu(_posteriors, (n_tiles * n_fits,), X, weights, whiteners, out, warps=warps, stages=1, registers=255, **shape)
     return out

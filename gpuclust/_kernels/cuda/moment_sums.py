@@ -125,8 +125,8 @@ class MomentSums:
         args = grid, X, responsibilities, self._anchors, self._sums
         if self._full:
             # Each warp takes sixteen rows of a TF32 product, so more warps would only repeat each other's work.
-            warps, n_values = (depth // 16, 512) if X.data.itemsize == 4 else (4, 1024)
-            self._gpu(_full_sums, *args, ROWS=n_values // depth, DEPTH=depth, warps=warps, stages=1, registers=255)
+            warps, n_rows = (depth // 16, 512 // depth) if X.data.itemsize == 4 else (4, 32)
+            self._gpu(_full_sums, *args, ROWS=n_rows, DEPTH=depth, warps=warps, stages=1, registers=255)
         else:
             self._gpu(_diagonal_sums, *args, ROWS=512 // depth, SOME=_SOME, DEPTH=depth)
 

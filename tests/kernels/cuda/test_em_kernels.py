@@ -10,7 +10,7 @@ from gpuclust._backend import backend as backend_module
 from gpuclust._data.block import Block
 from gpuclust._kernels import portable
 from gpuclust._kernels.gaussians import Components, CovarianceRule, Moments, precision_factors
-from gpuclust._primitives.mixture import MixtureLayout
+from gpuclust._primitives.mixture_layout import MixtureLayout
 from tests.support.blocks import block_of
 
 pytest.importorskip("triton")
