@@ -18,7 +18,7 @@ from gpuclust._kernels.cuda import body as cuda
 from gpuclust._kernels.gaussians import Components, CovarianceRule
 from gpuclust._kernels.label_groups import Groups
 from gpuclust._kernels.request import Operation, Request
-from gpuclust._primitives.mixture import MixtureLayout
+from gpuclust._primitives.mixture_layout import MixtureLayout
 from gpuclust._primitives.protocol import Body
 
 _N_ROWS = 157
