@@ -195,7 +195,7 @@ def update_components(
     out = Update(*map(backend.empty, (k, (k, d), shape, shape, (k, 5))), d)  # type: ignore[call-arg]
     rounded = anchors.dtype == backend.xp.float32
     limit = gaussians.MAX_SQUARED_SHIFT_IN_FLOAT32 if rounded else gaussians.MAX_SQUARED_SHIFT
-    gpu(_maximise, (n_fits * max(layout.sizes),), sums, anchors, rule, limit, out, stages=1)
+    gpu(_maximise, (n_fits * max(layout.sizes),), sums, anchors, rule, limit, out, stages=1, registers=255)
     if sums.full:
         gpu(_factor_full, (k,), out, backend.empty(shape), stages=1, registers=255)
     else:
