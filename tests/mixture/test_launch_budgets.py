@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from gpuclust import GaussianMixture
+from gpuclust import GaussianMixture, use_backend
 from gpuclust.mixture._covariances import COVARIANCE_TYPES
 from gpuclust.mixture._em import em
 from gpuclust.mixture._m_step import MixtureModel
@@ -25,7 +25,7 @@ def test_an_iteration_takes_at_most_15_launches_and_one_wait(backend, rng, kind,
     X, weights, totals = backend.put(host), backend.put(rng.random(len(host))) if weighted else None, []
     for max_iter in (1, 3):
         model = GaussianMixture(16, covariance_type=kind, means_init=host[:16], max_iter=max_iter, tol=0)
-        with emulator.counting(interpret=False) as counts:
+        with use_backend(kernels="auto"), emulator.counting(interpret=False) as counts:
             model.fit(X, sample_weight=weights)
         assert (model.n_iter_, model.kernels_) == (max_iter, "fused")
         totals.append((counts.launches, counts.waits))
