@@ -14,7 +14,7 @@ KERNELS_OF = {"numpy": "cpu", "cupy": "cuda"}
 MAX_FUSED_FEATURES = {"cpu": 2**16, "cuda": 2**14}
 _COLUMN_OPERATIONS = ("map_columns", "best_cuts")  # They take one column at a time, and only the CPU has kernels.
 # On a GPU, each of these kernels stands for tens of launches, which cost more than a small fit's arithmetic.
-_KMEANS_OPERATIONS = (
+_ITERATED_OPERATIONS = (
     "nearest_centers",
     "tally_moves",
     "own_distances",
@@ -22,6 +22,7 @@ _KMEANS_OPERATIONS = (
     "bisect",
     "merge_costs",
     "seed",
+    "mixture",
 )
 
 # Below both of these, loading a compiler and its kernels costs more than whole portable fits (benchmark "small").
@@ -63,7 +64,7 @@ def _kernels_pay(block: Block, request: Request) -> bool:
     A sample or a block of large data is judged by the size of that data, for which the kernels are needed anyway.
     """
     operation, on_cpu = request.operation, block.backend.on_host
-    if request.for_host_routine or (operation in _KMEANS_OPERATIONS and not on_cpu):
+    if request.for_host_routine or (operation in _ITERATED_OPERATIONS and not on_cpu):
         return True
     if operation == "map_columns":
         # This kernel is so small that nearly all its cost is that of loading the compiler.
