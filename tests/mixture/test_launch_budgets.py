@@ -23,13 +23,13 @@ MAX_LAUNCHES = 15
 def test_an_iteration_takes_at_most_15_launches_and_one_wait(backend, rng, kind, n, d, dtype, weighted):
     host = oracles.mixture(rng, n // 8 if kind in ("full", "tied") else n, d, dtype)
     X, weights, totals = backend.put(host), backend.put(rng.random(len(host))) if weighted else None, []
-    for max_iter in (1, 3):
+    for max_iter in (1, 1, 3):  # The first fit also uploads what a process uploads only once.
         model = GaussianMixture(16, covariance_type=kind, means_init=host[:16], max_iter=max_iter, tol=0)
         with use_backend(kernels="auto"), emulator.counting(interpret=False) as counts:
             model.fit(X, sample_weight=weights)
         assert (model.n_iter_, model.kernels_) == (max_iter, "fused")
         totals.append((counts.launches, counts.waits))
-    launches, waits = np.subtract(totals[1], totals[0]) / 2
+    launches, waits = np.subtract(totals[2], totals[1]) / 2
     assert launches <= MAX_LAUNCHES, counts
     assert waits == 1
 
