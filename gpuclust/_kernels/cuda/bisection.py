@@ -63,11 +63,11 @@ def cut_weights(
 ) -> Array:
     """Work out each row's weight in each fit's `cut_directions`. The first row has the global number `start`."""
     out, grid = gpu.backend.empty(labels.shape), (tiles_of(layout.n_rows, _ROWS.value), layout.n_fits)
-    gpu(_cut_weights, grid, rows, layout, labels, totals, weights, start, bits_of(frequency), out)
+    gpu(_cut_weights, grid, rows, layout, labels, totals, weights, start, bits_of(frequency), out, warps=8)
     return out
 
 
 def nearer_halves(gpu: Launcher, rows: Rows, layout: Layout, labels: Array, halves: Array) -> Array:
     out, grid = gpu.backend.empty(labels.shape, labels.dtype), (tiles_of(layout.n_rows, _ROWS.value), layout.n_fits)
-    gpu(_nearer_halves, grid, rows, layout, labels, halves, out)
+    gpu(_nearer_halves, grid, rows, layout, labels, halves, out, warps=8)
     return out

@@ -32,8 +32,8 @@ NEVER = tl.constexpr(2.0**120)
 UNDERFLOW = tl.constexpr(2.0**-100)
 LEFT, RIGHT = 1, 2
 """A product takes one side of each kind. The number says which third of a short point holds its remainders."""
-PACKED_ROWS = 16
-"""A program packs this many rows."""
+PACKING = {"ROWS": 32, "warps": 8}
+"""A program packs this many rows, with this many warps."""
 _FEW_FEATURES = tl.constexpr(10)
 _SAMPLED = tl.constexpr(64)
 
@@ -139,7 +139,7 @@ def new_packed(gpu: Launcher, n_points: int, n_features: int) -> Packed:
 
 def pack(gpu: Launcher, rows: Rows, framing: Framing, side: int, span: slice) -> Packed:
     out = new_packed(gpu, span.stop - span.start, rows.n_features)
-    gpu(_pack, (out.steps.shape[0] // PACKED_ROWS,), rows, framing, span.start, side, out, ROWS=PACKED_ROWS)
+    gpu(_pack, (out.steps.shape[0] // PACKING["ROWS"],), rows, framing, span.start, side, out, **PACKING)
     return out
 
 

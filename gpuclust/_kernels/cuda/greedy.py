@@ -119,5 +119,5 @@ def seed(
     pool, drawn = Pool(rows, weights, bits_of(resolution)), Drawn(new, count, *scratch)
     gpu(_draw, (1,), pool, trials, trials.rows.shape[0], chosen, center, (uniforms, width), drawn, warps=8, stages=1)
     if count:
-        gpu(_try, (tiles_of(rows.n_rows, _ROWS.value), count), rows, drawn)
+        gpu(_try, (tiles_of(rows.n_rows, _ROWS.value), count), rows, drawn, warps=8)
     return new

@@ -142,7 +142,7 @@ def _settle(
         held = tl.full((SIDE,), -1, tl.int32)
         for first in range(0, size, SIDE):
             is_open = lower_bounds(left, tile, right, base + first + column, 32, False) <= limit[:, None]
-            marks = tl.sum(tl.where(is_open, tl.full((1, SIDE), 1, tl.int64) << column[None, :], 0), 1)
+            marks = tl.sum(tl.where(is_open, tl.full((1, SIDE), 1, tl.int32) << column[None, :], 0), 1)
             while tl.max((marks != 0).to(tl.int32)) > 0:
                 if tl.max(tl.where(marks != 0, held, -1)) >= 0:
                     least, label = _nearer(rows, row, centers, held, least, label)
@@ -163,13 +163,14 @@ def label(
     own: slice,
 ) -> None:
     """Label the rows `own` of each fit that takes part, which `left` holds. The others keep their previous labels."""
-    backend, xp, n_fits, tile = gpu.backend, gpu.backend.xp, layout.n_fits, screen_tile(gpu.architecture)
+    backend, xp, n_fits = gpu.backend, gpu.backend.xp, layout.n_fits
+    tile = screen_tile(gpu.architecture)._replace(warps=8)  # With four, the two least bounds would spill on some chips.
     span = Span(own.start, own.stop - own.start, MAX_SIDE * tiles_of(layout.largest, MAX_SIDE))
     right, shape = engine.new_packed(gpu, n_fits * span.room, rows.n_features), (n_fits, span.count)
     queue = Queue(backend.empty(n_fits, xp.int64), backend.empty(shape, xp.int64), backend.empty(shape, xp.float32))
-    points, grid = engine.points_like(gpu, rows, centers), (span.room // engine.PACKED_ROWS, n_fits)
-    gpu(_pack_centers, grid, points, framing, layout, span, right, queue, ROWS=engine.PACKED_ROWS)
+    points, grid = engine.points_like(gpu, rows, centers), (span.room // engine.PACKING["ROWS"], n_fits)
+    gpu(_pack_centers, grid, points, framing, layout, span, right, queue, **engine.PACKING)
     args, depth = (left, right, layout, span, labels, queue), engine.depth_for(left.width, 128)
-    gpu(_screen, (tiles_of(span.count, tile.ROWS), n_fits), *args, **tile._replace(warps=8)._asdict(), **depth)
-    grid = min(tiles_of(span.count, 64), tiles_of(_MAX_SETTLERS, n_fits)), n_fits
-    gpu(_settle, grid, *args, rows, centers, SIDE=64, stages=1)
+    gpu(_screen, (tiles_of(span.count, tile.ROWS), n_fits), *args, **tile._asdict(), **depth)
+    grid = min(tiles_of(span.count, 32), tiles_of(_MAX_SETTLERS, n_fits)), n_fits
+    gpu(_settle, grid, *args, rows, centers, SIDE=32, stages=1)

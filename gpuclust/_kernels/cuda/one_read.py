@@ -51,6 +51,17 @@ def score_bounds(points: tl.tensor, others: tl.tensor, real: tl.tensor, n_featur
 
 
 @triton.jit
+def _settle_tile(rows: Rows, first_row: tl.tensor, centers: tl.tensor, marks: tl.tensor, labels: tl.tensor) -> None:
+    """Label the rows of a tile that have marks. They are few, so taking 16 at a time spares work and registers."""
+    position, counts = tl.arange(0, marks.shape[0])[None, :], (marks != 0).to(tl.int32)
+    ranks = tl.where(marks != 0, tl.cumsum(counts) - 1, -1)[None, :]
+    for first in range(0, tl.sum(counts), 16):
+        taken = ranks == first + tl.arange(0, 16)[:, None]
+        place, own = tl.sum(tl.where(taken, position, 0), 1), tl.sum(tl.where(taken, marks[None, :], 0), 1)
+        tl.store(labels + place, settle_marked(rows, first_row + place, centers, own), mask=own != 0)
+
+
+@triton.jit
 def _label(
     rows: Rows,
     framing: Framing,
@@ -68,23 +79,21 @@ def _label(
     others = load_padded(centers, size, rows.n_features, cluster, features)
     others = (others * tl.load(framing.scale) - origin[None, :]).to(tl.float32)
     for start in range(tl.program_id(0).to(tl.int64) * ROWS, layout.n_rows, tl.num_programs(0).to(tl.int64) * ROWS):
-        count = tl.minimum(layout.n_rows - start, ROWS).to(tl.int32)
-        at, row = (
-            tl.program_id(1) * layout.n_rows + start + position,
-            first_row + start + tl.minimum(position, count - 1),
-        )
+        count, at = tl.minimum(layout.n_rows - start, ROWS).to(tl.int32), tl.program_id(1) * layout.n_rows + start
+        exists = position < count
         if takes_part:
-            points = framed_tile(rows, framing, row, features)
+            points = framed_tile(rows, framing, first_row + start + tl.minimum(position, count - 1), features)
             lower, upper, slacks = score_bounds(points, others, cluster < size, rows.n_features)
             is_open = lower <= (tl.min(upper, 1) + 2 * slacks)[:, None]
             counted = tl.sum(tl.where(is_open, cluster[None, :] + _ONE, 0), 1)
-            label, undecided = counted - _ONE, counted // _ONE > 1
+            undecided = counted // _ONE > 1
+            tl.store(labels.found + at + position, counted - _ONE, mask=exists & ~undecided)
             if tl.max(counted) // _ONE > 1:
                 marks = tl.sum(tl.where(is_open, tl.full((1, CLUSTERS), 1, tl.int64) << cluster[None, :], 0), 1)
-                label = tl.where(undecided, settle_marked(rows, row, centers, tl.where(undecided, marks, 0)), label)
+                marks = tl.where(exists & undecided, marks, 0)
+                _settle_tile(rows, first_row + start, centers, marks, labels.found + at)
         else:
-            label = previous_labels(labels, at, position < count)
-        tl.store(labels.found + at, label, mask=position < count)
+            tl.store(labels.found + at + position, previous_labels(labels, at + position, exists), mask=exists)
 
 
 def label(gpu: Launcher, rows: Rows, framing: Framing, centers: Array, layout: Layout, labels: Labels) -> None:

@@ -36,8 +36,8 @@ def grow(
 ) -> Iterator[list[KMeansFit]]:
     """Yield fits for each of the ascending `ks`. They are made as they are asked for, a stage at a time.
 
-    A stage splits clusters of the largest fit so far to start every k up to 1.4 times that one's. Those fits then iterate
-    and relocate together, so the number of steps grows with the logarithm of k.
+    A stage splits clusters of the largest fit so far to start every k up to 1.4 times that one's. Those fits then
+    iterate and relocate together, so the number of steps grows with the logarithm of k.
 
     The data may be `n_sets` data sets of one size end to end, which also advance together and get a fit each. Unless
     `thorough`, there is less relocation and the centres are left near their means, not on them.
