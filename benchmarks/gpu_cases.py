@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks import datasets, environment, kmeans
+from benchmarks import datasets, environment, gpu_hard_data, kmeans
 from benchmarks.gpu_timing import GpuCase, Race, judged, median_seconds, run_race
 from benchmarks.harness import OURS
 from gpuclust import (
@@ -34,7 +35,10 @@ from gpuclust import (
     use_backend,
 )
 from gpuclust._backend.arrays import to_host
+from gpuclust._backend.gpu import gpu_name
 from gpuclust._backend.selection import resolve_backend
+from gpuclust._primitives import gpu_status
+from tests.support import emulator
 
 Put = Callable[[Any], Any]
 Size = Callable[[int], int]
@@ -257,6 +261,8 @@ _CLASSICAL = {
 }
 _UNTARGETED = {
     ("kmeans", "minibatch", 10**6): lambda X, y: MiniBatchKMeans(16, init=X[:16], random_state=0).fit(X).inertia_,
+    # This is the most data that `backend="auto"` leaves on the CPU.
+    ("kmeans", "small-job", 2**13): lambda X, y: KMeans(16, random_state=0).fit(X).inertia_,
     ("kmeans", "streamed", 2 * 10**6): partial(_from_the_host, lazy=False),
     ("kmeans", "dask", 2 * 10**6): partial(_from_the_host, lazy=True),
     ("neighbors", "classifier", 50_000): lambda X, y: KNeighborsClassifier().fit(X, y).score(X, y),
@@ -278,6 +284,7 @@ CASES = [
     GpuCase("neighbors", "16nn-300kx3", partial(search, 300_000, 3, 100_000, True), {OUR_CPU: 1}),
     GpuCase("mixtures", "em-diag-1Mx32-k32", partial(em, "diag"), {"scikit-learn": 10}, 5e-4, None, True),
     GpuCase("mixtures", "em-full-1Mx32-k32", partial(em, "full"), {"scikit-learn": 10}, None, None, True),
+    *gpu_hard_data.CASES,
     GpuCase("sweeps", "sweep-10Mx64-k2..64", sweep, most_seconds=2),
     GpuCase("sweeps", "silhouette-1Mx32", silhouette, most_seconds=2),
     GpuCase("sweeps", "pca-2Mx128", pca, {OUR_CPU: 1}),
@@ -304,11 +311,32 @@ def run(case: GpuCase, backend_name: str, scale: float) -> dict[str, Any]:
     return judged(case, record, race.n_bytes / record["seconds"][OURS] / copy_rate, full_size=scale == 1)
 
 
-if __name__ == "__main__":
-    if sys.argv[1] == "--list":
-        print(json.dumps([case.name for case in CASES if case.stage == sys.argv[2]]))
+def describe_setup() -> str:
+    """Name the GPU and say whether kernels work on it. This raises if CuPy does not work."""
+    problem = gpu_status.quick_check(resolve_backend("cupy", None))
+    return f"{gpu_name()}, CuPy {import_module('cupy').__version__}. {problem or 'A Triton kernel passed its check.'}"
+
+
+def main(command: str, *options: str) -> None:
+    """Run `--list STAGE`, `--setup DEVICE`, or `CASE DEVICE SCALE JSON_PATH`."""
+    if command == "--list":
+        print(json.dumps([case.name for case in CASES if case.stage == options[0]]))
+        return
+    if options[0] == "emulator":
+        emulator.install()
+    if command == "--setup":
+        print(describe_setup())
     else:
-        name, backend_name, scale, path = sys.argv[1:]
+        _, scale, path = options
         warnings.filterwarnings("ignore", ".*converge")
-        (chosen,) = (case for case in CASES if case.name == name)
-        Path(path).write_text(json.dumps(run(chosen, backend_name, float(scale))))
+        (chosen,) = (case for case in CASES if case.name == command)
+        if chosen.name.startswith("dask") and not find_spec("dask"):
+            record = {"verdict": "UNTESTED", "summary": "Dask is not installed"}
+        else:
+            with emulator.answering_without_kernels():
+                record = run(chosen, "cupy", float(scale))
+        Path(path).write_text(json.dumps(record))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

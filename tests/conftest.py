@@ -1,8 +1,8 @@
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-import array_api_strict
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -46,6 +46,8 @@ class Route:
                 array = array.astype(np.float64)  # as the docs advise, since CuPy reads these as zero
             return cupy.asarray(array)
         if self.library == "array_api_strict":
+            import array_api_strict  # A machine that only checks a GPU need not have this.
+
             return array_api_strict.asarray(array, device=array_api_strict.Device("device1"))
         return array
 
@@ -89,7 +91,8 @@ def backend(request, monkeypatch):
         monkeypatch.setattr(selection, "cupy_problem", gpu.cupy_problem)
         if problem := gpu.cupy_problem():
             pytest.fail(problem)
-    with use_backend(kernels=route.kernels):
+    in_part = emulator.is_installed() and route == ROUTES[-1] and request.node.get_closest_marker("interpreted")
+    with use_backend(kernels=route.kernels), emulator.kernels_for_the_first(3) if in_part else nullcontext():
         yield route
 
 

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpuclust._backend.transfer import download, upload
+
 Array: TypeAlias = Any
 """This is an array of any supported library. The array API standard defines no static type."""
 
@@ -69,10 +71,18 @@ def to_host(array: Array) -> Array:
     array = array.compute() if is_lazy(array) else native(array)
     library = library_of(array)
     if library == "cupy":
-        return array.get()
+        return download(array)
     if library == STAND_IN:
         return np.from_dlpack(array.to_device(sys.modules[STAND_IN].Device("CPU_DEVICE")))
     return np.asarray(array)
+
+
+def copy_to_host(array: Array, out: Array) -> None:
+    """Set a C-ordered NumPy array to `array`. A GPU first casts that, so that only the bytes of `out` cross the bus."""
+    if library_of(array) == "cupy":
+        download(array.astype(out.dtype, copy=False), out)
+    else:
+        out[...] = to_host(array)
 
 
 def to_device(array: Array, library: str, device: Any) -> Array:
@@ -82,7 +92,7 @@ def to_device(array: Array, library: str, device: Any) -> Array:
     array = to_host(array) if library_of(array) != library or is_lazy(array) else native(array)
     if library == "cupy":
         with device:
-            return sys.modules[library].asarray(array)
+            return upload(array, array.dtype) if isinstance(array, np.ndarray) else sys.modules[library].asarray(array)
     return sys.modules[library].asarray(array, device=device)
 
 

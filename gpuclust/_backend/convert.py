@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array, library_of, to_host
 from gpuclust._backend.backend import Backend
+from gpuclust._backend.transfer import upload
 
 
 @cache
@@ -27,6 +28,9 @@ def in_working_form(array: Array, backend: Backend, any_order: bool = False) -> 
         return xp.astype(array, xp.float32 if single else xp.float64, copy=False)
     if library_of(array) != backend.name:
         array = to_host(array)
+    if isinstance(array, np.ndarray) and backend.name == "cupy":
+        with backend.device:
+            return upload(array, working_dtype(array.dtype))
     if isinstance(array, np.ndarray) and array.ndim == 2 and array.size:
         flags, dtype = array.flags, working_dtype(array.dtype)
         ordered = flags.c_contiguous or (any_order and flags.f_contiguous and backend.name == "numpy")
@@ -45,15 +49,9 @@ def upload_block(array: Array, backend: Backend) -> Array:
     """
     if backend.name != "cupy":
         return in_working_form(array, backend)
-    cupy = import_module("cupy")
-    with backend.active():
-        pinned = import_module("cupyx").empty_pinned(array.shape, working_dtype(array.dtype))
-        with np.errstate(over="ignore"):
-            pinned[...] = array
-        with _upload_stream(backend.device.id) as stream:
-            uploaded = cupy.empty(pinned.shape, pinned.dtype)
-            uploaded.set(pinned, stream)
-            stream.synchronize()
+    with backend.active(), _upload_stream(backend.device.id) as stream:
+        uploaded = upload(array, working_dtype(array.dtype))
+        stream.synchronize()
     return uploaded
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 _INSTALL = 'pip install "gpuclust[cuda13]" (or "gpuclust[cuda12]" with a CUDA 12 driver; never both)'
@@ -27,6 +26,11 @@ def cupy_problem() -> str | None:
             f"CuPy is installed but finds no usable GPU ({summary(error)}). Check that `nvidia-smi` lists one "
             f"and that CUDA_VISIBLE_DEVICES does not hide it, then match CuPy to the driver: {_INSTALL}"
         )
+    try:
+        square = cupy.ones((2, 2))
+        square @ square
+    except Exception as error:
+        return f"CuPy finds a GPU but cannot use cuBLAS ({summary(error)}). To get CUDA's libraries, run: {_INSTALL}"
     return None
 
 
@@ -40,12 +44,25 @@ def triton_problem(device: Any) -> str:
         remedy = "Run under WSL" if sys.platform == "win32" else "Run: pip install triton"
         return f"The fused kernels need Triton, which does not import ({summary(error)}). {remedy}."
     release = tuple(map(int, triton.__version__.split(".")[:2]))
-    if release < (3, 6) or (release < (3, 8) and not find_spec("torch")):
-        return (
-            f"Triton {triton.__version__} is too old: 3.8 is needed, or 3.6 with PyTorch. Run: pip install -U triton."
-        )
-    if find_spec("torch") and not import_module("torch").cuda.is_available():
-        return "Triton finds the GPU through PyTorch where that is installed. Install its CUDA build, or uninstall it."
+    if release < (3, 6):
+        return f"Triton {triton.__version__} is too old. Run: pip install -U triton."
+    return _pytorch_problem(triton.__version__, needs_pytorch=release < (3, 8))
+
+
+def _pytorch_problem(triton_version: str, needs_pytorch: bool) -> str:
+    """Triton finds the GPU through PyTorch before release 3.8, and since then only if PyTorch has been imported.
+
+    So PyTorch is imported only for an older Triton. A build without CUDA would otherwise switch a newer one off.
+    """
+    if needs_pytorch:
+        try:
+            import_module("torch")
+        except (ImportError, OSError) as error:
+            cause = f"needs PyTorch, which does not import ({summary(error)})"
+            return f"Triton {triton_version} {cause}. From 3.8 it does not, so run: pip install -U triton."
+    if (torch := sys.modules.get("torch")) and not torch.cuda.is_available():
+        other = "run: pip install -U triton" if needs_pytorch else "do not import it in this process"
+        return f"Triton looks for the GPU through PyTorch, which finds none. Install PyTorch's CUDA build, or {other}."
     return ""
 
 
@@ -79,6 +96,6 @@ def gpu_name() -> str:
     return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
 
 
-def summary(error: Exception) -> str:
+def summary(error: BaseException | str) -> str:
     """Return the first line of an error's message."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

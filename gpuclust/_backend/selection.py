@@ -1,6 +1,7 @@
 """This module chooses the backend when a call is made."""
 
 import copyreg
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from gpuclust._backend.arrays import STAND_IN, gpu_of, library_of
+from gpuclust._backend.arrays import STAND_IN, gpu_of, is_lazy, library_of
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.gpu import cupy_problem
 from gpuclust._backend.parameters import check_choice, check_integer, check_number
@@ -19,6 +20,9 @@ from gpuclust._backend.threads import default_threads
 
 BACKENDS = ("numpy", "cupy", "auto")
 _KERNELS = ("auto", "portable", "fused")
+# Within both limits, the CPU finishes in about the time that a GPU would spend on launches alone. The limit on rows is
+# for the methods that compare every pair of them. `gpu_check` times a job of this size on both.
+_SMALL_ROWS, _SMALL_VALUES = 2**14, 2**20
 
 
 class _Settings(NamedTuple):
@@ -63,7 +67,7 @@ def use_backend(
     Parameters
     ----------
     backend : {"numpy", "cupy", "auto"}, optional
-        The array library to compute with. "auto" is the GPU if one works, and otherwise the CPU.
+        The array library to compute with. "auto" is the GPU if one works, except for small data that is on the host.
     kernels : {"auto", "portable", "fused"}, optional
         "portable" runs plain array code. "fused" runs compiled kernels, and raises if the backend has none.
         "auto" compiles only for inputs large enough to gain from it.
@@ -116,14 +120,18 @@ def _host_namespace() -> Any:
     return import_module("gpuclust._backend.host_namespace")
 
 
-def resolve_backend(requested: str | None, X: Any) -> Backend:
-    """Choose the backend for one public call on `X`."""
-    settings = _settings.get()
+def resolve_backend(requested: str | None, X: Any, kept: Any = None) -> Backend:
+    """Choose the backend for one public call on `X`.
+
+    `kept` stands for the rows that a model keeps and will compare X with. A call without X follows them.
+    """
+    settings, X = _settings.get(), kept if X is None else X
     name = settings.backend if requested is None else check_choice("backend", requested, BACKENDS)
     if name is None and (from_environment := os.environ.get("GPUCLUST_BACKEND")):
         name = check_choice("GPUCLUST_BACKEND", from_environment, BACKENDS)
     if name == "auto":
-        name = available_backends()[-1]
+        is_small = _is_small_and_on_host(X) and (kept is None or _is_small_and_on_host(kept))
+        name = "numpy" if is_small else available_backends()[-1]
     name = name or library_of(X)
 
     if name == "numpy":
@@ -133,11 +141,18 @@ def resolve_backend(requested: str | None, X: Any) -> Backend:
         return Backend(name, import_module(name), X.device, settings.kernels)
     if problem := cupy_problem():
         raise RuntimeError(f'The "cupy" backend is not available (backend="auto" would use the CPU). {problem}')
-    device = import_module("cupy").cuda.Device(gpu_of(X))
+    device = import_module("cupy").cuda.Device(gpu_of(X if library_of(X) == name else kept))
     true_float32 = os.environ.get("CUPY_TF32", "0") in ("", "0") and os.environ.get("NVIDIA_TF32_OVERRIDE") != "1"
     return Backend(
         name, import_module("array_api_compat.cupy"), device, settings.kernels, 1, true_float32, settings.memory
     )
+
+
+def _is_small_and_on_host(X: Any) -> bool:
+    if is_lazy(X) or library_of(X) != "numpy":
+        return False
+    shape = (len(X),) if isinstance(X, list | tuple) else getattr(X, "shape", None)
+    return shape is not None and math.prod(shape[:1]) <= _SMALL_ROWS and math.prod(shape) <= _SMALL_VALUES
 
 
 def host_backend(backend: Backend) -> Backend:

@@ -17,13 +17,15 @@ class Capabilities(NamedTuple):
     """This says whether it can be fitted to streamed data and to Dask arrays."""
     note: str = ""
     """This remark appears in the table in docs/scale.md."""
+    downloads: str = ""
+    """This says when a call on a GPU copies the rows, or all their distances, to the host. It is in that table too."""
 
 
-def supports(*, streams: bool, note: str = "") -> Callable[[Declarer], Declarer]:
+def supports(*, streams: bool, note: str = "", downloads: str = "") -> Callable[[Declarer], Declarer]:
     """Declare the capabilities of a public class or function, as a decorator."""
 
     def declare(target: Any) -> Any:
-        target._capabilities = Capabilities(streams, note)
+        target._capabilities = Capabilities(streams, note, downloads)
         return target
 
     return declare

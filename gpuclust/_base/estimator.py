@@ -104,7 +104,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     ) -> Iterator[tuple[Backend, Matrix]]:
         """Yield the backend and the checked input of a later call, which must have the fitted columns."""
         self._check_fitted()
-        backend = resolve_backend(self.backend, X)
+        backend = resolve_backend(self.backend, X, self._kept_rows())
         with backend.active():
             named = hasattr(X, "columns")
             if named:
@@ -128,6 +128,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return (convert or as_rows)(X, backend)
         check_holdable(X, backend, type(self).__name__)
         return (convert or as_matrix)(X, backend)
+
+    def _kept_rows(self) -> Any:
+        """Return what stands for the training rows in the choice of a backend, if the model searches among them."""
+        return None
 
     def _can_run_blockwise(self) -> bool:
         """Say whether the fitted model can be sent to each block of its input."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, is_lazy
+from gpuclust._backend.arrays import Array, is_lazy, library_of
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.memory import require_memory
 from gpuclust._backend.selection import host_backend
@@ -29,13 +29,19 @@ def may_be_referred_to(X: Any) -> bool:
 
 def may_share_memory(values: Array, X: Any) -> bool:
     """Say whether the caller could write to `values` through X, rather than `values` being a fresh conversion of X."""
+    if not isinstance(values, np.ndarray):
+        return library_of(X) == library_of(values)
     return not values.flags.owndata or values is X or not isinstance(X, np.ndarray | list | tuple)
 
 
 def private_copy(rows: Any, backend: Backend) -> Array:
-    """Copy a host matrix, or anything that gives one when it is sliced. A copy that cannot fit is refused."""
+    """Copy a matrix where it lies, or anything that gives a host matrix when sliced. One that cannot fit is refused."""
     host, (n_rows, n_columns) = host_backend(backend), rows.shape
     what = f"The model's own copy of its {n_rows:,} x {n_columns:,} training rows"
+    if library_of(rows) != "numpy":
+        n_bytes = n_rows * n_columns * backend.xp.finfo(rows.dtype).bits // 8
+        require_memory(backend, n_bytes, what, "Pass the rows as a NumPy array, which can be streamed to the device.")
+        return backend.xp.asarray(rows, copy=True)
     require_memory(host, n_rows * n_columns * rows.dtype.itemsize, what, _ADVICE)
     if isinstance(rows, np.ndarray):
         return host.host_copy(rows)

@@ -1,14 +1,11 @@
 """This module runs `gpuclust backends`."""
 
 import argparse
-from dataclasses import replace
 
 from gpuclust._backend.gpu import cupy_problem, gpu_name
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._backend.threads import default_threads
-from gpuclust._data.block import Block
 from gpuclust._kernels.cpu.simd import target
-from gpuclust._kernels.request import Request
 from gpuclust._primitives import gpu_status
 
 
@@ -18,12 +15,6 @@ def run(args: argparse.Namespace) -> None:
     if problem := cupy_problem():
         print(f"cupy: not available. {problem}")
     else:
-        backend = replace(resolve_backend("cupy", None), kernels="fused")
-        with backend.active():
-            if not gpu_status.problem(backend):
-                gpu_status.run_self_test(
-                    Block(backend, backend.full((1, 1), 0.0), 0.0), Request("nearest_centers", 1000)
-                )
-        problem = gpu_status.problem(backend)
+        problem = gpu_status.quick_check(resolve_backend("cupy", None))
         kernels = f"portable array code only. {problem}" if problem else "Triton kernels, which passed a quick check."
         print(f"cupy: works, on {gpu_name()}, with {kernels}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.arrays import Array, copy_to_host, to_host
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.memory import checked_matrix
@@ -122,7 +122,7 @@ class Pairs:
 
         def fill(rows: slice) -> None:
             found = self._on_device(rows)
-            out[rows] = to_host(found if 1e-15 < unit < 1e15 else xp.minimum(found / unit, 1e38))
+            copy_to_host(found if 1e-15 < unit < 1e15 else xp.minimum(found / unit, 1e38), out[rows])
 
         list(self.block.backend.map_tiles(fill, n, self._tile_rows))
         return out

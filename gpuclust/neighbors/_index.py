@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.arrays import Array, library_of, to_host, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.convert import in_working_form, working_dtype
 from gpuclust._backend.memory import require_memory
@@ -29,13 +29,22 @@ def _suits(reach: float, magnitude: float) -> bool:
     return reach / _HEADROOM**2 <= magnitude <= reach
 
 
-class NeighborIndex:
-    """Training rows, kept on the host so that a model loads anywhere. The index is built where it is next used.
+def _are_integers(values: Array) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind != "f"
 
-    Rows from a large file or a Dask array are only referred to. All others are the model's own.
+
+class NeighborIndex:
+    """Training rows, kept on the device that they were fitted on. The index is built where it is next used.
+
+    Rows from a large file or a Dask array are only referred to. All others are the model's own. A pickle holds them on
+    the host, so that it loads anywhere.
     """
 
     algorithm: str
+    input_like: Any = None
+    """This empty array has the type and device of a training input that was not on the host."""
+    _on_device: Array | None = None
+    """This empty array lies on the device that the rows were fitted on, unless that was the host."""
     _planned: tuple[Block, Search, float, float] | None = None
     """This holds the last search's block, plan, scale and reach, if `nearest_to_few` may follow that plan."""
 
@@ -43,13 +52,16 @@ class NeighborIndex:
         """Keep `rows`, copying them if they could share memory with `shared_with`, the input that they came from."""
         values, streamed = rows.values, isinstance(rows.values, Store)
         if not streamed:
-            values = to_host(values)
             if shared_with is not None and may_share_memory(values, shared_with):
                 values = private_copy(values, backend)
         elif shared_with is not None and not may_be_referred_to(shared_with):
             values = private_copy(shared_with, backend)
         self._keep(metric, Matrix(values, rows.magnitude), algorithm, streamed)
-        if streamed or values.dtype.kind == "f" or metric.on_directions:
+        if not backend.on_host:
+            self._on_device = backend.empty(0)
+        if library_of(shared_with) != "numpy":
+            self.input_like = to_input_type(np.empty(0), shared_with)
+        if streamed or not _are_integers(values) or metric.on_directions:
             self.query(backend, None)  # This checks the rows, and has the router record how they will be searched.
         else:  # Integers need no more checks, so their conversion waits for the first search.
             Search.plan(Block(backend, values, rows.magnitude), metric, self.n_rows, algorithm)
@@ -67,6 +79,11 @@ class NeighborIndex:
     def held(self) -> bool:
         """Whether the rows are the model's own, and not only referred to."""
         return not isinstance(self._values, Store)
+
+    @property
+    def location(self) -> Any:
+        """This stands for the rows in `resolve_backend`."""
+        return self._values if self._on_device is None else self._on_device
 
     def query(self, backend: Backend, points: Matrix | None) -> Query:
         """Plan a search for `points`, or for each row among the others if that is None."""
@@ -89,7 +106,8 @@ class NeighborIndex:
         if X.shape[1:] != block.values.shape[1:] or not 0 < len(X) * max(k, X.shape[1]) <= _FEW_VALUES:
             return None
         suits = _suits(reach, max(float(np.maximum.reduce(np.abs(X), None)), self._magnitude))  # NaN does not.
-        if not (0 < k <= self.n_rows and suits and resolve_backend(requested_backend, X) == block.backend):
+        backend = resolve_backend(requested_backend, X, self.location)
+        if not (0 < k <= self.n_rows and suits and backend == block.backend):
             return None
         if scale == 1 and not metric.on_directions:
             points = X.astype(np.float64, "C")
@@ -100,7 +118,8 @@ class NeighborIndex:
 
     def host_rows(self) -> Array:
         """Return the rows as a float32 or float64 NumPy array, reading them in if they are only referred to."""
-        values, dtype, host = self._values, working_dtype(self._values.dtype), resolve_backend("numpy", None)
+        values, host = to_host(self._values) if self.held else self._values, resolve_backend("numpy", None)
+        dtype = working_dtype(values.dtype)
         if self.held and values.dtype == dtype:
             return values
         what = f"Saving or pickling the model's {self.n_rows:,} training rows"
@@ -131,11 +150,11 @@ class NeighborIndex:
             return self._values.on(backend)
         if self._streamed:
             return SlicedStore(self._values, backend)
-        if self._values.dtype.kind != "f":
+        if _are_integers(self._values):
             self._values = in_working_form(self._values, host_backend(backend))
         return backend.asarray(self._values)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the index, and take in any rows that are only referred to, so that a pickle stands alone."""
-        values = self._values if self.held else self.host_rows()
-        return vars(self) | {"_indexed": None, "_planned": None, "_values": values}
+        values = to_host(self._values) if self.held else self.host_rows()
+        return vars(self) | dict.fromkeys(["_indexed", "_planned", "_on_device", "input_like"]) | {"_values": values}

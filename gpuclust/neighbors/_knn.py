@@ -220,7 +220,7 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):  # type: ignor
                         running_winners(backend, labels[:, :, output], weights, len(classes)), 1
                     )
             columns = [classes[codes] for classes, codes in zip(self._classes, to_host(winners).T, strict=True)]
-            return labels_to_input_type(np.stack(columns, axis=1) if self.outputs_2d_ else columns[0], X)
+            return labels_to_input_type(np.stack(columns, axis=1) if self.outputs_2d_ else columns[0], self._like(X))
 
     @blockwise
     def predict_proba(self, X: Any) -> Any:
@@ -245,7 +245,8 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):  # type: ignor
             for span, labels, weights in self._neighbor_votes(query, width):
                 for output, out in enumerate(shares):
                     out[span, :] = class_shares(backend, labels[:, :, output], weights, out.shape[1])
-            return [to_input_type(out, X) for out in shares] if self.outputs_2d_ else to_input_type(shares[0], X)
+            shares = [to_input_type(out, self._like(X)) for out in shares]
+            return shares if self.outputs_2d_ else shares[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Compute the accuracy of `predict`.
@@ -372,7 +373,7 @@ class KNeighborsRegressor(RegressorMixin, _NeighborsPredictor):  # type: ignore[
             out = checked_matrix(backend, shape, backend.xp.float64, "predictions", advice)
             for span, targets, weights in self._neighbor_votes(query, n_outputs):
                 out[span, :] = weighted_means(backend, targets, weights)
-            return to_input_type(out[:, 0] if self._flat else out, X)
+            return to_input_type(out[:, 0] if self._flat else out, self._like(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Compute the coefficient of determination, R squared, of `predict`.

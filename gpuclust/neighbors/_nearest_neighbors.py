@@ -78,12 +78,19 @@ class NeighborsBase(Estimator):
         """Yield the search for the rows of X, or for the training rows themselves if X is None."""
         self._check_fitted()
         if X is None:
-            backend = resolve_backend(self.backend, None)
+            backend = resolve_backend(self.backend, None, self._kept_rows())
             with backend.active():
                 yield self._index.query(backend, None)
         else:
             with self._applying(X, self._reader.later) as (backend, matrix):
                 yield self._index.query(backend, matrix)
+
+    def _kept_rows(self) -> Any:
+        return self._index.location
+
+    def _like(self, X: Any) -> Any:
+        """Return the input whose array type and device a result takes. Without X, that is the training input."""
+        return self._index.input_like if X is None else X
 
     def _can_run_blockwise(self) -> bool:
         return not hasattr(self, "_index") or self._index.held
@@ -126,7 +133,8 @@ class NeighborsBase(Estimator):
                 rows[found.span, :] = found.rows
                 if return_distance:
                     distances[found.span, :] = found.distances
-            return (to_input_type(distances, X), to_input_type(rows, X)) if return_distance else to_input_type(rows, X)
+            rows = to_input_type(rows, self._like(X))
+            return (to_input_type(distances, self._like(X)), rows) if return_distance else rows
 
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
         """Build the sparse graph that joins each query to its nearest training rows.
@@ -309,7 +317,7 @@ class NearestNeighbors(NeighborsBase):
         ends = np.cumsum(to_host(found.counts)).tolist()
 
         def split(flat: Array) -> Array:
-            flat, pieces = to_input_type(flat, X), np.empty(len(ends), object)
+            flat, pieces = to_input_type(flat, self._like(X)), np.empty(len(ends), object)
             for query, (start, stop) in enumerate(zip([0, *ends], ends, strict=False)):
                 pieces[query] = flat[start:stop] if stop > start else flat[:0]
             return pieces

@@ -17,11 +17,18 @@ def _cupy_route_of(item):
 
 
 def _emulation_obstacle(item, route):
+    """CuPy's own kernels are emulated at about NumPy's speed, so the portable route runs every test but the largest.
+
+    Triton's interpreter is a thousand times slower. The fused route runs the tests that are marked for it, which are
+    those of the kernels and those of hard inputs, where a kernel is likeliest to differ from the portable body.
+    """
     marks = {mark.name for mark in item.iter_markers()}
-    if "too_large_to_interpret" in marks and route.kernels == "fused":
+    opted_in = marks & {"interpreted", "triton_only", "emulator_only"} or os.environ.get("GPUCLUST_TEST_INTERPRET")
+    if "too_large_to_interpret" in marks or (route.kernels == "fused" and not opted_in):
         return "need a real GPU"
-    if route.kernels == "fused" and not marks & {"interpreted", "triton_only", "emulator_only"}:
-        return "need a real GPU"
+    options = item.callspec.params if route.kernels == "fused" and "interpreted" in marks else {}
+    if options.get("kind") in ("tied", "spherical") or options.get("reg_covar", "auto") != "auto":
+        return "would only repeat others in Triton's interpreter"
     return None
 
 

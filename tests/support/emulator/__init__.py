@@ -25,6 +25,7 @@ Triton's interpreter takes some milliseconds for each program of a grid, so it s
 | `libraries.py` | Thrust, cuBLAS and cuSOLVER, by NumPy and LAPACK; a call counts as one launch |
 | `interpreter.py` | Triton's compiler and launch |
 | `portable_answers.py` | the interpreter, when a whole call is counted at full size |
+| `recording_driver.py`, `driver.cpp` | the driver beneath Triton's real compiler and launcher |
 
 It does not model races, the overlap of streams, CUB, flushing to zero, or time.
 """
@@ -33,19 +34,19 @@ import os
 import platform
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from ctypes import CDLL
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
+from unittest.mock import patch
 
 from tests.support.emulator.counts import Counts, recording
 
-__all__ = ["Counts", "counting", "install", "is_installed", "obstacle"]
-
-CUPY_PACKAGE, CUPY_RELEASE = "cupy-cuda13x", "14.3"
-"""The emulator replaces private functions of this release. `.ci/run` pins it."""
+CUPY_PACKAGE, CUPY_RELEASES = "cupy-cuda13x", ("14.2", "14.3")
+"""The emulator replaces private functions of these releases. `.ci/run` pins one."""
 
 
 @cache
@@ -61,8 +62,8 @@ def obstacle() -> str:
         release = version(CUPY_PACKAGE)
     except ImportError:
         release = ""
-    if not release.startswith(CUPY_RELEASE + "."):
-        return f"needs {CUPY_PACKAGE} {CUPY_RELEASE}"
+    if ".".join(release.split(".")[:2]) not in CUPY_RELEASES:
+        return f"needs {CUPY_PACKAGE} {' or '.join(CUPY_RELEASES)}"
     return "" if find_spec("triton") else "needs Triton"
 
 
@@ -104,9 +105,38 @@ def counting(interpret: bool = True) -> Iterator[Counts]:
     Without `interpret`, Triton kernels are counted but not run; `portable_answers.py` says what that changes.
     """
     from gpuclust import available_backends
-    from tests.support.emulator import portable_answers
 
     available_backends()
-    answers = nullcontext() if interpret else portable_answers.instead_of_kernels()
-    with portable_answers.without_self_tests(), answers, recording() as counts:
+    with _without_self_tests() if interpret else answering_without_kernels(), recording() as counts:
         yield counts
+
+
+@contextmanager
+def answering_without_kernels() -> Iterator[None]:
+    """Skip the Triton kernels inside the block, and take the portable body's answers. On a real GPU, do nothing."""
+    if not is_installed():
+        yield
+        return
+    from tests.support.emulator import portable_answers
+
+    with _without_self_tests(), portable_answers.instead_of_kernels():
+        yield
+
+
+def _without_self_tests() -> AbstractContextManager:
+    return patch("gpuclust._primitives.gpu_status.run_self_test", lambda *_: True)
+
+
+def kernels_for_the_first(n_uses: int) -> AbstractContextManager:
+    """Give each public call the kernels for its first uses of each primitive, and the portable body for the rest.
+
+    A whole fit repeats a few primitives hundreds of times, which would take the interpreter minutes.
+    """
+    from gpuclust._primitives import gpu_status
+
+    def allow(block, request, run_self_test=gpu_status.run_self_test):
+        uses = vars(block.backend.record).setdefault("uses", Counter())
+        uses[request.operation] += 1
+        return uses[request.operation] <= n_uses and run_self_test(block, request)
+
+    return patch.object(gpu_status, "run_self_test", allow)

@@ -50,13 +50,14 @@ def _built(name, source, *options):
     """Compile `source` into the cache, unless that is done. Other processes never see a file that is half written."""
     path = _folder() / name
     if not path.exists():
+        path.parent.mkdir(exist_ok=True)
         with TemporaryDirectory(dir=_folder()) as scratch:
             Path(scratch, "source").write_text(source, encoding="utf-8")
-            command = ["g++", "-pipe", *_FLAGS, *options, "source", "-o", name]
+            command = ["g++", "-pipe", *_FLAGS, *options, "source", "-o", "built"]
             done = subprocess.run(command, cwd=scratch, text=True, capture_output=True)
             if done.returncode:
                 raise RuntimeError(f"The emulator cannot build a kernel:\n{done.stderr[:2000]}\n{source}")
-            os.replace(Path(scratch, name), path)
+            os.replace(Path(scratch, "built"), path)
     return path
 
 
@@ -69,6 +70,12 @@ def shim():
     library.run_one_thread.argtypes = [ctypes.c_void_p] * 2
     library.run_grid.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 6
     return library
+
+
+def driver():
+    """Build `driver.cpp` as a libcuda.so.1, in a folder of its own, and return its path."""
+    source = (_HERE / "driver.cpp").read_text(encoding="utf-8")
+    return _built(f"{_digest(source)}/libcuda.so.1", source, *_LINKING, "-Wl,-soname,libcuda.so.1", "-x", "c++")
 
 
 @cache

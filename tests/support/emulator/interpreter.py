@@ -12,6 +12,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
+from gpuclust._backend import gpu
 from gpuclust._kernels.cuda import launcher
 from tests.support.emulator import counts
 
@@ -120,6 +121,7 @@ def replace_launches():
 
     launcher.Launcher.__call__, launcher.Launcher.laid_out = launch_within_bounds, noting_copies
     launcher._binary_on = binary_on
+    gpu._pytorch_problem = lambda *_, **__: ""  # The interpreter needs no driver, and so no PyTorch to find one.
     builder, executor = interpreter.InterpreterBuilder, interpreter.GridExecutor
     # These two copy PyTorch tensors to and from the host; our buffers are there already.
     executor._init_args_hst = lambda self, args, options: (args, options)

@@ -9,6 +9,7 @@ crowded queries, the branch for zero is the one that is counted. Count the other
 """
 
 import copy
+import sys
 import threading
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, is_dataclass, replace
@@ -25,9 +26,8 @@ from gpuclust._backend.selection import resolve_backend
 from gpuclust._data.block import Block
 from gpuclust._kernels import portable
 from gpuclust._kernels.cuda import body as cuda
-from gpuclust._primitives import gpu_status
 from gpuclust._primitives.protocol import Body
-from tests.support.emulator import counts, interpreter, runtime
+from tests.support.emulator import counts, runtime
 
 _PRIMITIVES = [name for name, member in vars(Body).items() if callable(member) and not name.startswith("_")]
 _PRIMITIVES.remove("has_kernel")
@@ -137,12 +137,9 @@ def _joined(skipped, answer):
 @contextmanager
 def instead_of_kernels():
     with ExitStack() as stack:
-        stack.enter_context(patch.object(interpreter, "interpret", lambda *_: None))
+        if interpreter := sys.modules.get("tests.support.emulator.interpreter"):
+            stack.enter_context(patch.object(interpreter, "interpret", lambda *_: None))
         stack.enter_context(patch.object(runtime.device, "fresh_word", 0))
         for name in _PRIMITIVES:
             stack.enter_context(patch.object(cuda, name, _Pair(getattr(cuda, name), getattr(portable, name))))
         yield
-
-
-def without_self_tests():
-    return patch.object(gpu_status, "run_self_test", lambda *_: None)

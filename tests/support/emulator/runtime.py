@@ -17,6 +17,8 @@ device = SimpleNamespace(architecture=90, total_bytes=80 * 2**30, free_bytes=79 
 """An H100, which a test may patch. Fresh memory holds a word that is NaN in any float dtype, or a negative integer."""
 pinned_allocations = {}
 """The size of the pinned memory at each address."""
+download_watchers = []
+"""Each of these functions is given the bytes of every copy to the host."""
 
 _HOST_TO_DEVICE, _DEVICE_TO_HOST = 1, 2
 _ALIGNMENT = 512
@@ -68,6 +70,8 @@ def _copy(target, source, n_bytes, kind, stream=None):
         counts.note_upload(n_bytes)
     elif kind == _DEVICE_TO_HOST:
         counts.note_download(n_bytes, _is_pinned(target))
+        for watch in download_watchers:
+            watch(memory_at(source, [n_bytes], "u1"))
         if stream is None:
             counts.note_wait()
     else:
