@@ -50,7 +50,7 @@ def run_child(arguments: list[str], environment: dict[str, str], seconds: float,
             for line in filter(None, map(str.rstrip, child.stdout or ())):
                 lines.append(line)
                 print(line, file=log, flush=True)
-                if line.startswith("FAILED tests/"):
+                if line.startswith("FAILED "):
                     print(line, flush=True)
             child.wait()
         finally:

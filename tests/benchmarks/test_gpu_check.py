@@ -1,6 +1,8 @@
 """The GPU check's own logic, rehearsed on the CPU."""
 
+import io
 import json
+import re
 import zipfile
 
 import pytest
@@ -39,17 +41,48 @@ def test_each_case_runs_when_shrunk(monkeypatch, case):
     assert record["verdict"] == "ok", record["summary"]
 
 
-def test_a_hung_process_is_stopped():
-    assert gpu_check.run_child(["-uc", "print('begun'); import time; time.sleep(60)"], {}, 1)[0] == "TIMED OUT"
+def test_a_hung_process_is_stopped_with_its_workers():
+    worker = "[sys.executable, '-c', 'import time; time.sleep(900)']"
+    code = f"import subprocess, sys; print('begun'); subprocess.run({worker})"
+    assert gpu_check.run_child(["-c", code], {}, 3, log := io.StringIO()) == ("TIMED OUT", ["begun"])
+    assert log.getvalue() == "begun\n"
 
 
-@pytest.mark.slow
-def test_it_uses_carried_wheels_goes_on_after_a_failure_and_writes_json(tmp_path, capsys):
-    with zipfile.ZipFile(tmp_path / "stub.whl", "w") as wheel:
-        wheel.writestr("pytest.py", "import os; raise SystemExit('requires ' + os.environ['GPUCLUST_TEST_REQUIRE'])")
-    options = ["--backend", "numpy", "--scale", "1e-3", "--wheels", str(tmp_path), "--json", str(tmp_path / "out.json")]
-    assert gpu_check.main(["tests-fused", "mixtures", *options]) == 1
-    tests, *cases = json.loads((tmp_path / "out.json").read_text())
-    assert (tests["verdict"], tests["summary"]) == ("FAILED", "requires numpy")
-    assert [(case["verdict"], set(case["seconds"])) for case in cases] == [("ok", {OURS, "scikit-learn"})] * 2
-    assert len(capsys.readouterr().out.splitlines()) == 3
+def test_failures_outlive_a_crash_and_a_missing_package_costs_only_its_file(tmp_path, capsys):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/test_needy.py").write_text("import an_absent_package")
+    tests = "import os\ndef test_wrong(): assert 1 == 2\ndef test_right(): pass\ndef test_crash(): os._exit(1)"
+    (tmp_path / "tests/test_others.py").write_text(tests)
+    arguments = ["-m", "pytest", "-q", "-p", "benchmarks.gpu_test_log", "--rootdir", str(tmp_path), str(tmp_path)]
+    verdict, lines = gpu_check.run_child(arguments, {}, 300, log := io.StringIO())
+    record = gpu_check.with_test_outcomes({}, lines)
+    assert verdict == "FAILED"
+    assert [name.rpartition("/")[2] for name in record["failed"]] == ["test_others.py::test_wrong"]
+    assert re.fullmatch("2 tests finished and 1 failed; stopped in .*test_crash", record["summary"])
+    assert "assert 1 == 2" in log.getvalue()
+    assert capsys.readouterr().out == f"FAILED {record['failed'][0]}\n"
+
+
+def check(tmp_path, wheel, *arguments):
+    with zipfile.ZipFile(tmp_path / "carried.whl", "w") as archive:
+        archive.writestr(*wheel)
+    options = ["--device", "emulator", "--scale", "1e-3", "--wheels", str(tmp_path), "--json", str(tmp_path / "a.json")]
+    assert gpu_check.main([*arguments, *options]) == 1
+    return json.loads((tmp_path / "a.json").read_text())
+
+
+def test_a_missing_requirement_stops_it_at_once(tmp_path):
+    (record,) = check(tmp_path, ("threadpoolctl.py", "import an_absent_package"))
+    assert (record["name"], record["verdict"]) == ("setup", "FAILED")
+    assert "an_absent_package" in record["summary"]
+    assert "--wheels" in record["summary"]
+
+
+@pytest.mark.emulator_only
+def test_it_uses_carried_wheels_goes_on_after_a_failure_and_writes_json(backend, tmp_path):
+    stub = "pytest.py", "import os; raise SystemExit('requires ' + os.environ['GPUCLUST_TEST_REQUIRE'])"
+    setup, tests, *cases = check(tmp_path, stub, "tests-fused", "mixtures")
+    assert "passed its check" in setup["summary"]
+    assert (tests["verdict"], tests["summary"]) == ("FAILED", "requires emulator")
+    assert [(case["verdict"], OURS in case["seconds"]) for case in cases] == [("ok", True)] * 2
+    assert "requires emulator" in (tmp_path / "a.log").read_text()

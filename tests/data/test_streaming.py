@@ -17,13 +17,13 @@ from gpuclust._backend.arrays import is_lazy, to_host
 from gpuclust._data import stores
 from tests.conftest import ROUTES
 from tests.support import oracles
+from tests.support.estimators import CAPABILITIES
 from tests.support.processes import ROOT, run_code
 
 HOST_AND_GPU = [route for route in ROUTES if route.library != "array_api_strict"]
 X, Y = oracles.blobs(np.random.default_rng(0), 9 * np.eye(3) + 20, 40)
 X = X.round(1)
 PUBLIC = {name: getattr(gpuclust, name) for name in gpuclust.__all__}
-CAPABILITIES = {name: member._capabilities for name, member in PUBLIC.items() if hasattr(member, "_capabilities")}
 BUDGET = 9000  # bytes: about a dozen rows to a block
 
 
@@ -93,8 +93,8 @@ def test_the_docs_show_the_table():
         *CAPABILITIES
     }
     rows = {
-        f"| `{name}` | yes | yes | {'yes | yes' if streams else 'no | no'} | {note} |".replace("|  |", "| |")
-        for name, (streams, note) in CAPABILITIES.items()
+        f"| `{name}` | yes | yes | {'yes | yes' if streams else 'no | no'} | {downloads} | {note} |".replace("  ", " ")
+        for name, (streams, note, downloads) in CAPABILITIES.items()
     }
     lines = (ROOT / "docs" / "scale.md").read_text(encoding="utf-8").splitlines()
     assert rows == {line for line in lines if "` | yes | yes |" in line}
@@ -137,7 +137,7 @@ def test_every_container_and_dtype(spread, dtype):
 @pytest.mark.parametrize(
     "options", [{}, {"metric": "cosine"}, {"algorithm": "lloyd"}, {"init": "random", "n_init": 2}], ids=str
 )
-@pytest.mark.parametrize("backend", HOST_AND_GPU, indirect=True, ids=lambda route: f"{route.library}-{route.kernels}")
+@pytest.mark.parametrize("backend", HOST_AND_GPU, indirect=True, ids=str)
 def test_any_block_size_gives_the_fit_in_memory(backend, rng, memory, options):
     n = 60 if memory == 1 else 600 if memory == 2500 else 9000
     rows, weights = oracles.blobs(rng, 9 * np.eye(3), n // 3)[0], rng.integers(0, 3, n)

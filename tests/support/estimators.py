@@ -9,3 +9,9 @@ ESTIMATOR_NAMES = [
     for name in gpuclust.__all__
     if isinstance(kind := getattr(gpuclust, name), type) and issubclass(kind, BaseEstimator)
 ]
+CAPABILITIES = {
+    name: member._capabilities
+    for name in gpuclust.__all__
+    if hasattr(member := getattr(gpuclust, name), "_capabilities")
+}
+"""What each public estimator and function declares that it runs on."""

@@ -1,8 +1,11 @@
-"""What surrounds the CUDA kernels: the launch, the trials, the fall-back, host and CuPy's names."""
+"""What surrounds the CUDA kernels: the launch, the self-tests, the fall-back and the waits."""
 
+import re
+import subprocess
 import sys
 import warnings
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,9 +14,10 @@ from numpy.testing import assert_array_equal
 from gpuclust import GaussianMixture, KMeans, NearestNeighbors, use_backend
 from gpuclust._backend import gpu
 from gpuclust._backend.selection import resolve_backend
+from gpuclust._kernels.request import Request
 from gpuclust._primitives import gpu_status, mixture, router
-from tests.conftest import ROUTES
 from tests.support import emulator, oracles
+from tests.support.blocks import block_of
 from tests.support.processes import run_code
 
 emulator_only = pytest.mark.emulator_only
@@ -22,39 +26,95 @@ emulator_only = pytest.mark.emulator_only
 @pytest.fixture
 def untried(monkeypatch):
     """Nothing is known about any device, and every input is large enough for kernels."""
-    for name, empty in [("_problems", {}), ("_warned", set()), ("_passed", set())]:
+    for name, empty in [("_problems", {}), ("_warned", set()), ("_passed", set()), ("_distrusted", set())]:
         monkeypatch.setattr(gpu_status, name, empty)
     monkeypatch.setattr(router, "_FEW_ROWS", 0)
 
 
-def no_compiler(configuration, grid, values):
-    raise RuntimeError("Failed to find C compiler.")
-
-
-def no_launch(configuration, grid, values):
-    pass
-
-
 @emulator_only
 @pytest.mark.parametrize(
-    ("fault", "remedy"), [("missing", "pip install triton"), ("compiler", "apt install gcc"), ("wrong", "failed its")]
+    ("error", "remedy"),
+    [
+        (None, "pip install triton"),
+        (RuntimeError("Failed to find C compiler."), "apt install gcc"),
+        (subprocess.CalledProcessError(1, "gcc"), "apt install gcc"),
+        (OSError(28, "No space left on device"), "No space left on device.*TRITON_CACHE_DIR"),
+        (ValueError("out of resource: shared memory"), "ValueError: out of resource.*Upgrade triton"),
+    ],
+    ids=["missing", "no compiler", "no headers", "full disk", "other"],
 )
-def test_a_fault_gives_the_portable_answer_and_one_warning(backend, untried, monkeypatch, rng, fault, remedy):
-    from tests.support.emulator import interpreter
-
-    if fault == "missing":
-        monkeypatch.setitem(sys.modules, "triton", None)
+def test_a_fault_gives_the_portable_answer_and_one_warning(backend, untried, monkeypatch, rng, error, remedy):
+    if error:
+        monkeypatch.setattr("tests.support.emulator.interpreter.interpret", Mock(side_effect=error))
     else:
-        monkeypatch.setattr(interpreter, "interpret", no_compiler if fault == "compiler" else no_launch)
+        monkeypatch.setitem(sys.modules, "triton", None)
     X = oracles.mixture(rng, 60, 3)
-    with use_backend(kernels="auto"), warnings.catch_warnings(record=True, action="always") as seen:
+    with use_backend(kernels="auto"), pytest.warns(UserWarning, match=remedy) as seen:
         models = [KMeans(4, init=X[:4]).fit(backend.put(X)) for _ in range(2)]
-    assert [remedy in str(warning.message) for warning in seen] == [True]
+    assert [warning.message.__cause__ for warning in seen] == [error]
     for model in models:
         assert model.kernels_ == "portable"
         assert_array_equal(model.labels_, oracles.nearest(X, model.cluster_centers_))
-    with pytest.raises(RuntimeError, match=f"cannot be honoured.*{remedy}"):
+    with pytest.raises(RuntimeError, match=f"cannot be honoured.*{remedy}") as raised:
         models[0].predict(backend.put(X))
+    assert raised.value.__cause__ is error
+    assert re.search(remedy, gpu_status.quick_check(resolve_backend("cupy", None)))
+
+
+@emulator_only
+def test_a_wrong_kernel_stops_only_its_own_primitive(backend, untried, monkeypatch, rng):
+    from gpuclust._kernels.cuda import body as cuda
+
+    top_k = cuda.top_k
+    monkeypatch.setattr(cuda, "top_k", lambda *args: [found + 1 for found in top_k(*args)])
+    X = oracles.mixture(rng, 60, 3)
+    with use_backend(kernels="auto"):
+        with pytest.warns(UserWarning, match="on the GPU for neighbors. A Triton kernel failed its check") as seen:
+            models = [NearestNeighbors().fit(backend.put(X)) for _ in range(2)]
+        assert len(seen) == 1
+        assert [model.kernels_ for model in models] == ["portable"] * 2
+        assert_array_equal(backend.get(models[0].kneighbors()[1]), NearestNeighbors().fit(X).kneighbors()[1])
+        assert KMeans(2, init=X[:2], max_iter=1).fit(backend.put(X)).kernels_ == "fused"
+
+
+@emulator_only
+def test_a_missing_cublas_is_not_blamed_on_triton(backend, untried, monkeypatch):
+    missing = ImportError("libcublas.so.13: cannot open shared object file")
+    monkeypatch.setattr("cupy_backends.cuda.libs.cublas.gemmEx", Mock(side_effect=missing, __name__="gemmEx"))
+    assert re.search(r"cannot use cuBLAS \(libcublas.*pip install", gpu.cupy_problem.__wrapped__())
+    block = block_of(np.eye(3), backend.put)
+    with pytest.raises(ImportError, match="libcublas"):
+        gpu_status.run_self_test(block, Request("nearest_centers", 3))
+    assert not gpu_status._distrusted
+
+
+@pytest.mark.parametrize(
+    ("triton", "pytorch", "problem"),
+    [
+        ("3.5.1", "with CUDA", "too old"),
+        ("3.6.0", "absent", "needs PyTorch.*pip install -U triton"),
+        ("3.6.0", "without CUDA", "CUDA build, or run: pip install -U triton"),
+        ("3.6.0", "with CUDA", "^$"),
+        ("3.9.0", "absent", "^$"),
+        ("3.9.0", "without CUDA", "^$"),
+        ("3.9.0", "without CUDA, and imported", "CUDA build, or do not import it"),
+    ],
+)
+def test_pytorch_is_imported_only_for_a_triton_that_needs_it(tmp_path, triton, pytorch, problem):
+    (tmp_path / "triton.py").write_text(f"__version__ = {triton!r}")
+    works = f"class cuda: is_available = lambda: {pytorch == 'with CUDA'}"
+    (tmp_path / "torch.py").write_text("raise ImportError('no torch')" if pytorch == "absent" else works)
+    code = f"""
+        import sys, types
+        sys.path.insert(0, {str(tmp_path)!r})
+        if {"imported" in pytorch}:
+            import torch
+        before = "torch" in sys.modules
+        from gpuclust._backend.gpu import triton_problem
+        print(triton_problem(types.SimpleNamespace(compute_capability="80")))
+        assert {triton == "3.6.0"} or ("torch" in sys.modules) == before
+        """
+    assert re.search(problem, run_code(code).strip())
 
 
 def test_an_old_gpu_is_named():
@@ -89,7 +149,7 @@ def test_every_configuration_that_runs_was_tried_first(backend, untried, monkeyp
 def waits_per_iteration(fit):
     totals = []
     for n_iter in (1, 2, 5):
-        with emulator.counting() as counts:
+        with emulator.counting(interpret=False) as counts:
             assert fit(n_iter).n_iter_ == n_iter
         totals.append(counts.waits)
     return (totals[2] - totals[1]) / 3
@@ -154,7 +214,8 @@ def test_running_out_of_gpu_memory_names_the_remedy():
         raise cupy.cuda.memory.OutOfMemoryError(2**40, 0)
 
 
-@pytest.mark.parametrize("backend", [ROUTES[-1]], indirect=True, ids=["cupy-fused"])
+@pytest.mark.triton_only
+@pytest.mark.too_large_to_interpret
 def test_kernels_follow_the_current_stream_without_pytorch(backend):
     code = """
         import sys, cupy, triton

@@ -96,7 +96,33 @@ def _call(function, *args, **options):
     return function.rewrite()(*args, **options)
 
 
+def _remember_types():
+    """Half of the interpreter's time would go on describing the same few types and shapes again for each value."""
+    describe_block, describe_tensor, find_dtype = tl.block_type.__init__, tl.tensor.__init__, interpreter._get_np_dtype
+    blocks, tensors, dtypes = {}, {}, {}
+
+    def block_type(self, element_ty, shape):
+        if (key := (element_ty.name, *map(int, shape))) not in blocks:
+            describe_block(self, element_ty, shape)
+            blocks[key] = vars(self)
+        self.__dict__ = blocks[key]
+
+    def tensor(self, handle, type):
+        if type.name not in tensors:
+            describe_tensor(self, None, type)
+            tensors[type.name] = vars(self).copy()
+        vars(self).update(tensors[type.name], handle=handle)
+
+    def numpy_dtype(kind):
+        if kind.name not in dtypes:
+            dtypes[kind.name] = find_dtype(kind)
+        return dtypes[kind.name]
+
+    tl.block_type.__init__, tl.tensor.__init__, interpreter._get_np_dtype = block_type, tensor, numpy_dtype
+
+
 def replace_launches():
+    _remember_types()
     launch, laid_out, extents = launcher.Launcher.__call__, launcher.Launcher.laid_out, []
 
     def launch_within_bounds(self, kernel, grid, *args, **options):
