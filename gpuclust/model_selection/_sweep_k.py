@@ -46,7 +46,9 @@ _MAX_KS = 4096
 _LEAST_SHOWN = 10
 
 
-@supports(streams=True, note="k-means and mixtures")
+@supports(
+    streams=True, note="k-means and mixtures", downloads='as the estimators do for "kmedoids", "agnes" and "diana"'
+)
 def sweep_k(
     X: Any,
     ks: Iterable[int] | None = None,

@@ -24,7 +24,11 @@ _ALGORITHMS = {"auto": "auto", "brute": "brute", "kd_tree": "tree", "ball_tree":
 _BYTES_PER_NEIGHBOR, _BYTES_PER_EDGE = 16, 12
 
 
-@supports(streams=True, note="queries, training rows or both")
+@supports(
+    streams=True,
+    note="queries, training rows or both",
+    downloads='X for "kd_tree" and "ball_tree", and from 524,288 rows of up to 4 features',
+)
 class NeighborsBase(Estimator):
     """The base of the estimators that keep their training rows and search among them."""
 

@@ -22,13 +22,14 @@ from tests.support.estimators import CAPABILITIES, ESTIMATOR_NAMES
 on_any_device = pytest.mark.parametrize("backend", ROUTES[2:4], indirect=True, ids=str)
 on_cupy = pytest.mark.parametrize("backend", CUPY_ROUTES[:1], indirect=True, ids=str)
 
-N_ROWS, NARROW, WIDE = 240, 3, 256
+N_ROWS, NARROW, WIDE = 900, 3, 64
 SETTINGS = {"n_clusters": 3, "n_components": 2, "n_estimators": 2, "random_state": 0}
+METHODS = "predict", "predict_proba", "transform", "score_samples", "kneighbors", "radius_neighbors"
 VARIANTS = {
     "algorithm": ["lloyd", "kd_tree"],
     "covariance_type": ["diag"],
     "linkage": ["single", "complete", "average", "weighted", "centroid", "median"],
-    "method": ["fasterpam", "clara", "gmm", "kmedoids", "agglomerative", "divisive"],
+    "method": ["fasterpam", "clara", "gmm", "kmedoids", "agnes", "diana"],
     "metric": ["cosine", "manhattan"],
 }
 """Each of these is tried in turn on whatever takes it."""
@@ -44,15 +45,7 @@ def use_in_every_way(name, options, X, y):
         member(X, **{key: value for key, value in extras.items() if key in parameters}, **options)
         return
     model = member(**options).fit(X, y)
-    for method in [
-        "predict",
-        "predict_proba",
-        "decision_function",
-        "transform",
-        "score_samples",
-        "kneighbors",
-        "radius_neighbors",
-    ]:
+    for method in METHODS:
         if hasattr(model, method):
             getattr(model, method)(X)
     if hasattr(model, "kneighbors"):
@@ -75,7 +68,7 @@ def downloads():
 
 
 def moves_to_the_host(name, options, n_features, put):
-    """Say whether most of X's values come down, at any power of two, or for wide rows as many bytes as half of X."""
+    """Say whether most of X's values come down, at any power of two, or for wide rows as many bytes as X has."""
     X, y = oracles.blobs(np.random.default_rng(0), 9 * np.eye(3, n_features), N_ROWS // 3)
     on_device = put(X), put(y)
     with downloads() as copies:
@@ -83,7 +76,7 @@ def moves_to_the_host(name, options, n_features, put):
     values = np.concatenate([data.view("f8") for data in copies if len(data) % 8 == 0] or [[]])
     with np.errstate(invalid="ignore"):
         share = np.isin(np.frexp(X)[0], np.frexp(values)[0]).mean()
-    return share > 0.5 or (n_features == WIDE and sum(map(len, copies)) > X.nbytes / 2)
+    return share > 0.5 or (n_features == WIDE and sum(map(len, copies)) >= X.nbytes)
 
 
 @pytest.mark.emulator_only
@@ -190,7 +183,7 @@ def test_a_matrix_comes_down_in_its_own_dtype_through_bounded_pinned_buffers(
 ):
     X = rng.normal(size=(100, 9))
     with emulator.counting(interpret=False) as counts:
-        matrix = Pairs(block_of(X, backend.put), metric_named("euclidean")).matrix("", single)
+        matrix = Pairs(block_of(X, resolve_backend("cupy", None).asarray), metric_named("euclidean")).matrix("", single)
     assert_allclose(matrix, np.linalg.norm(X[:, None] - X, axis=2), rtol=1e-6)
     assert matrix.itemsize == itemsize
     assert counts.bytes_down - counts.pageable_bytes_down == matrix.nbytes

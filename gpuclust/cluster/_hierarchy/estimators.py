@@ -29,7 +29,6 @@ def check_linkage(linkage: Any, metric: Metric) -> str:
     return str(linkage)
 
 
-@supports(streams=False)
 class Hierarchy(DistanceClusterer):
     """The base of the estimators that build a tree of clusters and cut it."""
 
@@ -110,6 +109,11 @@ class Hierarchy(DistanceClusterer):
         self.coefficient_ = math.nan if not whole else float(1 - first_merges @ (heights / top) / n) if top else 0.0
 
 
+@supports(
+    streams=False,
+    downloads='the distances for "complete", "average" and "weighted"; X for "centroid" and "median", '
+    "and under 48 columns",
+)
 class AgglomerativeClustering(Hierarchy):
     """Agglomerative clustering (AGNES), which merges the two nearest clusters until one is left.
 
@@ -227,6 +231,7 @@ class AgglomerativeClustering(Hierarchy):
         return min(1, self.n_leaves_)
 
 
+@supports(streams=False, downloads="always the distances")
 class DivisiveClustering(Hierarchy):
     """Divisive clustering (DIANA), which splits the cluster of the largest diameter until each row is alone.
 

@@ -38,7 +38,11 @@ _MATRIX_ROWS = 16_384  # The float32 distances of this many rows take 1 GiB.
 _METHODS = ("pam", "fasterpam", "clara")
 
 
-@supports(streams=True, note="held whole up to 16,384 rows, then by CLARA")
+@supports(
+    streams=True,
+    note="held whole up to 16,384 rows, then by CLARA",
+    downloads="always the distances, among a sample for CLARA",
+)
 class KMedoids(ClassNamePrefixFeaturesOutMixin, Transformer, DistanceClusterer):  # type: ignore[misc]
     """Clustering around the rows of the data that minimise the sum of distances, in any metric.
 
