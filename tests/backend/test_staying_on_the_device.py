@@ -88,7 +88,7 @@ def test_only_what_the_table_names_comes_down(backend, name):
     defaults = {key: parameters[key].default for key in VARIANTS if key in parameters}
     moved = []
     for options in [{}, *({key: value} for key in defaults for value in VARIANTS[key])]:
-        for n_features in NARROW, WIDE:
+        for n_features in [NARROW] if "metric" in options else [NARROW, WIDE]:  # Other metrics are slow to emulate.
             try:
                 moves = moves_to_the_host(name, options, n_features, backend.put)
             except ValueError as error:

@@ -121,8 +121,19 @@ def _remember_types():
     tl.block_type.__init__, tl.tensor.__init__, interpreter._get_np_dtype = block_type, tensor, numpy_dtype
 
 
+def _with_integers_for_any_numpy(patch_tensors):
+    """Triton 3.6 calls `int` on an array of one element, which NumPy 2.4 refuses."""
+
+    def patch(tensor, scope):
+        patch_tensors(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    return patch
+
+
 def replace_launches():
     _remember_types()
+    interpreter._patch_lang_tensor = _with_integers_for_any_numpy(interpreter._patch_lang_tensor)
     launch, laid_out, extents = launcher.Launcher.__call__, launcher.Launcher.laid_out, []
 
     def launch_within_bounds(self, kernel, grid, *args, **options):
