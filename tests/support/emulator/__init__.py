@@ -45,8 +45,8 @@ from unittest.mock import patch
 
 from tests.support.emulator.counts import Counts, recording
 
-CUPY_PACKAGE, CUPY_RELEASES = "cupy-cuda13x", ("14.2", "14.3")
-"""The emulator replaces private functions of these releases. `.ci/run` pins one."""
+CUPY_PACKAGE, CUPY_RELEASE = "cupy-cuda13x", "14.3"
+"""The emulator replaces private functions of this release, which `.ci/run` pins. Earlier ones need CUDA to import."""
 
 
 @cache
@@ -62,8 +62,8 @@ def obstacle() -> str:
         release = version(CUPY_PACKAGE)
     except ImportError:
         release = ""
-    if ".".join(release.split(".")[:2]) not in CUPY_RELEASES:
-        return f"needs {CUPY_PACKAGE} {' or '.join(CUPY_RELEASES)}"
+    if not release.startswith(CUPY_RELEASE + "."):
+        return f"needs {CUPY_PACKAGE} {CUPY_RELEASE}"
     return "" if find_spec("triton") else "needs Triton"
 
 
