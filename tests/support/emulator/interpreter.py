@@ -12,6 +12,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
+from gpuclust._backend import gpu
 from gpuclust._kernels.cuda import launcher
 from tests.support.emulator import counts
 
@@ -95,7 +96,44 @@ def _call(function, *args, **options):
     return function.rewrite()(*args, **options)
 
 
+def _remember_types():
+    """Half of the interpreter's time would go on describing the same few types and shapes again for each value."""
+    describe_block, describe_tensor, find_dtype = tl.block_type.__init__, tl.tensor.__init__, interpreter._get_np_dtype
+    blocks, tensors, dtypes = {}, {}, {}
+
+    def block_type(self, element_ty, shape):
+        if (key := (element_ty.name, *map(int, shape))) not in blocks:
+            describe_block(self, element_ty, shape)
+            blocks[key] = vars(self)
+        self.__dict__ = blocks[key]
+
+    def tensor(self, handle, type):
+        if type.name not in tensors:
+            describe_tensor(self, None, type)
+            tensors[type.name] = vars(self).copy()
+        vars(self).update(tensors[type.name], handle=handle)
+
+    def numpy_dtype(kind):
+        if kind.name not in dtypes:
+            dtypes[kind.name] = find_dtype(kind)
+        return dtypes[kind.name]
+
+    tl.block_type.__init__, tl.tensor.__init__, interpreter._get_np_dtype = block_type, tensor, numpy_dtype
+
+
+def _with_integers_for_any_numpy(patch_tensors):
+    """Triton 3.6 calls `int` on an array of one element, which NumPy 2.4 refuses."""
+
+    def patch(tensor, scope):
+        patch_tensors(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    return patch
+
+
 def replace_launches():
+    _remember_types()
+    interpreter._patch_lang_tensor = _with_integers_for_any_numpy(interpreter._patch_lang_tensor)
     launch, laid_out, extents = launcher.Launcher.__call__, launcher.Launcher.laid_out, []
 
     def launch_within_bounds(self, kernel, grid, *args, **options):
@@ -120,6 +158,7 @@ def replace_launches():
 
     launcher.Launcher.__call__, launcher.Launcher.laid_out = launch_within_bounds, noting_copies
     launcher._binary_on = binary_on
+    gpu._pytorch_problem = lambda *_, **__: ""  # The interpreter needs no driver, and so no PyTorch to find one.
     builder, executor = interpreter.InterpreterBuilder, interpreter.GridExecutor
     # These two copy PyTorch tensors to and from the host; our buffers are there already.
     executor._init_args_hst = lambda self, args, options: (args, options)
