@@ -19,7 +19,7 @@ _SAMPLES = kmeans_auto._samples
 
 
 def _first_sample_only(*args: object) -> Iterator[object]:
-    return iter([next(_SAMPLES(*args))] * kmeans_auto._N_SAMPLES)
+    return iter([next(_SAMPLES(*args))] * len(kmeans_auto._SAMPLE_SIZES))
 
 
 WITHOUT: dict[str, dict[str, object]] = {

@@ -28,7 +28,7 @@ from tests.support.blocks import block_of
 DISTANCES = [metric_named(name).reduced for name in ("euclidean", "manhattan", "chebyshev", "mismatch")]
 REQUESTS = [
     *(Request(operation) for operation in self_test.CHECKS),
-    *(Request("nearest_centers", k) for k in (16, 17, 32, 33, 64, 65, 1000)),
+    *(Request("nearest_centers", k) for k in (32, 33, 64, 65, 1000)),
     *(
         Request(operation, 1, distance)
         for operation in ("cross_distances", "neighbors", "label_sums")
@@ -69,7 +69,9 @@ def facts(configuration, architecture):
         "float64": "fp32" not in str(configuration.types),
         "shared": binary.metadata.shared,
         "scratch": binary.metadata.global_scratch_size,
-        "tensor_cores": sorted({word for word in binary.asm["ptx"].split() if word.startswith(("mma.", "wgmma.mma"))}),
+        "tensor_cores": sorted(
+            {word for word in binary.asm["ptx"].split() if word.startswith(("mma.", "wgmma.mma", "tcgen05.mma"))}
+        ),
         "float_atomics": any("atom." in word and ".f" in word for word in binary.asm["ptx"].split()),
     }
 

@@ -13,6 +13,7 @@ from gpuclust._kernels import fits
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.layout import Layout, own_fit
 from gpuclust._kernels.cuda.rows import load_padded, own_span
+from gpuclust._kernels.cuda.tiles import ALL_REGISTERS
 from gpuclust._kernels.fits import Blend, Step, Totals
 
 MAX_MERGED = tl.constexpr(256)
@@ -217,7 +218,9 @@ def _merge_costs(layout: Layout, n_features: tl.tensor, means: tl.tensor, weight
 
 def _launch(kernel: object, clusters: Block, *args: object) -> None:
     shape = Shape(clusters.n_rows, clusters.n_features, bits_of(clusters.resolution))
-    Launcher(clusters.backend)(kernel, (tiles_of(clusters.n_rows, _TILE.value),), shape, *args, stages=1)
+    Launcher(clusters.backend)(
+        kernel, (tiles_of(clusters.n_rows, _TILE.value),), shape, *args, stages=1, registers=ALL_REGISTERS
+    )
 
 
 def for_kernels(block: Block, totals: Totals) -> Totals:

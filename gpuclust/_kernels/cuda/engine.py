@@ -25,15 +25,15 @@ from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.rows import Rows, load_points, multipliers, own_span, rows_of
-from gpuclust._kernels.cuda.tiles import MAX_SIDE
+from gpuclust._kernels.cuda.tiles import ALL_REGISTERS, MAX_SIDE
 
 NEVER = tl.constexpr(2.0**120)
 """Padding gets this bound, which is above any real one."""
 UNDERFLOW = tl.constexpr(2.0**-100)
 LEFT, RIGHT = 1, 2
 """A product takes one side of each kind. The number says which third of a short point holds its remainders."""
-PACKING = {"ROWS": 32, "warps": 8}
-"""A program packs this many rows, with this many warps."""
+PACKING = {"ROWS": 32, "warps": 8, "registers": ALL_REGISTERS}
+"""A program packs this many rows."""
 _FEW_FEATURES = tl.constexpr(10)
 _SAMPLED = tl.constexpr(64)
 

@@ -15,6 +15,7 @@ from gpuclust._backend.backend import spans
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.layout import Labels, Layout, fit_in, own_fit, previous_labels
 from gpuclust._kernels.cuda.rows import Multipliers, Rows, as_points, load_padded, load_stored, multiplier
+from gpuclust._kernels.cuda.tiles import ALL_REGISTERS
 from gpuclust._kernels.fits import Members, Totals
 from gpuclust._kernels.portable import moves as portable
 
@@ -23,7 +24,7 @@ _WINDOW = tl.constexpr(1024)  # This many labels or moves are looked through at 
 _MAX_GROUP = tl.constexpr(32)  # A listed move encodes its row in the part, its cluster in the group, and if it leaves.
 _MAX_PART_ROWS = 2**24
 # The parts decide the order of the sums, so they depend on the shape alone.
-_MAX_PARTS, _PART_ROWS_PER_CLUSTER = 256, 32
+_MAX_PARTS, _MAX_PARTIAL_SUMS, _PART_ROWS_PER_CLUSTER = 256, 2**24, 32
 _UNCUT_ROWS_PER_CLUSTER = 256  # Rows up to this many make one part, which needs no second launch to add it to others.
 _PROGRAMS = 2048  # This many programs fill any GPU.
 _MAX_LISTED = 2**25  # The lists take 16 bytes for each row of each fit, and a launch takes no more fits than make this.
@@ -233,11 +234,12 @@ def _update(layout: Layout, n_features: tl.tensor, parts: Parts, running: Runnin
         _update_cluster(parts, n_parts, running, totals, first + tl.program_id(0), layout.n_clusters, n_features)
 
 
-def _part_rows(layout: Layout) -> int:
+def _part_rows(layout: Layout, n_features: int) -> int:
     mean_size = layout.n_clusters // layout.n_fits
     if layout.n_rows <= min(_UNCUT_ROWS_PER_CLUSTER * mean_size, 16 * _WINDOW.value):
         return layout.n_rows
-    wanted = max(_PART_ROWS_PER_CLUSTER * mean_size, layout.n_rows // _MAX_PARTS)
+    most_parts = max(1, min(_MAX_PARTS, _MAX_PARTIAL_SUMS // (layout.n_clusters * n_features)))
+    wanted = max(_PART_ROWS_PER_CLUSTER * mean_size, tiles_of(layout.n_rows, most_parts))
     return min(int(_WINDOW.value) * tiles_of(wanted, _WINDOW.value), _MAX_PART_ROWS)
 
 
@@ -246,7 +248,7 @@ def tally(
 ) -> tuple[Members, Totals]:
     """Move the rows from the labels of `members` to `labels`. With `per_fit`, each fit has a row of `weights`."""
     backend, xp, shape, k = gpu.backend, gpu.backend.xp, members.anchors.shape, layout.n_clusters
-    part_rows, fresh = _part_rows(layout), members.labels is None
+    part_rows, fresh = _part_rows(layout, shape[1]), members.labels is None
     n_parts = tiles_of(layout.n_rows, part_rows)
     parts = Parts(backend.empty((n_parts, *shape)), backend.empty((n_parts, k, 4)), n_parts, part_rows)
     sums, ledger = (backend.empty(shape), backend.empty((k, 4))) if fresh else (members.sums, members.ledger)
@@ -258,7 +260,8 @@ def tally(
         lists = backend.empty((fits.stop - fits.start, 4 * layout.n_rows), xp.int32)
         work = Work(fits.start, group_size, lists, weights, per_fit * layout.n_rows)
         grid = tiles_of(layout.largest, group_size), fits.stop - fits.start, n_parts
-        gpu(_tally, grid, rows, layout, moves, work, parts, running, totals, LANES=512 // depth, DEPTH=depth, stages=1)
+        args = rows, layout, moves, work, parts, running, totals
+        gpu(_tally, grid, *args, LANES=512 // depth, DEPTH=depth, stages=1, registers=ALL_REGISTERS)
     if n_parts > 1:
         gpu(_update, (layout.largest, layout.n_fits), layout, shape[1], parts, running, totals)
     return Members(members.anchors, labels, sums, ledger), totals

@@ -1,20 +1,23 @@
 """These kernels find nearest centres. A screen labels most rows and queues the rest, which a second kernel settles."""
 
+from functools import partial
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.backend import spans
 from gpuclust._kernels.cuda import engine
 from gpuclust._kernels.cuda.engine import NEVER, Framing, Packed, load_tile, lower_bounds, pack_tile
 from gpuclust._kernels.cuda.exact import paired_squares
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.layout import Labels, Layout, own_fit, previous_labels
 from gpuclust._kernels.cuda.rows import Rows, own_span
-from gpuclust._kernels.cuda.tiles import MAX_SIDE, screen_tile
+from gpuclust._kernels.cuda.tiles import ALL_REGISTERS, MAX_SIDE, screen_tile
 
 _MAX_SETTLERS = 2048  # At most this many programs settle the queue. They start before the host could know its length.
+_MAX_QUEUED = 2**26  # A launch takes at most this many rows between its fits, which bounds the queues' memory.
 _RIGHT = tl.constexpr(engine.RIGHT)
 
 
@@ -31,6 +34,8 @@ class Span(NamedTuple):
 
     start: int
     count: int
+    first_packed: int
+    """The packed rows hold the row `start` at this place."""
     room: int
 
 
@@ -64,7 +69,10 @@ def _screen(
     place, column, fit = own_span(0, ROWS), tl.arange(0, COLUMNS), tl.program_id(1)
     at, exists = fit * layout.n_rows + span.start + place, place < span.count
     if takes_part:
-        point, base = first_row + tl.minimum(place, span.count - 1), fit * (span.room // COLUMNS * COLUMNS)
+        point, base = (
+            first_row + span.first_packed + tl.minimum(place, span.count - 1),
+            fit * (span.room // COLUMNS * COLUMNS),
+        )
         tile = load_tile(left, point, DEPTH)
         best, second = tl.full((ROWS,), NEVER, tl.float32), tl.full((ROWS,), NEVER, tl.float32)
         label = tl.zeros((ROWS,), tl.int32)
@@ -137,7 +145,7 @@ def _settle(
     for head in range(tl.program_id(0).to(tl.int64) * SIDE, length, tl.num_programs(0).to(tl.int64) * SIDE):
         slot = fit * span.count + tl.minimum(head + column, length - 1)
         place, limit = tl.load(queue.places + slot), tl.load(queue.limits + slot)
-        tile, row = load_tile(left, first_row + place, 32), first_row + span.start + place
+        tile, row = load_tile(left, first_row + span.first_packed + place, 32), first_row + span.start + place
         least, label = tl.full((SIDE,), float("inf"), tl.float64), tl.zeros((SIDE,), tl.int32)
         held = tl.full((SIDE,), -1, tl.int32)
         for first in range(0, size, SIDE):
@@ -163,14 +171,16 @@ def label(
     own: slice,
 ) -> None:
     """Label the rows `own` of each fit that takes part, which `left` holds. The others keep their previous labels."""
-    backend, xp, n_fits = gpu.backend, gpu.backend.xp, layout.n_fits
-    tile = screen_tile(gpu.architecture)._replace(warps=8)  # With four, the two least bounds would spill on some chips.
-    span = Span(own.start, own.stop - own.start, MAX_SIDE * tiles_of(layout.largest, MAX_SIDE))
-    right, shape = engine.new_packed(gpu, n_fits * span.room, rows.n_features), (n_fits, span.count)
-    queue = Queue(backend.empty(n_fits, xp.int64), backend.empty(shape, xp.int64), backend.empty(shape, xp.float32))
-    points, grid = engine.points_like(gpu, rows, centers), (span.room // engine.PACKING["ROWS"], n_fits)
-    gpu(_pack_centers, grid, points, framing, layout, span, right, queue, **engine.PACKING)
-    args, depth = (left, right, layout, span, labels, queue), engine.depth_for(left.width, 128)
-    gpu(_screen, (tiles_of(span.count, tile.ROWS), n_fits), *args, **tile._asdict(), **depth)
-    grid = min(tiles_of(span.count, 32), tiles_of(_MAX_SETTLERS, n_fits)), n_fits
-    gpu(_settle, grid, *args, rows, centers, SIDE=32, stages=1)
+    backend, xp, n_fits, tile = gpu.backend, gpu.backend.xp, layout.n_fits, screen_tile(gpu.architecture)
+    room, points = MAX_SIDE * tiles_of(layout.largest, MAX_SIDE), engine.points_like(gpu, rows, centers)
+    right, launch = engine.new_packed(gpu, n_fits * room, rows.n_features), partial(gpu, registers=ALL_REGISTERS)
+    for part in spans(own.stop, max(1, _MAX_QUEUED // n_fits), own.start):
+        span = Span(part.start, part.stop - part.start, part.start - own.start, room)
+        shape = n_fits, span.count
+        queue = Queue(backend.empty(n_fits, xp.int64), backend.empty(shape, xp.int32), backend.empty(shape, xp.float32))
+        grid = room // engine.PACKING["ROWS"], n_fits
+        gpu(_pack_centers, grid, points, framing, layout, span, right, queue, **engine.PACKING)
+        args, depth = (left, right, layout, span, labels, queue), engine.depth_for(left.width, 128)
+        launch(_screen, (tiles_of(span.count, tile.ROWS), n_fits), *args, **tile._asdict(), **depth)
+        grid = min(tiles_of(span.count, 32), tiles_of(_MAX_SETTLERS, n_fits)), n_fits
+        launch(_settle, grid, *args, rows, centers, SIDE=32, stages=1)

@@ -14,6 +14,7 @@ from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.layout import Labels, Layout, own_fit, previous_labels
 from gpuclust._kernels.cuda.nearest import settle_marked
 from gpuclust._kernels.cuda.rows import Rows, as_points, load_padded, load_stored
+from gpuclust._kernels.cuda.tiles import ALL_REGISTERS
 
 # A fit's centres stay on the chip for these numbers of features and centres.
 _SHAPES = ((16, 64), (32, 64), (64, 32))
@@ -100,4 +101,5 @@ def label(gpu: Launcher, rows: Rows, framing: Framing, centers: Array, layout: L
     """Find each row's nearest centre in the fits that take part. The others keep their previous labels."""
     depth, clusters = shape_for(rows.n_features, layout.largest) or (0, 0)
     grid = min(tiles_of(layout.n_rows, _ROWS), tiles_of(_PROGRAMS, layout.n_fits)), layout.n_fits
-    gpu(_label, grid, rows, framing, centers, layout, labels, ROWS=_ROWS, CLUSTERS=clusters, DEPTH=depth, stages=1)
+    tile = {"ROWS": _ROWS, "CLUSTERS": clusters, "DEPTH": depth}
+    gpu(_label, grid, rows, framing, centers, layout, labels, **tile, stages=1, registers=ALL_REGISTERS)

@@ -17,6 +17,9 @@ class Tile(NamedTuple):
 MAX_SIDE = 128
 """Packed points are padded to a multiple of this, so that no tile is ragged."""
 
+ALL_REGISTERS = 255
+"""Left to choose, the assembler may spill a few values to fit more threads, and which kernels it picks varies."""
+
 _COMPACT = Tile(128, 64, 4, 2)  # This fits the 99 KiB of shared memory that every supported chip has.
 _TILES = {80: Tile(128, 128, 8, 2), 90: Tile(128, 128, 8, 3)}
 

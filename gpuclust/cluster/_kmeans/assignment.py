@@ -10,11 +10,12 @@ from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.totals import ClusterTotals, Membership, cluster_totals, label_in_fits
 
 _MAX_KEPT_LABELS = 2**22  # With their bounds, this many take some 50 MB.
+_MAX_FITS = 2**14  # A launch on a GPU takes fewer than 2**16 fits.
 
 
 def fits_with_kept_labels(n_rows: int) -> int:
     """Say how many fits may each keep a label for every row. More would make memory grow with their number."""
-    return max(1, _MAX_KEPT_LABELS // n_rows)
+    return max(1, min(_MAX_KEPT_LABELS // n_rows, _MAX_FITS))
 
 
 class KeptAssignment:

@@ -8,7 +8,8 @@ from gpuclust import KMeans
 from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
 from gpuclust.cluster._kmeans import assignment
-from gpuclust.cluster._kmeans.kmeans_path import grow, refine
+from gpuclust.cluster._kmeans.kmeans_auto import missed_far_rows
+from gpuclust.cluster._kmeans.kmeans_path import grow, improve_by_merging, refine
 from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, no_progress
 from tests.support import oracles
 from tests.support.blocks import source_of
@@ -67,3 +68,39 @@ def test_restarts_keep_the_best_run_however_they_are_grouped(rng, monkeypatch, r
     alone, pending = [KMeans(8, init=start).fit(X).inertia_ for start in starts], iter(starts)
     model = KMeans(8, init=lambda *args, **options: next(pending), n_init=7).fit(X)
     assert model.inertia_ == pytest.approx(min(alone)) != alone[0]
+
+
+def test_strides_take_the_same_steps_as_single_ones(backend, rng, either_assignment):
+    X = oracles.mixture(rng, 400, 3, np.float64)
+    data, starts = source_of(X, backend.put), [backend.put(X[:k]) for k in (9, 4)]
+    single, strided = (Lloyd(data, starts, False).run(Stopping(5, 0.0, 0.0, 1.6, stride)) for stride in (1, 2))
+    assert_array_equal(backend.get(strided.centers), backend.get(single.centers))
+    assert strided.n_iter == [5, 5]
+
+
+def test_strides_refill_empty_clusters_and_stop_at_a_fixed_point(backend, rng):
+    X = oracles.blobs(rng, [[0, 0], [20, 0]], 50)[0]
+    lloyd = Lloyd(source_of(X, backend.put), [backend.put(np.array([[10.0, 0], [1e3, 1e3]]))], False)
+    lloyd.run(Stopping(99, 0.0, 1e-9, stride=3))
+    assert (backend.get(lloyd.state.totals.weights).tolist(), lloyd.n_iter) == ([50, 50], [6])
+
+
+def test_merging_passes_a_better_fit_down_the_path(backend, rng):
+    X = oracles.blobs(rng, [[0], [10], [100], [1000], [10_000]], 20, sd=0.1)[0]
+    data, poor = source_of(X, backend.put), [X[[0, 20, 60]], X[[0, 1, 20, 60]], X[::20]]
+    lloyd = Lloyd(data, [backend.put(start) for start in poor], False)
+    path = improve_by_merging(data, [lloyd.result(fit) for fit in range(3)], False)
+    sizes = [sorted(backend.get(fit.totals.weights).tolist()) for fit in path]
+    assert sizes == [[20, 20, 60], [20, 20, 20, 40], [20] * 5]
+
+
+def test_the_check_for_far_rows_does_not_depend_on_the_number_of_fits(backend, rng):
+    """Were a row's weight taken from all the fits, it would swell the scatter that a sample foretells."""
+    sample, centers = np.repeat([[-1.0], [1], [2], [4]], 10, axis=0), backend.put(np.array([[0.0], [3.0]]))
+    ordinary = np.tile(sample, (2, 1))
+    for n_fits in (1, 20):
+        sampled, *full = (
+            Lloyd(source_of(X, backend.put), [centers] * n_fits, False)
+            for X in (sample, ordinary, np.r_[ordinary, [[-16.5]]])
+        )
+        assert [missed_far_rows(sampled.state.totals, lloyd) for lloyd in full] == [False, True]

@@ -10,9 +10,12 @@ from tests.support.processes import run, run_code
 pytest.importorskip("triton")
 pytestmark = pytest.mark.slow
 
-SHARED_KIB = {80: 163, 89: 99, 90: 227, 120: 99}
+SHARED_KIB = {80: 163, 89: 99, 90: 227, 100: 227, 120: 99}
 HALVES = {"_screen", "_settle", "_group_minima", "_list_candidates"}
-OTHERS = {"_pack", "_own", "_cross", "_tally", "_reassign", "_kth_least", "_rank", "_run_sums"}
+KMEANS = {"_frame", "_pack", "_pack_centers", "_label", "_screen", "_settle", "_tally", "_update", "_own"}
+KMEANS |= {"_step", "_directions", "_merge", "_recombine", "_merge_costs", "_draw", "_try"}
+KMEANS |= {"_cut_weights", "_first_halves", "_nearer_halves", "_split_gains"}
+OTHERS = KMEANS | {"_cross", "_kth_least", "_rank", "_run_sums"}
 MIXTURE = {"_posteriors", "_diagonal_sums", "_full_sums"}
 
 
@@ -38,16 +41,23 @@ def test_every_kernel_fits_and_is_repeatable(builds, architecture):
 def test_products_run_on_tensor_cores(builds, architecture):
     for build in builds[architecture]:
         kernel, constants, instructions = build["kernel"], build["constants"], " ".join(build["tensor_cores"])
-        if kernel in HALVES | {"_reassign"}:
-            assert (".tf32" if kernel == "_reassign" else ".f16") in instructions, build
+        if kernel in HALVES | {"_label"}:
+            assert ("tf32" if kernel == "_label" else "f16") in instructions, build
             assert ("wgmma" in instructions) == (architecture == 90), build
         elif kernel == "_full_sums" or constants.get("FULL") or (kernel == "_run_sums" and not constants["FAMILY"]):
             if kernel != "_run_sums" and not build["float64"]:
-                assert ".tf32" in instructions, build
+                assert "tf32" in instructions, build
             elif architecture in (80, 90):
                 assert ".f64" in instructions, build
         else:
             assert not instructions, build
+
+
+@pytest.mark.parametrize("architecture", SHARED_KIB)
+def test_kmeans_kernels_do_not_spill_and_read_the_rows_in_wide_loads(builds, architecture):
+    for build in (build for build in builds[architecture] if build["kernel"] in KMEANS):
+        assert build["stack"] == 0, build
+        assert build["wide_loads"] or build["kernel"] not in ("_label", "_screen", "_tally"), build
 
 
 def test_an_older_driver_gets_binaries_that_it_can_load():
