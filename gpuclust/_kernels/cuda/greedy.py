@@ -11,6 +11,7 @@ from gpuclust._kernels.cuda.centers import bits_of, from_bits
 from gpuclust._kernels.cuda.exact import paired_squares
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.rows import Multipliers, Rows, load_points, multiplier, own_span
+from gpuclust._kernels.cuda.tiles import ALL_REGISTERS
 from gpuclust._kernels.fits import Trials
 
 _TICKS = tl.constexpr(ticks.TICKS)
@@ -119,5 +120,5 @@ def seed(
     pool, drawn = Pool(rows, weights, bits_of(resolution)), Drawn(new, count, *scratch)
     gpu(_draw, (1,), pool, trials, trials.rows.shape[0], chosen, center, (uniforms, width), drawn, warps=8, stages=1)
     if count:
-        gpu(_try, (tiles_of(rows.n_rows, _ROWS.value), count), rows, drawn, warps=8)
+        gpu(_try, (tiles_of(rows.n_rows, _ROWS.value), count), rows, drawn, warps=8, registers=ALL_REGISTERS)
     return new
