@@ -33,6 +33,8 @@ class Configuration(NamedTuple):
     constants: tuple[tuple[str, int], ...]
     warps: int
     stages: int
+    registers: int | None = None
+    """A thread may have this many. If it is None, ptxas chooses, and may spill a few values to fit more threads."""
 
 
 class Launcher:
@@ -52,6 +54,7 @@ class Launcher:
         *args: Any,
         warps: int = 4,
         stages: int = 2,
+        registers: int | None = None,
         **constants: int,
     ) -> None:
         """Launch a kernel on arrays, integers and named tuples of them. Arrays that it writes must be new ones."""
@@ -60,10 +63,10 @@ class Launcher:
         copies: list[Array] = []
         values, device = self._addresses(args, kinds, copies), self.backend.device.id
         # Hashing a Triton function is slow, and so its Python function stands for it.
-        key = (kernel.fn, device, warps, stages, *constants.items(), *kinds)
+        key = (kernel.fn, device, warps, stages, registers, *constants.items(), *kinds)
         if (run := _loaded.get(key)) is None:
             ordered = tuple((name, constants[name]) for name in kernel.arg_names[len(args) :])
-            configuration = Configuration(kernel, _types(args), ordered, warps, stages)
+            configuration = Configuration(kernel, _types(args), ordered, warps, stages, registers)
             run = _loaded[key] = _binary_on(device, self.architecture, configuration)
         run((*grid, 1, 1)[:3], values, cupy.cuda.get_current_stream(device).ptr)
 
@@ -95,11 +98,11 @@ class Launcher:
 
 
 def compiled(configuration: Configuration, architecture: int, driver: int = 13_000) -> Any:
-    kernel, types, constants, warps, stages = configuration
+    kernel, types, constants, warps, stages, registers = configuration
     signature = dict(zip(kernel.arg_names, [*types, *["constexpr"] * len(constants)], strict=True))
     aligned = {path: [["tt.divisibility", 16]] for path in _pointer_paths(types)}
     # Fusing a product and a sum would change the last bits of exact distances, so kernels ask for `fma` by name.
-    options = {"num_warps": warps, "num_stages": stages, "enable_fp_fusion": False}
+    options = {"num_warps": warps, "num_stages": stages, "maxnreg": registers, "enable_fp_fusion": False}
     source = ASTSource(kernel, signature, dict(constants), aligned)
     with _compiling, triton.knobs.nvidia.scope():
         if driver < 13_000:
