@@ -43,5 +43,7 @@ class Request(NamedTuple):
     """For moments, this says whether whole covariance matrices are summed, and not only their diagonals."""
     in_float32: bool = False
     """For moments and sums of distances, this says whether a kernel may work on each tile of rows in float32."""
+    has_cpu_kernel: bool = True
+    """This is false for a step of the operation that only a GPU has a kernel for."""
     for_host_routine: bool = False
     """This says whether the result goes to a compiled host routine, for which the compiler is loaded anyway."""

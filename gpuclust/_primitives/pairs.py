@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.arrays import Array, copy_to_host, to_host
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.memory import checked_matrix
@@ -131,10 +131,10 @@ class Pairs:
         unit = float(self.from_rows(np.zeros(1, np.int64)).max() or 1) if single else 1.0
 
         def in_unit(found: Array) -> Array:
-            return to_host(found if 1e-15 < unit < 1e15 else xp.minimum(found / unit, 1e38))
+            return found if 1e-15 < unit < 1e15 else xp.minimum(found / unit, 1e38)
 
         def fill_rows(rows: slice) -> None:
-            out[rows] = in_unit(self._on_device(rows))
+            copy_to_host(in_unit(self._on_device(rows)), out[rows])
 
         def fill_and_mirror(columns: slice) -> None:
             reduced = self._body.reduced_distances_to(self.block, self.metric.reduced, self.block.points(columns), True)

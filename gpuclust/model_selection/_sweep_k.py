@@ -55,7 +55,9 @@ _LEAST_SHOWN = 10
 _MAX_ALTERNATIVES = 3
 
 
-@supports(streams=True, note="k-means and mixtures")
+@supports(
+    streams=True, note="k-means and mixtures", downloads='as the estimators do for "kmedoids", "agnes" and "diana"'
+)
 def sweep_k(
     X: Any,
     ks: Iterable[int] | None = None,

@@ -8,3 +8,9 @@ ESTIMATOR_NAMES = [
     for name in gpuclust.__all__
     if isinstance(kind := getattr(gpuclust, name), type) and issubclass(kind, Estimator)
 ]
+CAPABILITIES = {
+    name: member._capabilities
+    for name in gpuclust.__all__
+    if hasattr(member := getattr(gpuclust, name), "_capabilities")
+}
+"""What each public estimator and function declares that it runs on."""

@@ -25,14 +25,14 @@ from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.rows import Rows, load_points, multipliers, own_span, rows_of
-from gpuclust._kernels.cuda.tiles import MAX_SIDE
+from gpuclust._kernels.cuda.tiles import ALL_REGISTERS, MAX_SIDE
 
 NEVER = tl.constexpr(2.0**120)
 """Padding gets this bound, which is above any real one."""
 UNDERFLOW = tl.constexpr(2.0**-100)
 LEFT, RIGHT = 1, 2
 """A product takes one side of each kind. The number says which third of a short point holds its remainders."""
-PACKED_ROWS = 16
+PACKING = {"ROWS": 32, "warps": 8, "registers": ALL_REGISTERS}
 """A program packs this many rows."""
 _FEW_FEATURES = tl.constexpr(10)
 _SAMPLED = tl.constexpr(64)
@@ -139,7 +139,7 @@ def new_packed(gpu: Launcher, n_points: int, n_features: int) -> Packed:
 
 def pack(gpu: Launcher, rows: Rows, framing: Framing, side: int, span: slice) -> Packed:
     out = new_packed(gpu, span.stop - span.start, rows.n_features)
-    gpu(_pack, (out.steps.shape[0] // PACKED_ROWS,), rows, framing, span.start, side, out, ROWS=PACKED_ROWS)
+    gpu(_pack, (out.steps.shape[0] // PACKING["ROWS"],), rows, framing, span.start, side, out, **PACKING)
     return out
 
 
