@@ -17,5 +17,7 @@ from gpuclust.plot._curves import criteria as criteria
 from gpuclust.plot._curves import elbow as elbow
 from gpuclust.plot._curves import scree as scree
 from gpuclust.plot._dendrogram import dendrogram as dendrogram
+from gpuclust.plot._density import condensed_tree as condensed_tree
+from gpuclust.plot._density import neighbor_distances as neighbor_distances
 
 __all__ = _publish(__name__)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust.plot._canvas import ACCENT, colours, plain
+from gpuclust.plot._canvas import ACCENT, NOISE, colours, plain
 
 _MOST_POINTS, _LEAST_PER_CLUSTER, _FARTHEST_POINTS = 20_000, 20, 200
 _LEGEND_UP_TO, _NAMES_UP_TO = 12, 40
@@ -13,8 +13,16 @@ _BARS = 2_000
 
 
 def points(ax: Any, plane: Array, names: Array, codes: Array) -> None:
-    """Draw the rows. Large data is thinned evenly, but keeps its small clusters and its farthest rows."""
-    rng, sizes, palette = np.random.default_rng(0), np.bincount(codes, minlength=len(names)), colours(len(names))
+    """Draw the rows. Large data is thinned evenly, but keeps its small clusters and its farthest rows.
+
+    Noise is pale, lies beneath the clusters, and takes none of their colours.
+    """
+    from matplotlib.colors import to_rgb
+
+    rng, sizes = np.random.default_rng(0), np.bincount(codes, minlength=len(names))
+    is_noise = np.array([name in (-1, "noise") for name in names.tolist()])
+    palette = np.tile(to_rgb(NOISE), (len(names), 1))
+    palette[~is_noise] = colours(int(np.sum(~is_noise))).reshape(-1, 3)
     least = min(_LEAST_PER_CLUSTER, _MOST_POINTS / len(names))
     shown = rng.random(len(codes)) < np.maximum(_MOST_POINTS / len(codes), least / np.maximum(sizes, 1))[codes]
     if len(codes) > _MOST_POINTS:
@@ -22,11 +30,13 @@ def points(ax: Any, plane: Array, names: Array, codes: Array) -> None:
         farthest = np.argpartition(reach, -_FARTHEST_POINTS)[-_FARTHEST_POINTS:]
         shown[farthest] |= reach[farthest] > 1.2 * np.quantile(reach[shown], 0.9995)
     rows = rng.permutation(np.flatnonzero(shown))
+    rows = rows[np.argsort(~is_noise[codes[rows]], kind="stable")]
     size, alpha = np.clip(12_000 / len(rows), 3, 22), 0.8 if len(rows) < 2000 else 0.5
     ax.scatter(*plane[rows].T, c=palette[codes[rows]], s=size, alpha=alpha, linewidths=0, rasterized=len(rows) > 2000)
-    if 1 < len(names) <= _LEGEND_UP_TO:
-        handles = [ax.plot([], [], "o", color=colour)[0] for colour in palette]
-        texts = [f" {plain(name)} ({count:,})" for name, count in zip(names, sizes, strict=True)]
+    listed = np.flatnonzero(is_noise | (1 < len(names) <= _LEGEND_UP_TO + is_noise.sum()))
+    if len(listed):
+        handles = [ax.plot([], [], "o", color=colour)[0] for colour in palette[listed]]
+        texts = [f" {'noise' if is_noise[at] else plain(names[at])} ({sizes[at]:,})" for at in listed]
         ax.legend(handles, texts, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), title="cluster (rows)")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 
-LINE, ACCENT, MUTED = "#2a6fb0", "#d1495b", "#7a7a7a"
+LINE, ACCENT, MUTED, NOISE = "#2a6fb0", "#d1495b", "#7a7a7a", "#c8c8c8"
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 _FIRST_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#c9bd1a"]
 

@@ -32,7 +32,7 @@ def clusters(X: Any, labels: Any, centers: Any = None, *, ax: Any = None) -> Any
     X : array-like of shape (n_samples, n_features)
         The rows that were clustered.
     labels : array-like of shape (n_samples,)
-        Each row's cluster, as numbers or strings.
+        Each row's cluster, as numbers or strings. Rows labelled -1 or "noise" are drawn in pale grey.
     centers : array-like of shape (n_clusters, n_features), optional
         Points to mark with crosses.
     ax : matplotlib.axes.Axes, optional

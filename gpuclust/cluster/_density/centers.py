@@ -6,22 +6,27 @@ from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._primitives.metrics import Haversine
 from gpuclust._primitives.pairs import Pairs
+from gpuclust.cluster._density.condensed_tree import FlatClusters, members_of
 
 
-def members_of(labels: Array) -> list[Array]:
-    """List the rows of each cluster."""
-    return np.split(labels.argsort(kind="stable"), np.cumsum(np.bincount(labels + 1)))[1:-1]
+def centroids(pairs: Pairs, values: Array, flat: FlatClusters) -> Array:
+    """Average each cluster's `values`. Places are averaged on the sphere, where the date line is no edge."""
+    out, metric = np.empty((len(flat.clusters), values.shape[1])), pairs.metric
+    for label, rows in enumerate(members_of(flat.labels, len(out))):
+        shares = flat.probabilities[rows] / flat.probabilities[rows].sum()
+        if isinstance(metric, Haversine):
+            out[label] = metric.location(shares @ metric.unit_vectors(values[rows]))
+        else:
+            out[label] = shares @ values[rows]
+    return out
 
 
-def centroid(pairs: Pairs, values: Array, strengths: Array) -> Array:
-    """Average one cluster's `values`. Places are averaged on the sphere, where the date line is no edge."""
-    if isinstance(pairs.metric, Haversine):
-        return pairs.metric.location(strengths @ pairs.metric.unit_vectors(values))
-    return (strengths / strengths.sum()) @ values
-
-
-def medoid(pairs: Pairs, rows: Array, strengths: Array) -> int:
-    """Find the one of these rows whose weighted distances to the others have the least sum, in quadratic time."""
-    cluster, tile_rows = pairs.subset(rows), pairs.block.backend.tile_rows(len(rows), at_least=16)
-    sums = [cluster.from_rows(np.arange(span.start, span.stop)) @ strengths for span in spans(len(rows), tile_rows)]
-    return int(rows[np.concatenate(sums).argmin()])
+def medoids(pairs: Pairs, values: Array, flat: FlatClusters) -> Array:
+    """Find each cluster's row whose weighted distances to the others have the least sum, in quadratic time."""
+    out = np.empty((len(flat.clusters), values.shape[1]))
+    for label, rows in enumerate(members_of(flat.labels, len(out))):
+        cluster, strengths = pairs.subset(rows), flat.probabilities[rows]
+        tiles = spans(len(rows), pairs.block.backend.tile_rows(len(rows), at_least=16))
+        sums = [cluster.from_rows(np.arange(span.start, span.stop)) @ strengths for span in tiles]
+        out[label] = values[rows[np.concatenate(sums).argmin()]]
+    return out

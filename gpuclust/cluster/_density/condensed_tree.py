@@ -122,6 +122,11 @@ def _topmost(tree: CondensedTree, chosen: Array) -> Array:
     return np.where(chosen.take(nearest), highest, -1)
 
 
+def members_of(labels: Array, n_labels: int) -> list[Array]:
+    """List the rows that have each label, leaving out noise."""
+    return np.split(labels.argsort(kind="stable"), np.cumsum(np.bincount(labels + 1, minlength=n_labels + 1)))[1:-1]
+
+
 def outlier_scores(tree: CondensedTree) -> Array:
     """Compute GLOSH (Campello et al., 2015): one less a row's density over the greatest within its last cluster.
 

@@ -10,18 +10,26 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._primitives.pairs import Pairs
-from gpuclust.cluster._hierarchy.neighbor_lists import NeighborLists, in_row_order, point_tree, searched_lists
+from gpuclust.cluster._hierarchy.neighbor_lists import (
+    NeighborLists,
+    in_row_order,
+    point_tree,
+    require_room,
+    searched_lists,
+)
 from gpuclust.cluster._hierarchy.outside_search import OutsideSearch, cheapest_components
 from gpuclust.cluster._hierarchy.pointers import components_of, numbered_in_order, roots_of
 from gpuclust.cluster._hierarchy.separation import separation_pays, separations
 
 _SHORTEST_LIST, _LONGEST_LIST = 7, 15  # These come from the "density" benchmarks.
 _GROWTH, _MOST_ENTRIES = 8, 2**21
+_BYTES_PER_ROW = 64  # No route needs less than this.
 
 
 def dbscan(pairs: Pairs, radius: float, min_samples: int, weights: Array | None) -> tuple[Array, Array]:
     """Return each row's cluster or -1, and the core rows. Clusters are numbered by their first core rows."""
     n_rows = pairs.n_rows
+    require_room(pairs, _BYTES_PER_ROW, "DBSCAN")
     if weights is not None and not weights.all():
         return _ignoring_weightless_rows(pairs, radius, min_samples, weights)
     is_core = None if weights is None else _has_enough_weight(pairs, radius, min_samples, weights)

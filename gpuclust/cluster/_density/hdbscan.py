@@ -14,9 +14,15 @@ from gpuclust._base.estimator import Fields
 from gpuclust._base.fields import Count, Floats, Indices, Number, require
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._primitives.metrics import Metric
-from gpuclust._primitives.pairs import Pairs
-from gpuclust.cluster._density import centers
-from gpuclust.cluster._density.condensed_tree import Selection, condense, outlier_scores, select_clusters
+from gpuclust.cluster._density.centers import centroids, medoids
+from gpuclust.cluster._density.condensed_tree import (
+    CondensedTree,
+    FlatClusters,
+    Selection,
+    condense,
+    outlier_scores,
+    select_clusters,
+)
 from gpuclust.cluster._density.cutting import Cuts
 from gpuclust.cluster._density.density_base import DensityClusterer, KeptRows, check_distance, check_positive
 from gpuclust.cluster._density.density_tree import DensityTree, density_tree
@@ -26,7 +32,8 @@ from gpuclust.cluster._hierarchy.linkage_matrix import LinkageMatrix, check_merg
 from gpuclust.cluster._hierarchy.pointers import components_of, numbered_in_order
 from gpuclust.neighbors._queries import Neighbors, k_nearest
 
-_CENTERS = {None: (), "centroid": ("centroids_",), "medoid": ("medoids_",), "both": ("centroids_", "medoids_")}
+_FINDERS = {"centroids_": centroids, "medoids_": medoids}
+_CENTERS = {None: (), "centroid": ("centroids_",), "medoid": ("medoids_",), "both": tuple(_FINDERS)}
 _MOST_ALPHA = 1e6  # Up to here, scaling the core distances cannot overflow.
 
 
@@ -281,12 +288,9 @@ class HDBSCAN(DensityClusterer):
             core_distances = np.minimum(rows.in_user_units(tree.core_distances), sys.float_info.max)
         condensed, kept = condense(linkage, smallest), KeptRows.of(reader, rows, X)
         flat = select_clusters(condensed, self._selection(reader.metric))
-        found = {
-            name: _centers(name, rows.pairs, kept.values, flat.labels, flat.probabilities)
-            for name in _CENTERS[self.store_centers]
-        }
+        found = {name: _FINDERS[name](rows.pairs, kept.values, flat) for name in _CENTERS[self.store_centers]}
         self.outlier_scores_ = outlier_scores(condensed)
-        for name in _CENTERS["both"]:
+        for name in _FINDERS:
             vars(self).pop(name, None)
         vars(self).update(found)
         self.labels_, self.probabilities_, self.linkage_ = flat.labels, flat.probabilities, linkage
@@ -298,6 +302,11 @@ class HDBSCAN(DensityClusterer):
     def _tree(self) -> DensityTree:
         self._check_fitted()
         return DensityTree(check_merges(self.linkage_, len(self._core_distances)), self._edges, self._core_distances)
+
+    def _condensed(self) -> tuple[CondensedTree, FlatClusters]:
+        """Work out again the condensed tree, which the model does not keep, and its selected clusters."""
+        condensed = condense(self._tree().linkage, self._smallest_cluster)
+        return condensed, select_clusters(condensed, self._selection(self._kept.reader.metric))
 
     def _labels_from(self, found: Neighbors) -> Array:
         """Label some new rows, given their nearest training rows. A new row counts itself toward its core distance."""
@@ -319,16 +328,6 @@ class HDBSCAN(DensityClusterer):
         require(np.isfinite(self.linkage_[-1:, 2]).all(), "linkage_ must have finite heights")
         is_tree = len(self._edges) == n_rows - 1 and not components_of(n_rows, *self._edges.T).any()
         require(is_tree, "edges must be a spanning tree")
-        for name in fields.keys() & _CENTERS["both"]:
+        for name in fields.keys() & _FINDERS:
             require(fields[name].shape == (n_clusters, self.n_features_in_), f"{name} must have a row for each cluster")
         self._kept_labels = self.labels_.copy()
-
-
-def _centers(name: str, pairs: Pairs, values: Array, labels: Array, strengths: Array) -> Array:
-    out = np.empty((labels.max() + 1, values.shape[1]))
-    for label, rows in enumerate(centers.members_of(labels)):
-        if name == "centroids_":
-            out[label] = centers.centroid(pairs, values[rows], strengths[rows])
-        else:
-            out[label] = values[centers.medoid(pairs, rows, strengths[rows])]
-    return out

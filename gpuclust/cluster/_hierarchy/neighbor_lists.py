@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
+from gpuclust._backend.memory import require_memory
 from gpuclust._primitives import host_routines
 from gpuclust._primitives.neighbors import Search
 from gpuclust._primitives.pairs import Pairs
@@ -36,6 +37,11 @@ def in_row_order(by_position: Array, tree: Any) -> Array:
     by_row = np.empty_like(by_position)
     by_row[tree.rows] = by_position
     return by_row
+
+
+def require_room(pairs: Pairs, bytes_per_row: int, what: str) -> None:
+    """Refuse, before any search, work whose state for each row cannot fit in the host's memory."""
+    require_memory(pairs.host, bytes_per_row * pairs.n_rows, f"{what} of {pairs.n_rows:,} rows", "Cluster a sample.")
 
 
 def point_tree(pairs: Pairs, compiled_anyway: bool = False) -> Any:
@@ -72,6 +78,12 @@ def searched_lists(pairs: Pairs, length: int, k: int) -> tuple[NeighborLists, Ar
         found, kth[span] = _without_own_rows(rows, *pairs.nearest(rows, None, depth), length, k)
         lists.reduced[span], lists.rows[span] = found
     return lists, kth
+
+
+def kth_distances(pairs: Pairs, rows: Array, k: int) -> Array:
+    """Find the reduced distance from each of these rows to its k-th nearest, counting itself."""
+    batches = spans(len(rows), _MOST_ENTRIES // k + 1)
+    return np.concatenate([pairs.nearest(rows[span], None, k)[0][:, -1].copy() for span in batches])
 
 
 def _without_own_rows(own: Array, reduced: Array, rows: Array, length: int, k: int) -> tuple[NeighborLists, Array]:

@@ -14,13 +14,20 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.threads import SORT_CYCLES, interruptible
 from gpuclust._primitives.pairs import Pairs
-from gpuclust.cluster._hierarchy.neighbor_lists import NeighborLists, in_row_order, point_tree, searched_lists
+from gpuclust.cluster._hierarchy.neighbor_lists import (
+    NeighborLists,
+    in_row_order,
+    point_tree,
+    require_room,
+    searched_lists,
+)
 from gpuclust.cluster._hierarchy.outside_search import OutsideSearch, cheapest_components, lightest_listed
 from gpuclust.cluster._hierarchy.pointers import roots_of
 from gpuclust.cluster._hierarchy.separation import separation_pays, separations
 
 # These are the lengths of the neighbour lists, from the "linkage" and "density" benchmarks.
 _LENGTH, _LENGTH_WITH_A_TREE = 15, 4
+_BYTES_PER_ROW = 200  # No route needs less than this.
 
 
 class SpanningTree(NamedTuple):
@@ -36,6 +43,7 @@ def spanning_tree(pairs: Pairs, min_samples: int = 1, core_factor: float = 1.0) 
 
     A row's core distance is `core_factor` times the reduced distance to its `min_samples`-th nearest, counting itself.
     """
+    require_room(pairs, _BYTES_PER_ROW, "The spanning tree")
     tree = point_tree(pairs)
     lists, cores = _lists_and_cores(pairs, tree, min_samples - 1)
     forest = _Forest(pairs, tree, lists, cores * core_factor)

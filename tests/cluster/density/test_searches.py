@@ -1,0 +1,67 @@
+"""The shortcuts of large fits change no answer."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+
+from gpuclust import DBSCAN, HDBSCAN, use_backend
+from gpuclust._primitives.metrics import metric_named
+from gpuclust._primitives.pairs import Pairs
+from gpuclust.cluster._hierarchy import outside_search, separation
+from tests.cluster.density import oracles
+from tests.support.blocks import block_of
+
+
+@pytest.mark.parametrize("kind", oracles.KINDS)
+@pytest.mark.parametrize("halving", [False, True])
+def test_bounds_and_halving_on_many_separate_clumps(backend, rng, monkeypatch, kind, halving):
+    monkeypatch.setattr(separation, "_ROWS_PER_COMPONENT", 0)
+    for name in ("_SHORT_LIST", "_ENTRIES_PER_ROW", "_ENTRIES_PER_CALL") if halving else ():
+        monkeypatch.setattr(outside_search, name, 0)
+    X = oracles.hard_rows(rng, kind, 300, 9) + rng.integers(3, size=(300, 1)) * 40
+    D = cdist(X, X)
+    assert_array_equal(HDBSCAN(6).fit(backend.put(X))._edges, oracles.spanning_edges(D, 6)[0])
+    for eps in (6.1, 25.1):
+        assert_array_equal(DBSCAN(eps).fit(backend.put(X)).labels_, oracles.dbscan(D, eps, 5)[0])
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_separations_are_lower_bounds_and_tight_on_a_line(backend, rng, offset):
+    components, rows = rng.integers(4, size=200), np.arange(200)
+    for X, tight in [
+        (rng.normal(size=(200, 6)) + 9 * components[:, None], 0.8),
+        (np.c_[rows % 7 + 9.0 * components], 1),
+    ]:
+        pairs = Pairs(block_of(X + offset, backend.put), metric_named("euclidean"))
+        bounds, squared = separation.separations(pairs, components, rows), cdist(X + offset, X + offset) ** 2
+        least = np.where(components[:, None] == components, np.inf, squared).min(axis=1)
+        assert (bounds < least).all()
+        assert (bounds > 0.999 * tight * least).all()
+
+
+@pytest.mark.parametrize(("n_features", "min_samples"), [(2, 4), (2, 40), (4, 12)])
+def test_the_tree_kernels_equal_portable_code_with_any_threads(rng, n_features, min_samples):
+    """There are ties, and more copies of one row than a leaf holds."""
+    X = rng.permutation(np.r_[oracles.clumps(rng, 2200, n_features, 9).round(1), np.zeros((300, n_features))])
+    answers = []
+    for options in ({"kernels": "portable"}, {"kernels": "fused", "threads": 1}, {"kernels": "fused", "threads": 4}):
+        with use_backend(**options):
+            tree, flat = HDBSCAN(min_samples).fit(X), DBSCAN(0.3 * n_features, min_samples=min_samples).fit(X)
+        answers.append([tree.linkage_, tree._edges, tree.labels_, flat.labels_, flat.core_sample_indices_])
+    np.testing.assert_equal(answers[1:], answers[:1] * 2)
+
+
+@pytest.mark.parametrize("n_features", [2, 20])
+def test_copies_are_not_searched_again_and_again(rng, monkeypatch, n_features):
+    distinct, asked, nearest = rng.normal(size=(5, n_features)), [], Pairs.nearest
+
+    def counted(pairs, queries, *args):
+        asked.append(0 if queries is None else len(queries))
+        return nearest(pairs, queries, *args)
+
+    monkeypatch.setattr(Pairs, "nearest", counted)
+    X = distinct[rng.integers(5, size=2000)]
+    assert_allclose(HDBSCAN().fit(X).linkage_[-4:, 2], oracles.spanning_edges(cdist(distinct, distinct), 1)[1])
+    assert DBSCAN(1e-9).fit(X).labels_.max() == 4
+    assert sum(asked) < 50
