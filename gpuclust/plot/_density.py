@@ -76,7 +76,7 @@ def neighbor_distances(
     if marked is not None:
         label = f"eps = {marked:g}: {np.mean(distances <= marked):.0%} are core rows"
         ax.axhline(marked, color=ACCENT, linestyle="--", linewidth=1, label=label)
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="upper left")
     ax.xaxis.set_major_formatter("{x:.0%}")
     ax.set(xlabel="share of the rows", ylabel=f"distance that holds {k} rows", xlim=(0, 1.01))
     ax.set_ylim(bottom=0)

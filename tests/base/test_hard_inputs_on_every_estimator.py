@@ -18,7 +18,7 @@ from gpuclust import use_backend
 from gpuclust._backend.arrays import to_host
 from tests.support.estimators import ESTIMATOR_NAMES
 
-_OPTIONS = {"n_clusters": 3, "n_components": 3, "random_state": 0, "whiten": True, "n_estimators": 8}
+_OPTIONS = {"n_clusters": 3, "n_components": 3, "random_state": 0, "whiten": True, "n_estimators": 8, "eps": 30}
 MODELS = {name: getattr(gpuclust, name)() for name in ESTIMATOR_NAMES}
 for _model in MODELS.values():
     _model.set_params(**{name: value for name, value in _OPTIONS.items() if name in _model.get_params()})
@@ -33,8 +33,10 @@ def data(seed=0, n=90):
     ) * 1.0, y
 
 
-def answer(name, X, y, rows=None):
-    return apply(clone(MODELS[name]).fit(X, y), X if rows is None else rows)
+def answer(name, X, y, rows=None, unit=1):
+    model = clone(MODELS[name])
+    model.set_params(**{"eps": model.eps * unit} if hasattr(model, "eps") else {})
+    return apply(model.fit(X, y), X if rows is None else rows)
 
 
 def apply(model, rows):
@@ -52,7 +54,8 @@ def apply(model, rows):
 )
 def test_units_and_offsets(backend, name, dtype, scale, shift):
     X, y = data()
-    assert_allclose(answer(name, backend.put((X * scale + shift).astype(dtype)), y), answer(name, X, y), atol=1e-5)
+    moved = backend.put((X * scale + shift).astype(dtype))
+    assert_allclose(answer(name, moved, y, unit=scale), answer(name, X, y), atol=1e-5)
 
 
 @settings(max_examples=6)
@@ -64,7 +67,7 @@ def test_fused_equals_portable_in_any_units(name, seed, n, exponent, shift):
     with use_backend(kernels="portable"):
         expected = answer(name, X, y)
     with use_backend(kernels="fused"):
-        assert_allclose(answer(name, (X + shift) * 2.0**exponent, y), expected, atol=1e-6)
+        assert_allclose(answer(name, (X + shift) * 2.0**exponent, y, unit=2.0**exponent), expected, atol=1e-6)
 
 
 def test_forms_of_input(name):

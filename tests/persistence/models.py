@@ -17,6 +17,8 @@ Y = np.arange(40) % 3
 MIXED = pd.DataFrame({"x": X[:, 0], "kind": ["a", "b", None, "c"] * 10, "day": pd.date_range("2020-01-01", periods=40)})
 DISTANCES = np.abs(X[:, None] - X).sum(axis=2)
 MODELS = {name: (getattr(gpuclust, name)(), X, Y) for name in ESTIMATOR_NAMES} | {
+    "DBSCAN": (gpuclust.DBSCAN(0.8), X, Y),
+    "haversine": (gpuclust.HDBSCAN(metric="haversine", store_centers="both"), X[:, :2] / 3, None),
     "gower": (gpuclust.KMedoids(2, metric="gower"), MIXED, None),
     "mismatch": (gpuclust.KNeighborsClassifier(3, metric="mismatch"), MIXED[["kind", "day"]], np.array(list("abc"))[Y]),
     "frame": (

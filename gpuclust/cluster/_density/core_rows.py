@@ -13,9 +13,9 @@ from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._hierarchy.neighbor_lists import (
     NeighborLists,
     in_row_order,
-    point_tree,
     require_room,
     searched_lists,
+    with_point_tree,
 )
 from gpuclust.cluster._hierarchy.outside_search import OutsideSearch, cheapest_components
 from gpuclust.cluster._hierarchy.pointers import components_of, numbered_in_order, roots_of
@@ -36,10 +36,13 @@ def dbscan(pairs: Pairs, radius: float, min_samples: int, weights: Array | None)
     if n_rows == 1 or (weights is None and min_samples > n_rows):
         is_core = np.full(n_rows, min_samples == 1) if is_core is None else is_core
         return is_core.astype(np.int32) - 1, np.flatnonzero(is_core)
-    if (tree := point_tree(pairs)) is None:
-        groups, is_core = _from_lists(pairs, radius, min_samples, is_core)
-    else:
-        groups, is_core = _from_tree(tree, radius, min_samples, is_core)
+
+    def link(tree: Any) -> tuple[Array, Array]:
+        if tree is None:
+            return _from_lists(pairs, radius, min_samples, is_core)
+        return _from_tree(tree, radius, min_samples, is_core)
+
+    groups, is_core = with_point_tree(pairs, link)
     core_rows = np.flatnonzero(is_core)
     return numbered_in_order(groups, n_rows, core_rows)[0], core_rows
 

@@ -1,6 +1,7 @@
 """The linkages and the density methods start from each row's nearest other rows, which are listed here."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from gpuclust._backend.memory import require_memory
 from gpuclust._primitives import host_routines
 from gpuclust._primitives.neighbors import Search
 from gpuclust._primitives.pairs import Pairs
+
+Result = TypeVar("Result")
 
 _TREE_FEATURES = 7  # Up to here, the tree kernels sum a pair's features in the same order as every other search.
 _MOST_ENTRIES = 2**23  # Lists that are longer than they need be kept are found in batches of this many entries.
@@ -44,24 +47,33 @@ def require_room(pairs: Pairs, bytes_per_row: int, what: str) -> None:
     require_memory(pairs.host, bytes_per_row * pairs.n_rows, f"{what} of {pairs.n_rows:,} rows", "Cluster a sample.")
 
 
-def point_tree(pairs: Pairs, compiled_anyway: bool = False) -> Any:
-    """Build a k-d tree of the rows, or return None if it does not suit them or the router wants no kernels for them."""
+def with_point_tree(pairs: Pairs, job: Callable[[Any], Result], compiled_anyway: bool = False) -> Result:
+    """Call `job` with a k-d tree of the rows, or with None if no tree suits them or the router wants no kernels.
+
+    A job gives the same result either way, and changes nothing outside itself.
+    """
     block, metric = pairs.block, pairs.metric
-    if block.n_features > _TREE_FEATURES or metric.precomputed or pairs.n_rows >= 2**31:
-        return None
-    if (compiled_anyway or Search.plan(block, metric, pairs.n_rows).body.FUSED) and pairs.route_to_tree_kernels():
-        points = block.on_host().points()
-        return host_routines.spanning.search_index(points, metric.reduced.family, metric.p, pairs.host.threads)
-    return None
+    suits = block.n_features <= _TREE_FEATURES and not metric.precomputed and pairs.n_rows < 2**31
+    pays = suits and (compiled_anyway or Search.plan(block, metric, pairs.n_rows).body.FUSED)
+    return job(_point_tree(pairs) if pays and pairs.route_to_tree_kernels() else None)
+
+
+def _point_tree(pairs: Pairs) -> Any:
+    points, metric = pairs.block.on_host().points(), pairs.metric
+    return host_routines.spanning.search_index(points, metric.reduced.family, metric.p, pairs.host.threads)
 
 
 def neighbor_lists(pairs: Pairs, length: int, length_with_a_tree: int) -> NeighborLists:
     """List the nearest others of each of two or more rows, for a compiled host routine."""
-    if (tree := point_tree(pairs, compiled_anyway=True)) is None:
-        return searched_lists(pairs, min(pairs.n_rows - 1, length), 0)[0]
-    k = min(pairs.n_rows - 1, length_with_a_tree)
-    reduced, positions, _ = tree.nearest_others(k, k)
-    return NeighborLists(in_row_order(reduced, tree), in_row_order(tree.rows[positions].astype(np.int64), tree))
+
+    def search(tree: Any) -> NeighborLists:
+        k = min(pairs.n_rows - 1, length if tree is None else length_with_a_tree)
+        if tree is None:
+            return searched_lists(pairs, k, 0)[0]
+        reduced, positions, _ = tree.nearest_others(k, k)
+        return NeighborLists(in_row_order(reduced, tree), in_row_order(tree.rows[positions].astype(np.int64), tree))
+
+    return with_point_tree(pairs, search, compiled_anyway=True)
 
 
 def searched_lists(pairs: Pairs, length: int, k: int) -> tuple[NeighborLists, Array]:

@@ -17,9 +17,9 @@ from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._hierarchy.neighbor_lists import (
     NeighborLists,
     in_row_order,
-    point_tree,
     require_room,
     searched_lists,
+    with_point_tree,
 )
 from gpuclust.cluster._hierarchy.outside_search import OutsideSearch, cheapest_components, lightest_listed
 from gpuclust.cluster._hierarchy.pointers import roots_of
@@ -44,15 +44,17 @@ def spanning_tree(pairs: Pairs, min_samples: int = 1, core_factor: float = 1.0) 
     A row's core distance is `core_factor` times the reduced distance to its `min_samples`-th nearest, counting itself.
     """
     require_room(pairs, _BYTES_PER_ROW, "The spanning tree")
-    tree = point_tree(pairs)
-    lists, cores = _lists_and_cores(pairs, tree, min_samples - 1)
-    forest = _Forest(pairs, tree, lists, cores * core_factor)
-    del lists
-    while forest.n_components > 1:
-        forest.join()
-    parts, cores = forest.edges, forest.cores if tree is None else in_row_order(forest.cores, tree)
-    del forest, tree
-    weights, lengths, codes = map(np.concatenate, zip(*parts, strict=True))
+
+    def grow(tree: Any) -> tuple[Array, ...]:
+        lists, cores = _lists_and_cores(pairs, tree, min_samples - 1)
+        cores *= core_factor
+        forest = _Forest(pairs, tree, lists, cores)
+        while forest.n_components > 1:
+            forest.join()
+        by_row = cores if tree is None else in_row_order(cores, tree)
+        return *map(np.concatenate, zip(*forest.edges, strict=True)), by_row
+
+    weights, lengths, codes, cores = with_point_tree(pairs, grow)
     order = interruptible(SORT_CYCLES * len(codes), _sorted_by, weights, lengths, codes)
     return SpanningTree(np.stack(np.divmod(codes.take(order), pairs.n_rows), axis=1), weights.take(order), cores)
 
@@ -75,7 +77,7 @@ class _Forest:
 
     def __init__(self, pairs: Pairs, tree: Any, lists: NeighborLists, cores: Array) -> None:
         n = self.n_components = pairs.n_rows
-        self._pairs, self._tree, self._lists, self.cores = pairs, tree, lists, cores
+        self._pairs, self._tree, self._lists, self._cores = pairs, tree, lists, cores
         self._components, self._others = np.arange(n), np.arange(n)
         self._weights, self._lengths = np.empty(n), np.empty(n)
         self._floors = np.empty(n)
@@ -92,7 +94,7 @@ class _Forest:
             self._add_edges(self._search_pairs())
         else:
             edges = self._floors, self._weights, self._lengths, self._others
-            self._tree.search_edges_out(self._components, self.cores, *edges, self._least_weights())
+            self._tree.search_edges_out(self._components, self._cores, *edges, self._least_weights())
             self._add_edges(self._least_weights())
 
     def _drop_inner_edges(self) -> None:
@@ -105,7 +107,7 @@ class _Forest:
         def read(span: slice) -> None:
             rows = stale[span]
             reduced, others = lists.reduced.take(rows, axis=0), lists.rows.take(rows, axis=0)
-            edges, floors = lightest_listed(rows, reduced, others, components, self.cores)
+            edges, floors = lightest_listed(rows, reduced, others, components, self._cores)
             self._weights[rows], self._lengths[rows], self._others[rows] = edges
             self._floors[rows] = np.minimum(floors, edges.weights)
 
@@ -141,7 +143,7 @@ class _Forest:
                 # The row with the lowest floor finds an edge that rules out most of the others.
                 asking = asking[has_no_edge]
                 asking = asking[_is_least(self._floors[asking], components[asking], self.n_components)]
-            edges = OutsideSearch(self._pairs, components, self.cores).lightest_edges(asking, distinct)
+            edges = OutsideSearch(self._pairs, components, self._cores).lightest_edges(asking, distinct)
             self._weights[asking], self._lengths[asking], self._others[asking] = edges
             self._floors[asking] = edges.weights
 
