@@ -18,7 +18,7 @@ from gpuclust._data.streamed import source_of
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.classical_scaling import classical_scaling
 from gpuclust._primitives.metrics import Metric
-from gpuclust._primitives.neighbors import Search, nearest_own_rows, nearest_rows
+from gpuclust._primitives.neighbors import Search, count_rows_within, nearest_own_rows, nearest_rows
 from gpuclust._primitives.router import select
 
 _LANDMARKS, _EMBEDDING_AXES = 1000, 32
@@ -142,6 +142,14 @@ class Pairs:
             found = nearest_rows(pool, search, points, k)
             reduced[span], positions[span] = to_host(found.reduced), to_host(found.rows) - pool.start
         return reduced, positions
+
+    def count_within(self, queries: Array, candidates: Array, radius: float) -> Array:
+        """Count, for each query, the `candidates` whose reduced distances are at most `radius`."""
+        backend, (pool, points_of) = self.block.backend, self._pool(candidates)
+        search = Search.plan(pool, self.metric, len(queries))
+        batches = spans(len(queries), 8 * backend.tile_rows(self.block.n_features + 2))
+        points = (points_of(backend.asarray(queries[span])) for span in batches)
+        return np.concatenate([to_host(count_rows_within(pool, search, some, radius)) for some in points])
 
     def route_to_tree_kernels(self) -> bool:
         """Ask the router whether the k-d tree kernels are to search these rows for one another. It records a yes."""
