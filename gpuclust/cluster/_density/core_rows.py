@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.backend import spans
 from gpuclust._primitives.pairs import Pairs
+from gpuclust.cluster._density.neighborhood_sizes import has_enough_rows, has_enough_weight, whole_weights
 from gpuclust.cluster._hierarchy.neighbor_lists import (
     NeighborLists,
     in_row_order,
@@ -21,8 +21,8 @@ from gpuclust.cluster._hierarchy.outside_search import OutsideSearch, cheapest_c
 from gpuclust.cluster._hierarchy.pointers import components_of, numbered_in_order, roots_of
 from gpuclust.cluster._hierarchy.separation import separation_pays, separations
 
-_SHORTEST_LIST, _LONGEST_LIST = 7, 15  # These come from the "density" benchmarks.
-_GROWTH, _MOST_ENTRIES = 8, 2**21
+# Lists have these lengths, and up to this `min_samples` their search also finds the core rows ("density" benchmarks).
+_SHORTEST_LIST, _LONGEST_LIST, _MOST_LISTED = 7, 15, 40
 _BYTES_PER_ROW = 64  # No route needs less than this.
 
 
@@ -32,34 +32,36 @@ def dbscan(pairs: Pairs, radius: float, min_samples: int, weights: Array | None)
     require_room(pairs, _BYTES_PER_ROW, "DBSCAN")
     if weights is not None and not weights.all():
         return _ignoring_weightless_rows(pairs, radius, min_samples, weights)
-    is_core = None if weights is None else _has_enough_weight(pairs, radius, min_samples, weights)
-    if n_rows == 1 or (weights is None and min_samples > n_rows):
-        is_core = np.full(n_rows, min_samples == 1) if is_core is None else is_core
-        return is_core.astype(np.int32) - 1, np.flatnonzero(is_core)
+    weights, enough = whole_weights(weights, min_samples)
+    if (total := n_rows if weights is None else weights.sum()) < enough or n_rows == 1:
+        return np.full(n_rows, 0 if total >= enough else -1, np.int32), np.arange(int(total >= enough))
 
     def link(tree: Any) -> tuple[Array, Array]:
         if tree is None:
-            return _from_lists(pairs, radius, min_samples, is_core)
-        return _from_tree(tree, radius, min_samples, is_core)
+            return _from_lists(pairs, radius, weights, enough)
+        return _from_tree(tree, radius, np.ones(n_rows) if weights is None else weights[tree.rows], enough)
 
     groups, is_core = with_point_tree(pairs, link)
     core_rows = np.flatnonzero(is_core)
     return numbered_in_order(groups, n_rows, core_rows)[0], core_rows
 
 
-def _from_tree(tree: Any, radius: float, min_samples: int, is_core: Array | None) -> tuple[Array, Array]:
-    is_core = tree.core_points(radius, min_samples) if is_core is None else is_core[tree.rows]
+def _from_tree(tree: Any, radius: float, weights: Array, enough: float) -> tuple[Array, Array]:
+    is_core = tree.core_points(radius, weights, enough)
     parents = tree.link_core_points(radius, is_core)
     nearest = tree.nearest_core_points(radius, is_core)
     np.copyto(parents, nearest, where=nearest >= 0)
     return in_row_order(roots_of(parents), tree), in_row_order(is_core, tree)
 
 
-def _from_lists(pairs: Pairs, radius: float, min_samples: int, is_core: Array | None) -> tuple[Array, Array]:
+def _from_lists(pairs: Pairs, radius: float, weights: Array | None, enough: float) -> tuple[Array, Array]:
     """Link what short lists of neighbours show. Only a row whose whole list is within the radius can have more."""
-    k, every = min_samples - 1 if is_core is None else 0, np.arange(pairs.n_rows)
-    lists, kth = searched_lists(pairs, min(pairs.n_rows - 1, max(_SHORTEST_LIST, min(k, _LONGEST_LIST))), k)
-    is_core = kth <= radius if is_core is None else is_core
+    k, every = int(enough) - 1 if weights is None and enough <= _MOST_LISTED else None, np.arange(pairs.n_rows)
+    lists, kth = searched_lists(pairs, min(pairs.n_rows - 1, max(_SHORTEST_LIST, min(k or 0, _LONGEST_LIST))), k or 0)
+    if weights is not None:
+        is_core = has_enough_weight(pairs, radius, weights, enough)
+    else:
+        is_core = has_enough_rows(pairs, radius, int(enough)) if k is None else kth <= radius
     is_near_core, has_more = (lists.reduced <= radius) & is_core[lists.rows], lists.reduced[:, -1] <= radius
     rows, places = np.nonzero(is_near_core & is_core[:, None])
     groups = components_of(pairs.n_rows, rows, lists.rows[rows, places])
@@ -93,21 +95,6 @@ def _attach(pairs: Pairs, radius: float, groups: Array, rows: Array, core_rows: 
         reduced, nearest = pairs.nearest(rows, core_rows, 1)
         is_near = reduced[:, 0] <= radius
         groups[rows[is_near]] = groups[core_rows[nearest[is_near, 0]]]
-
-
-def _has_enough_weight(pairs: Pairs, radius: float, enough: int, weights: Array) -> Array:
-    """List ever more of each row's nearest, until they weigh enough or reach past the radius."""
-    is_core, k = np.zeros(pairs.n_rows, bool), enough
-    with np.errstate(over="ignore"):
-        rows = np.arange(pairs.n_rows if weights.sum() * (1 + 2.0**-30) >= enough else 0)
-        while len(rows):
-            k, unsure = min(k, pairs.n_rows), []
-            for span in spans(len(rows), _MOST_ENTRIES // k + 1):
-                reduced, nearest = pairs.nearest(some := rows[span], None, k)
-                is_core[some] = np.where(reduced <= radius, weights[nearest], 0).sum(axis=1) >= enough
-                unsure.append(some[~is_core[some] & (reduced[:, -1] <= radius)])
-            rows, k = np.concatenate(unsure) if k < pairs.n_rows else rows[:0], k * _GROWTH
-    return is_core
 
 
 def _ignoring_weightless_rows(pairs: Pairs, radius: float, min_samples: int, weights: Array) -> tuple[Array, Array]:

@@ -29,11 +29,6 @@ class NeighborLists(NamedTuple):
         every = np.arange(len(self.rows))
         return np.where(self.reduced[:, 0] == 0, np.minimum(self.rows[:, 0], every), every)
 
-    def in_tree_order(self, tree: Any) -> "NeighborLists":
-        """Put the lists in the order of a k-d tree, and make them refer to its positions."""
-        positions = in_row_order(np.arange(len(self.rows), dtype=np.int32), tree)
-        return NeighborLists(self.reduced.take(tree.rows, axis=0), positions[self.rows.take(tree.rows, axis=0)])
-
 
 def in_row_order(by_position: Array, tree: Any) -> Array:
     """Put an array that is in the order of a k-d tree back in the order of the rows."""

@@ -62,11 +62,10 @@ def spanning_tree(pairs: Pairs, min_samples: int = 1, core_factor: float = 1.0) 
 def _lists_and_cores(pairs: Pairs, tree: Any, k: int) -> tuple[NeighborLists, Array]:
     """List the nearest others and find the distance to the k-th, in the tree's order if there is one."""
     length = min(pairs.n_rows - 1, _LENGTH if tree is None else _LENGTH_WITH_A_TREE)
-    if tree is None or k > tree.max_k:
-        lists, cores = searched_lists(pairs, length, k)
-        return (lists, cores) if tree is None else (lists.in_tree_order(tree), cores[tree.rows])
-    reduced, others, kth = tree.nearest_others(length, max(length, k))
-    return NeighborLists(reduced, others), kth if k >= length else reduced[:, k - 1].copy() if k else np.zeros(len(kth))
+    if tree is None:
+        return searched_lists(pairs, length, k)
+    reduced, others, kth = tree.nearest_others(length, k)
+    return NeighborLists(reduced, others), kth
 
 
 class _Forest:

@@ -16,7 +16,7 @@ def assert_right(model, D, weights=1):
 
 
 @pytest.mark.parametrize("kind", oracles.KINDS)
-@pytest.mark.parametrize(("n_features", "min_samples"), [(1, 1), (2, 5), (3, 40), (12, 4), (12, 25)])
+@pytest.mark.parametrize(("n_features", "min_samples"), [(1, 1), (2, 5), (3, 40), (12, 4), (12, 25), (9, 45)])
 def test_labels_and_cores_equal_a_brute_force(backend, rng, kind, n_features, min_samples):
     X = oracles.hard_rows(rng, kind, 400, n_features)
     D = cdist(X, X)
@@ -52,6 +52,16 @@ def test_weights_count_as_copies_and_zero_as_a_new_row(backend, rng, n_features)
         assert_right(DBSCAN(eps, min_samples=9).fit(backend.put(X), sample_weight=weights * scale), D, weights * scale)
     repeated = DBSCAN(eps, min_samples=9).fit(X.repeat(weights, axis=0))
     assert_array_equal(DBSCAN(eps, min_samples=9).fit_predict(X, sample_weight=weights), repeated.predict(X))
+
+
+@pytest.mark.parametrize("n_features", [2, 10])
+def test_weights_are_summed_exactly_in_any_order(backend, n_features):
+    """Adding 0.1 ten times in float64 gives less than 1. There are more copies than a leaf of the tree holds."""
+    X = np.repeat([[0.0] * n_features, [9] * n_features, [20] * n_features], [10, 9, 100], axis=0)
+    weights = np.repeat([0.1, 0.1, 0.01], [10, 9, 100])
+    labels = DBSCAN(min_samples=1).fit(backend.put(X), sample_weight=weights).labels_
+    assert_array_equal(labels, np.repeat([0, -1, 1], [10, 9, 100]))
+    assert DBSCAN(min_samples=10**400).fit(backend.put(X), sample_weight=weights * 1e300).labels_.max() == -1
 
 
 @pytest.mark.parametrize("n_features", [2, 9])

@@ -24,7 +24,7 @@ from gpuclust._kernels.cpu.kdtree.lanes import (
 )
 from gpuclust._kernels.cpu.kdtree.search import STACK
 from gpuclust._kernels.cpu.launch import launch
-from gpuclust._kernels.cpu.simd.intrinsics import cancelled, count_bits, lowest_bit, next_ticket, stack_array
+from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.vectors import (
     as_index,
     bits,
@@ -44,40 +44,47 @@ _PAIR_STACK = 4 * STACK
 
 
 @inlined
-def _count_in_leaf(metric: Any, tree: Tree, radius: float, leaf: int, position: int, lacking: int) -> Any:
-    """Take the leaf's points within the radius off the number that a point lacks, and stop once that is none."""
+def _weigh_leaf(metric: Any, tree: Tree, radius: float, weights: Array, leaf: int, position: int, lacking: Any) -> Any:
+    """Take the leaf's points within the radius off the weight that a point lacks, and stop once that is none."""
     block, stop = span_of(tree, leaf, as_index(1))
-    copies = as_index(tree.nodes[leaf, STOP]) - stop + 1
     while block < stop and lacking > 0:
-        near = bits(point_distances(metric, tree, position, block) <= radius) & first_lanes(stop - block)
-        lacking, block = lacking - copies * count_bits(near), block + STEP
+        near = point_distances(metric, tree, position, block) <= radius
+        if bits(near):
+            lacking -= total(select(near, load_first(weights, block, stop - block, STEP), 0.0))
+        block += STEP
     return lacking
 
 
 @kernel
-def _count(tickets: Array, metric: Any, tree: Tree, radius: float, enough: int, is_core: Array) -> None:
-    pending, lacking = stack_array(STACK, np.int64), stack_array(STEP, np.int64)
+def _weigh(tickets: Array, metric: Any, tree: Tree, radius: float, weights: Array, enough: float, out: Array) -> None:
+    pending, lacking = stack_array(STACK, np.int64), stack_array(STEP, np.float64)
     home, start, count = next_lanes(tickets, tree, as_index(-1), as_index(0))
     while count and not cancelled(tickets):
         for lane in range(STEP):
-            store(lacking, lane, enough if lane < count else 0)
+            store(lacking, lane, enough if lane < count else 0.0)
         leaf, lanes, depth = home, first_lanes(count), begin_descent(tree, start, pending)
         while leaf >= 0:
             while lanes:
                 lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-                store(lacking, lane, _count_in_leaf(metric, tree, radius, leaf, start + lane, item(lacking, lane)))
+                still = _weigh_leaf(metric, tree, radius, weights, leaf, start + lane, item(lacking, lane))
+                store(lacking, lane, still)
             needs = load(lacking, 0, STEP)
             reach, depth = select(needs >= 1, splat(radius, STEP), -1.0), depth if bits(needs >= 1) else 0
             leaf, lanes, depth = next_leaf(metric, tree, start, reach, needs, pending[:0], pending, depth)
         for lane in range(count):
-            store(is_core, start + lane, item(lacking, lane) <= 0)
+            store(out, start + lane, item(lacking, lane) <= 0)
         home, start, count = next_lanes(tickets, tree, home, start)
 
 
-def core_points(tree: Tree, metric: Any, radius: float, enough: int, threads: int) -> Array:
-    """Say for each position whether `enough` points, itself included, lie within the reduced `radius`."""
+def core_points(tree: Tree, metric: Any, radius: float, weights: Array, enough: float, threads: int) -> Array:
+    """Say for each position whether the points within the reduced `radius`, itself included, weigh `enough`.
+
+    The weights are whole numbers. The first point in a leaf of copies is given, in place, the weight of them all.
+    """
+    for start, stop in tree.nodes[tree.nodes[:, CHILD] == COPIES, :CHILD]:
+        weights[start] = min(weights[start:stop].sum(), enough)
     is_core = np.empty(len(tree.rows), np.uint8)
-    launch_on_leaves(_count, metric, tree, threads, radius, enough, is_core)
+    launch_on_leaves(_weigh, metric, tree, threads, radius, weights, enough, is_core)
     return is_core.view(bool)
 
 

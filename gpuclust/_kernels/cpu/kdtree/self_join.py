@@ -20,7 +20,7 @@ from gpuclust._kernels.cpu.kdtree.search import STACK
 from gpuclust._kernels.cpu.simd.intrinsics import cancelled, lowest_bit, stack_array
 from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, load, load_first, select, splat, store
 
-MAX_K = 32
+MAX_K = 16  # For more neighbours than this, selecting is quicker than keeping them sorted ("density" benchmarks).
 _SCRATCH = (MAX_K + 1) * STEP  # What falls off the end of a list lands in a spare place.
 NO_TAG, POSITION_BITS = 2**62, 2**31 - 1
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.engine import families
 from gpuclust._kernels.cpu.engine.rows import rows_from
-from gpuclust._kernels.cpu.kdtree import edges_out, radius_links, self_join
+from gpuclust._kernels.cpu.kdtree import edges_out, kth_nearest, radius_links, self_join
 from gpuclust._kernels.cpu.kdtree.build import Tree, build_tree
 
 
@@ -17,7 +17,6 @@ class PointTree(NamedTuple):
     tree: Tree
     metric: Any
     threads: int
-    max_k: int = self_join.MAX_K
 
     @property
     def rows(self) -> Array:
@@ -26,15 +25,22 @@ class PointTree(NamedTuple):
 
     def nearest_others(self, length: int, k: int) -> tuple[Array, Array, Array]:
         """List the distances and positions of each point's `length` nearest others, and its distance to the k-th."""
-        return self_join.nearest_others(self.tree, self.metric, length, k, self.threads)
+        reduced, others, kth = self_join.nearest_others(
+            self.tree, self.metric, length, k if length < k <= self_join.MAX_K else length, self.threads
+        )
+        if k > self_join.MAX_K:
+            kth = kth_nearest.kth_nearest(self.tree, self.metric, k + 1, self.threads)
+        elif k < length:
+            kth = reduced[:, k - 1].copy() if k else np.zeros(len(kth))
+        return reduced, others, kth
 
     def search_edges_out(self, *arrays: Array) -> None:
         """Find at least the lightest edge out of each component. The arrays are those of an `EdgeSearch`."""
         edges_out.search_edges_out(self.tree, self.metric, edges_out.EdgeSearch._make((*arrays, True)), self.threads)
 
-    def core_points(self, radius: float, enough: int) -> Array:
-        """Say for each point whether `enough` points, itself included, lie within `radius`."""
-        return radius_links.core_points(self.tree, self.metric, radius, enough, self.threads)
+    def core_points(self, radius: float, weights: Array, enough: float) -> Array:
+        """Say for each point whether those within `radius`, itself included, weigh `enough`. It alters `weights`."""
+        return radius_links.core_points(self.tree, self.metric, radius, weights, enough, self.threads)
 
     def link_core_points(self, radius: float, is_core: Array) -> Array:
         """Return a forest in which core points within `radius` of each other share a tree."""
