@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from sklearn.datasets import make_moons
-from sklearn.metrics import adjusted_rand_score
 
+from benchmarks.density import cut_scores
 from gpuclust import HDBSCAN
 from tests.cluster.density import oracles
 from tests.cluster.density.oracles import assert_same_partition
@@ -39,11 +39,6 @@ def test_row_order_changes_nothing(rng):
 
 
 def test_the_score_on_the_public_shapes(public_data):
-    scores = []
-    for path in (public_data / "shapes").glob("*.npz"):
-        if not path.name.startswith("uci"):
-            with np.load(path) as arrays:
-                model, labellings = HDBSCAN().fit(arrays["X"]), arrays["Y"]
-            scores.append(max(adjusted_rand_score(y[y >= 0], model.cut(y.max() + 1)[y >= 0]) for y in labellings))
+    scores = list(cut_scores(public_data / "shapes").values())
     assert len(scores) == 33
     assert np.mean(scores) >= 0.925
