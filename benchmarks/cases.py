@@ -5,6 +5,7 @@ from benchmarks import (
     classical,
     commands,
     default_kmeans,
+    density,
     kmeans,
     mixtures,
     neighbor_graphs,
@@ -17,6 +18,6 @@ from benchmarks import (
 
 _GROUPS = (
     kmeans, default_kmeans, neighbors, neighbor_graphs, pca, sweeps, mixtures, classical, scalers, scale, commands,
-    calls,
+    density, calls,
 )  # fmt: skip
 CASES = [case for group in _GROUPS for case in group.CASES]

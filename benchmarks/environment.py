@@ -16,7 +16,7 @@ from benchmarks.timing import SETTLE_SECONDS
 LAPTOP_TARGET = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+sse4.2"}
 _PEERS = [
     "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "superkmeans", "bkmeans", "pykdtree", "pynndescent", "scipy",
-    "kmedoids", "fastcluster", "quitefastmst", "dask-ml",
+    "kmedoids", "fastcluster", "quitefastmst", "dask-ml", "dbscan", "fast-hdbscan", "hdbscan-rs",
 ]  # fmt: skip
 _GPU_PACKAGES = ["cupy-cuda12x", "cupy-cuda13x", "triton", "torch", "flashlib", "flash-kmeans"]
 

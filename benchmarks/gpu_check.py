@@ -25,7 +25,7 @@ from typing import Any, TextIO
 ROOT = Path(__file__).parent.parent
 STAGE_SECONDS, CASE_SECONDS = 470, 180
 TEST_STAGES = {"tests-fused": "cupy-fused", "tests-portable": "cupy-portable"}
-CASE_STAGES = ["kmeans", "neighbors", "mixtures", "hard-data", "sweeps", "classical"]
+CASE_STAGES = ["kmeans", "neighbors", "mixtures", "hard-data", "sweeps", "classical", "density"]
 STAGES = [*TEST_STAGES, "launch", *CASE_STAGES]
 
 Record = dict[str, Any]
