@@ -69,7 +69,7 @@ if not emulator.obstacle():
 
 def pytest_generate_tests(metafunc):
     marks = {mark.name for mark in metafunc.definition.iter_markers()}
-    chosen = any(mark.args[0] == "backend" for mark in metafunc.definition.iter_markers("parametrize"))
+    chosen = any("backend" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
     if "backend" in metafunc.fixturenames and not chosen:
         routes = ROUTES[-1:] if marks & {"triton_only", "emulator_only"} else ROUTES
         metafunc.parametrize("backend", routes, indirect=True, ids=str)

@@ -37,7 +37,7 @@ _CENTERS = {None: (), "centroid": ("centroids_",), "medoid": ("medoids_",), "bot
 _MOST_ALPHA = 1e6  # Up to here, scaling the core distances cannot overflow.
 
 
-@supports(streams=False, note="`predict` takes streamed and Dask data")
+@supports(streams=False, note="but `predict` does")
 class HDBSCAN(DensityClusterer):
     """Clustering that tries every radius of DBSCAN, and keeps the clusters that last longest.
 

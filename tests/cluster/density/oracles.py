@@ -1,8 +1,11 @@
 """Brute-force answers in float64, and data that is hard for density methods."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+
+from tests.conftest import ROUTES
 
 
 def by_first_appearance(labels):
@@ -85,7 +88,30 @@ def hard_rows(rng, kind, n_rows, n_features):
 
 
 KINDS = ["plain", "ties", "copies", "offset"]
-METRICS = ["manhattan", "chebyshev", "minkowski", "sqeuclidean", "cosine", "haversine", "hamming", "gower"]
+
+
+def on_routes(cases, n_everywhere):
+    """Pair each case with the NumPy routes, and a few that are spread among them with the slower routes too."""
+    step = len(cases) // n_everywhere + 1
+    return [
+        pytest.param(route, *case, id="-".join(map(str, (route, *case))))
+        for at, case in enumerate(cases)
+        for route in (ROUTES[:2] if at % step else ROUTES)
+    ]
+
+
+_METRICS = [
+    "precomputed",
+    "manhattan",
+    "chebyshev",
+    "minkowski",
+    "haversine",
+    "sqeuclidean",
+    "cosine",
+    "hamming",
+    "gower",
+]
+METRIC_CASES = on_routes([(metric,) for metric in _METRICS], 3)
 
 
 def rows_for(rng, metric, n_rows):

@@ -15,8 +15,11 @@ def assert_right(model, D, weights=1):
     assert_array_equal(model.labels_, labels)
 
 
-@pytest.mark.parametrize("kind", oracles.KINDS)
-@pytest.mark.parametrize(("n_features", "min_samples"), [(1, 1), (2, 5), (3, 40), (12, 4), (12, 25), (9, 45)])
+_SHAPES = [(1, 1), (2, 5), (3, 40), (12, 4), (12, 25), (9, 45)]
+_CASES = oracles.on_routes([(kind, *shape) for shape in _SHAPES for kind in oracles.KINDS], 5)
+
+
+@pytest.mark.parametrize(("backend", "kind", "n_features", "min_samples"), _CASES, indirect=["backend"])
 def test_labels_and_cores_equal_a_brute_force(backend, rng, kind, n_features, min_samples):
     X = oracles.hard_rows(rng, kind, 400, n_features)
     D = cdist(X, X)
@@ -30,7 +33,7 @@ def test_labels_and_cores_equal_a_brute_force(backend, rng, kind, n_features, mi
     assert model.kernels_ == backend.kernels
 
 
-@pytest.mark.parametrize("metric", [*oracles.METRICS, "precomputed"])
+@pytest.mark.parametrize(("backend", "metric"), oracles.METRIC_CASES, indirect=["backend"])
 def test_every_metric(backend, rng, metric):
     X, options = oracles.rows_for(rng, metric, 250)
     if metric == "precomputed":

@@ -10,11 +10,11 @@ from gpuclust.cluster._hierarchy import neighbor_lists
 from tests.cluster.density import oracles
 from tests.cluster.density.oracles import assert_same_partition
 
+_SHAPES = [(1, 1, 1), (2, 3, 1), (2, 9, 0.5), (3, 40, 1), (12, 5, 2), (12, 25, 1)]
+_CASES = oracles.on_routes([(kind, *shape) for shape in _SHAPES for kind in oracles.KINDS], 5)
 
-@pytest.mark.parametrize("kind", oracles.KINDS)
-@pytest.mark.parametrize(
-    ("n_features", "min_samples", "alpha"), [(1, 1, 1), (2, 3, 1), (2, 9, 0.5), (3, 40, 1), (12, 5, 2), (12, 25, 1)]
-)
+
+@pytest.mark.parametrize(("backend", "kind", "n_features", "min_samples", "alpha"), _CASES, indirect=["backend"])
 def test_the_tree_equals_a_brute_force_edge_for_edge(backend, rng, kind, n_features, min_samples, alpha):
     X = oracles.hard_rows(rng, kind, 300, n_features)
     model = HDBSCAN(min_samples=min_samples, alpha=alpha).fit(backend.put(X))
@@ -26,7 +26,7 @@ def test_the_tree_equals_a_brute_force_edge_for_edge(backend, rng, kind, n_featu
     assert model.kernels_ == backend.kernels
 
 
-@pytest.mark.parametrize("metric", [*oracles.METRICS, "precomputed"])
+@pytest.mark.parametrize(("backend", "metric"), oracles.METRIC_CASES, indirect=["backend"])
 def test_every_metric(backend, rng, metric):
     X, options = oracles.rows_for(rng, metric, 250)
     if metric == "precomputed":

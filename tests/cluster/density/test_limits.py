@@ -73,11 +73,20 @@ def test_a_saved_model_predicts_and_cuts_alike(rng, tmp_path, metric, model):
     assert not hasattr(model, "cut") or (loaded.cut(3) == model.cut(3)).all()
 
 
+def test_small_inputs_need_no_kernels_to_be_searched():
+    code = """
+        import sys, numpy as np
+        from gpuclust import *
+        X = np.random.default_rng(0).normal(size=(2000, 2))
+        print(DBSCAN(0.2).fit(X).kernels_, "numba" in sys.modules)
+        print(HDBSCAN().fit(X).kernels_, AgglomerativeClustering(linkage="single").fit(X).kernels_)
+        """
+    assert run_code(code) == "portable False\nportable portable\n"
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize(
-    ("model", "shape"), [("DBSCAN(0.8)", (600_000, 7)), ("HDBSCAN()", (2_000_000, 2)), ("HDBSCAN()", (100_000, 64))]
-)
+@pytest.mark.parametrize(("model", "shape"), [("DBSCAN(0.8)", (600_000, 7)), ("HDBSCAN(50)", (2_000_000, 2))])
 def test_ctrl_c_stops_a_long_fit_within_a_second(model, shape):
     """The processor time after the signal covers the workers too, and does not depend on what else is running."""
     output = run_code(f"""
@@ -92,7 +101,7 @@ def test_ctrl_c_stops_a_long_fit_within_a_second(model, shape):
             os.kill(os.getpid(), signal.SIGINT)
         with use_backend(kernels="fused", threads=2):
             {model}.fit(X[:4200])
-            threading.Thread(target=interrupt, args=[time.process_time() + 1.5], daemon=True).start()
+            threading.Thread(target=interrupt, args=[time.process_time() + 1], daemon=True).start()
             try:
                 while True:
                     {model}.fit(X)

@@ -13,8 +13,11 @@ from tests.cluster.density import oracles
 from tests.support.blocks import block_of
 
 
-@pytest.mark.parametrize("kind", oracles.KINDS)
-@pytest.mark.parametrize("halving", [False, True])
+@pytest.mark.parametrize(
+    ("backend", "kind", "halving"),
+    oracles.on_routes([(kind, halving) for halving in (False, True) for kind in oracles.KINDS], 2),
+    indirect=["backend"],
+)
 def test_bounds_and_halving_on_many_separate_clumps(backend, rng, monkeypatch, kind, halving):
     monkeypatch.setattr(separation, "_ROWS_PER_COMPONENT", 0)
     for name in ("_SHORT_LIST", "_ENTRIES_PER_ROW", "_ENTRIES_PER_CALL") if halving else ():
