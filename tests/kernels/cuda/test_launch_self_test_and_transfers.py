@@ -203,7 +203,8 @@ def test_a_launch_goes_to_cupys_stream_with_aligned_addresses(backend, monkeypat
     with cupy.cuda.Stream() as stream:
         for _ in range(2):
             gpu(kernel, (7,), rows.Multipliers(array, True), array[1:3], array[::2], 2**40, B=2, A=1)
-    configuration = kernel, (("*fp32", "i64"), "*fp32", "*fp32", "i64"), (("A", 1), ("B", 2)), 4, 2
+    types = ("*fp32", "i64"), "*fp32", "*fp32", "i64"
+    configuration = launcher.Configuration(kernel, types, (("A", 1), ("B", 2)), warps=4, stages=2)
     launch = (7, 1, 1), array.data.ptr, "1", [[1, 2], [0, 2]], 2**40, stream.ptr
     assert calls == [(0, 90, configuration), launch, launch]
 
