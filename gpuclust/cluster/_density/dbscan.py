@@ -18,7 +18,7 @@ from gpuclust.cluster._density.density_base import DensityClusterer, KeptRows, c
 from gpuclust.neighbors._queries import k_nearest
 
 
-@supports(streams=False, note="but `predict` does")
+@supports(streams=False, note="but `predict` does", downloads="always the core rows, and X up to 7 columns")
 class DBSCAN(DensityClusterer):
     """Clustering that links the rows of dense regions, and labels the rest as noise.
 

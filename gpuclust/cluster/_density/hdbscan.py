@@ -37,7 +37,7 @@ _CENTERS = {None: (), "centroid": ("centroids_",), "medoid": ("medoids_",), "bot
 _MOST_ALPHA = 1e6  # Up to here, scaling the core distances cannot overflow.
 
 
-@supports(streams=False, note="but `predict` does")
+@supports(streams=False, note="but `predict` does", downloads="always X, which the model keeps")
 class HDBSCAN(DensityClusterer):
     """Clustering that tries every radius of DBSCAN, and keeps the clusters that last longest.
 
@@ -291,8 +291,8 @@ class HDBSCAN(DensityClusterer):
         found = {name: _FINDERS[name](rows.pairs, kept.values, flat) for name in _CENTERS[self.store_centers]}
         self.outlier_scores_ = outlier_scores(condensed)
         for name in _FINDERS:
-            vars(self).pop(name, None)
-        vars(self).update(found)
+            self.__dict__.pop(name, None)
+        self.__dict__.update(found)
         self.labels_, self.probabilities_, self.linkage_ = flat.labels, flat.probabilities, linkage
         self._kept, self._kept_labels, self._edges = kept, flat.labels.copy(), tree.edges
         self._core_distances, self._reaches = core_distances, np.r_[flat.reaches, -1.0]

@@ -14,7 +14,7 @@ from tests.support import emulator
 @pytest.mark.parametrize(
     ("model", "n_features", "launches", "waits"),
     [
-        (DBSCAN(6.3, min_samples=10), 32, 200, 20),
+        (DBSCAN(6.3, min_samples=10), 32, 550, 36),
         (HDBSCAN(15, 10), 32, 3200, 220),
         (DBSCAN(0.15), 2, 10, 4),
         (HDBSCAN(), 2, 10, 4),

@@ -104,5 +104,9 @@ def _kth(tickets: Array, metric: Any, tree: Tree, k: int, out: Array, values: Ar
 def kth_nearest(tree: Tree, metric: Any, k: int, threads: int) -> Array:
     """Find each point's reduced distance to its k-th nearest, counting itself. There must be at least k points."""
     out = np.empty(len(tree.rows))
-    launch_on_leaves(lambda *args: _kth(*args, np.empty((STEP, 2 * k + STEP))), metric, tree, threads, k, out)
+
+    def with_scratch(tickets: Array, metric: Any, tree: Tree) -> None:
+        _kth(tickets, metric, tree, k, out, np.empty((STEP, 2 * k + STEP)))
+
+    launch_on_leaves(with_scratch, metric, tree, threads)
     return out

@@ -122,7 +122,7 @@ def _cores_near(metric: Any, tree: Tree, radius: float, parents: Array, node: in
 
 
 @inlined
-def _unite(parents: Array, position: int, lanes: int, roots: Array) -> bool:
+def _unite(parents: Array, position: int, lanes: int, roots: Array) -> Any:
     """Unite a point with those in some lanes, whose `roots` are kept up to date, and say if that changed anything."""
     root = _root(parents, position)
     lanes &= bits(load(roots, 0, STEP) != root)
