@@ -77,8 +77,9 @@ def dbscan(data: str, n_rows: int, n_features: int, put: Callable[[Any], Any]) -
         contenders["scikit-learn"] = lambda: cluster.DBSCAN(eps, min_samples=MIN_SAMPLES, n_jobs=-1).fit_predict(X)
 
     def fault(results: dict[str, Any]) -> str | None:
-        ours = results[OURS].labels_
-        agrees = all(adjusted_rand_score(ours, results[peer]) > 0.95 for peer in results if peer != OURS)
+        """The `dbscan` package misses some core rows from 5 columns on, so its clusters are not compared."""
+        ours, exact = results[OURS].labels_, results.keys() - {OURS, "dbscan"}
+        agrees = all(adjusted_rand_score(ours, results[peer]) > 0.95 for peer in exact)
         return dbscan_fault(X, results[OURS]) or (None if agrees else "a peer's clusters differ")
 
     return Contest(contenders, _noise_share, fault)
