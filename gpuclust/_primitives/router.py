@@ -98,7 +98,7 @@ def run_on_body(block: Block, request: Request, job: Callable[[Body], Result]) -
     seconds = portable_seconds(block, request)
     if not _cpu_kernels_gain(block, request, seconds):
         return job(portable)
-    if request.in_float32 or request.for_host_routine:
+    if request.in_float32:
         seconds = _COMPILE_SECONDS
     elif operation == "best_cuts" or not request.distance.rounds_alike:
         if seconds < _SHAPE_DECIDES_FROM.get(operation, _LOAD_SECONDS):
@@ -111,26 +111,25 @@ def run_on_body(block: Block, request: Request, job: Callable[[Body], Result]) -
         body = _fused_body(block, request) if compiled else portable
         if body is None or not body.has_kernel(block, request):
             raise NotCompiledError
-        return job(body)
+        result = job(body)
+        backend.record.fused |= compiled
+        return result
 
-    return _run_when_paid(backend, _kind_of(block, request), operation, seconds, run)
+    return _run_when_paid(_kind_of(block, request), operation, seconds, run)
 
 
 def compiled_or_plain(backend: Backend, work: str, seconds: float, run: Callable[[bool], Result]) -> Result:
     """Call `run(True)` for the compiled form of a host routine, or `run(False)` for its plain form.
 
     `work` names the family of routines, and `seconds` forecasts the plain form's time. If a kernel turns out to be
-    missing, `run(False)` follows `run(True)`, so `run` must be able to start again.
+    missing, `run(False)` follows `run(True)`, so `run` must be able to start again. Bookkeeping is not recorded.
     """
     if backend.kernels == "auto":
-        return _run_when_paid(backend, work, work, seconds, run)
-    backend.record.fused |= backend.kernels == "fused"
+        return _run_when_paid(work, work, seconds, run)
     return run(backend.kernels == "fused")
 
 
-def _run_when_paid(
-    backend: Backend, kind: Hashable, kernel: Hashable, seconds: float, run: Callable[[bool], Result]
-) -> Result:
+def _run_when_paid(kind: Hashable, kernel: Hashable, seconds: float, run: Callable[[bool], Result]) -> Result:
     """Apply the rule at the top of this module to a job whose plain form would take `seconds`."""
     account = _accounts[kind]
     pays_to_compile = max(account.spent, seconds) >= _COMPILE_SECONDS
@@ -148,7 +147,6 @@ def _run_when_paid(
         else:
             account.loaded.add(kernel)
             account.missing.discard(kernel)
-            backend.record.fused = True
             return result
         finally:
             may_compile.reset(token)
@@ -188,7 +186,7 @@ def _pays_on_a_gpu(block: Block, request: Request) -> bool:
     searches = request.operation == "neighbors"
     n_rows = max(block.n_rows, request.n_others if searches else block.backend.record.n_rows)
     work = (block.n_rows if searches else n_rows) * request.n_others * block.n_features
-    return request.for_host_routine or n_rows > _FEW_ROWS or work > _LITTLE_WORK
+    return n_rows > _FEW_ROWS or work > _LITTLE_WORK
 
 
 def _fused_body(block: Block, request: Request) -> Body | None:

@@ -1,14 +1,17 @@
 """The linkages and the density methods start from each row's nearest other rows, which are listed here."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
+from gpuclust._backend.memory import require_memory
 from gpuclust._primitives import host_routines
-from gpuclust._primitives.neighbors import Search
 from gpuclust._primitives.pairs import Pairs
+
+Result = TypeVar("Result")
 
 _TREE_FEATURES = 7  # Up to here, the tree kernels sum a pair's features in the same order as every other search.
 _MOST_ENTRIES = 2**23  # Lists that are longer than they need be kept are found in batches of this many entries.
@@ -25,11 +28,6 @@ class NeighborLists(NamedTuple):
         every = np.arange(len(self.rows))
         return np.where(self.reduced[:, 0] == 0, np.minimum(self.rows[:, 0], every), every)
 
-    def in_tree_order(self, tree: Any) -> "NeighborLists":
-        """Put the lists in the order of a k-d tree, and make them refer to its positions."""
-        positions = in_row_order(np.arange(len(self.rows), dtype=np.int32), tree)
-        return NeighborLists(self.reduced.take(tree.rows, axis=0), positions[self.rows.take(tree.rows, axis=0)])
-
 
 def in_row_order(by_position: Array, tree: Any) -> Array:
     """Put an array that is in the order of a k-d tree back in the order of the rows."""
@@ -38,24 +36,46 @@ def in_row_order(by_position: Array, tree: Any) -> Array:
     return by_row
 
 
-def point_tree(pairs: Pairs, compiled_anyway: bool = False) -> Any:
-    """Build a k-d tree of the rows, or return None if it does not suit them or the router wants no kernels for them."""
-    block, metric = pairs.block, pairs.metric
-    if block.n_features > _TREE_FEATURES or metric.precomputed or pairs.n_rows >= 2**31:
-        return None
-    if (compiled_anyway or Search.plan(block, metric, pairs.n_rows).body.FUSED) and pairs.route_to_tree_kernels():
-        points = block.on_host().points()
-        return host_routines.spanning.search_index(points, metric.reduced.family, metric.p, pairs.host.threads)
-    return None
+def require_room(pairs: Pairs, bytes_per_row: int, what: str) -> None:
+    """Refuse, before any search, work whose state for each row cannot fit in the host's memory."""
+    require_memory(pairs.host, bytes_per_row * pairs.n_rows, f"{what} of {pairs.n_rows:,} rows", "Cluster a sample.")
+
+
+def with_point_tree(pairs: Pairs, job: Callable[[Any], Result]) -> Result:
+    """Call `job` with a k-d tree of the rows, or with None if no tree suits them or the router wants no kernels.
+
+    A job gives the same result either way, and changes nothing outside itself.
+    """
+    n_rows, distance = pairs.n_rows, pairs.metric.reduced
+    has_boxes = pairs.geometric and distance.rounds_alike and not (distance.compares_codes or pairs.metric.precomputed)
+    if not has_boxes or pairs.block.n_features > _TREE_FEATURES or n_rows >= 2**31:
+        return job(None)
+
+    def run(compiled: bool) -> Result:
+        result = job(_point_tree(pairs) if compiled else None)
+        pairs.host.record.fused |= compiled
+        return result
+
+    # Without the tree, the lists cost about 8 us a row, and a share of all the pairs is screened.
+    return host_routines.compiled_or_plain(pairs.host, "point_tree", n_rows * (8000 + n_rows / 2) / 1e9, run)
+
+
+def _point_tree(pairs: Pairs) -> Any:
+    points, metric = pairs.block.on_host().points(), pairs.metric
+    return host_routines.spanning.search_index(points, metric.reduced.family, metric.p, pairs.host.threads)
 
 
 def neighbor_lists(pairs: Pairs, length: int, length_with_a_tree: int) -> NeighborLists:
     """List the nearest others of each of two or more rows, for a compiled host routine."""
-    if (tree := point_tree(pairs, compiled_anyway=True)) is None:
-        return searched_lists(pairs, min(pairs.n_rows - 1, length), 0)[0]
-    k = min(pairs.n_rows - 1, length_with_a_tree)
-    reduced, positions, _ = tree.nearest_others(k, k)
-    return NeighborLists(in_row_order(reduced, tree), in_row_order(tree.rows[positions].astype(np.int64), tree))
+
+    def search(tree: Any) -> NeighborLists:
+        k = min(pairs.n_rows - 1, length if tree is None else length_with_a_tree)
+        if tree is None:
+            return searched_lists(pairs, k, 0)[0]
+        reduced, positions, _ = tree.nearest_others(k, k)
+        return NeighborLists(in_row_order(reduced, tree), in_row_order(tree.rows[positions].astype(np.int64), tree))
+
+    return with_point_tree(pairs, search)
 
 
 def searched_lists(pairs: Pairs, length: int, k: int) -> tuple[NeighborLists, Array]:
@@ -72,6 +92,12 @@ def searched_lists(pairs: Pairs, length: int, k: int) -> tuple[NeighborLists, Ar
         found, kth[span] = _without_own_rows(rows, *pairs.nearest(rows, None, depth), length, k)
         lists.reduced[span], lists.rows[span] = found
     return lists, kth
+
+
+def kth_distances(pairs: Pairs, rows: Array, k: int) -> Array:
+    """Find the reduced distance from each of these rows to its k-th nearest, counting itself."""
+    batches = spans(len(rows), _MOST_ENTRIES // k + 1)
+    return np.concatenate([pairs.nearest(rows[span], None, k)[0][:, -1].copy() for span in batches])
 
 
 def _without_own_rows(own: Array, reduced: Array, rows: Array, length: int, k: int) -> tuple[NeighborLists, Array]:

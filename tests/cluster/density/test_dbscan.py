@@ -15,8 +15,11 @@ def assert_right(model, D, weights=1):
     assert_array_equal(model.labels_, labels)
 
 
-@pytest.mark.parametrize("kind", oracles.KINDS)
-@pytest.mark.parametrize(("n_features", "min_samples"), [(1, 1), (2, 5), (3, 40), (12, 4), (12, 25)])
+_SHAPES = [(1, 1), (2, 5), (3, 40), (12, 4), (12, 25), (9, 45)]
+_CASES = oracles.on_routes([(kind, *shape) for shape in _SHAPES for kind in oracles.KINDS], 5)
+
+
+@pytest.mark.parametrize(("backend", "kind", "n_features", "min_samples"), _CASES, indirect=["backend"])
 def test_labels_and_cores_equal_a_brute_force(backend, rng, kind, n_features, min_samples):
     X = oracles.hard_rows(rng, kind, 400, n_features)
     D = cdist(X, X)
@@ -30,7 +33,7 @@ def test_labels_and_cores_equal_a_brute_force(backend, rng, kind, n_features, mi
     assert model.kernels_ == backend.kernels
 
 
-@pytest.mark.parametrize("metric", [*oracles.METRICS, "precomputed"])
+@pytest.mark.parametrize(("backend", "metric"), oracles.METRIC_CASES, indirect=["backend"])
 def test_every_metric(backend, rng, metric):
     X, options = oracles.rows_for(rng, metric, 250)
     if metric == "precomputed":
@@ -52,6 +55,16 @@ def test_weights_count_as_copies_and_zero_as_a_new_row(backend, rng, n_features)
         assert_right(DBSCAN(eps, min_samples=9).fit(backend.put(X), sample_weight=weights * scale), D, weights * scale)
     repeated = DBSCAN(eps, min_samples=9).fit(X.repeat(weights, axis=0))
     assert_array_equal(DBSCAN(eps, min_samples=9).fit_predict(X, sample_weight=weights), repeated.predict(X))
+
+
+@pytest.mark.parametrize("n_features", [2, 10])
+def test_weights_are_summed_exactly_in_any_order(backend, n_features):
+    """Adding 0.1 ten times in float64 gives less than 1. There are more copies than a leaf of the tree holds."""
+    X = np.repeat([[0.0] * n_features, [9] * n_features, [20] * n_features], [10, 9, 100], axis=0)
+    weights = np.repeat([0.1, 0.1, 0.01], [10, 9, 100])
+    labels = DBSCAN(min_samples=1).fit(backend.put(X), sample_weight=weights).labels_
+    assert_array_equal(labels, np.repeat([0, -1, 1], [10, 9, 100]))
+    assert DBSCAN(min_samples=10**400).fit(backend.put(X), sample_weight=weights * 1e300).labels_.max() == -1
 
 
 @pytest.mark.parametrize("n_features", [2, 9])
