@@ -36,7 +36,7 @@ def run_child(arguments: list[str], environment: dict[str, str], seconds: float,
     if seconds <= 0:
         return "TIMED OUT", ["The stage had no time left."]
     options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
-    command, lines, timed_out = [sys.executable, "-u", *arguments], [], threading.Event()
+    command, lines, timed_out = [sys.executable, "-u", "-X", "faulthandler", *arguments], [], threading.Event()
     with subprocess.Popen(command, cwd=ROOT, env=os.environ | environment, start_new_session=True, **options) as child:
 
         def stop() -> None:
@@ -52,7 +52,8 @@ def run_child(arguments: list[str], environment: dict[str, str], seconds: float,
                 print(line, file=log, flush=True)
                 if line.startswith("FAILED "):
                     print(line, flush=True)
-            child.wait()
+            if child.wait() < 0 and not timed_out.is_set():
+                lines.append(f"It crashed with {signal.Signals(-child.returncode).name}. The log has the traceback.")
         finally:
             timer.cancel()
             if child.returncode is None:

@@ -83,7 +83,7 @@ def judged(case: GpuCase, record: dict[str, Any], bandwidth_share: float, full_s
         if peer not in seconds:
             facts.append(f"{peer} did not run")
         elif peer != OURS:
-            facts.append(f"{seconds[peer] / ours:.2f}x {peer}" + (f" (target {target:g}x)" if target else ""))
+            facts.append(f"{seconds[peer] / ours:.2f}x {peer}" + (f" (target {target:.3g}x)" if target else ""))
             met.append(not target or seconds[peer] >= target * ours)
     verdict = "MISSED" if not all(met) else "UNTESTED" if case.speed_ups.keys() - seconds.keys() else "ok"
     verdict = "WRONG" if record["fault"] else verdict if full_size else "ok"
