@@ -14,7 +14,7 @@ from gpuclust.mixture._em import MixtureFit
 from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import SAMPLE_MAX_ITER, SAMPLE_TOL, fit_from_seeds, rough_kmeans
 from gpuclust.model_selection._center_methods import scored_mixtures
-from gpuclust.model_selection._density_method import TREE_ROWS, DensityPath, density_fits
+from gpuclust.model_selection._density_method import DEEP_VALLEY, TREE_ROWS, DensityPath, density_fits
 from gpuclust.model_selection._dips import DEEP, mixture_dips
 from gpuclust.model_selection._host_sample import fixed_draws, nearest_labels, real_clusters, some_rows
 from gpuclust.model_selection._job import Fits, Job, Plan
@@ -46,8 +46,8 @@ def _better_plan(job: Job, by_centers: Plan) -> Plan | None:
     by_density = Plan("hdbscan", choice, partial(density_fits, path, choice))
     firm = choice.k > 1 and path.stands_out(choice.beyond or choice.k)
     if sharp:
-        better = firm and (choice.k > sharp or path.depth(choice.k) > _DEEPER * _kmeans_depth(job, path))
-        return by_density if better else None
+        finer = choice.k > sharp and path.depth(choice.k) >= DEEP_VALLEY
+        return by_density if firm and (finer or path.depth(choice.k) > _DEEPER * _kmeans_depth(job, path)) else None
     if found.beyond:
         return None
     if firm:

@@ -25,8 +25,8 @@ _MIN_SAMPLES = 5
 _MOST_K = 256
 # These are depths, as `Valleys` counts them, where a flat density has 6. Chance gaps reach about 8 in a plane and 20
 # along a line, and the last figure is beyond any that noise has shown (benchmark "choosing_k").
-_SHALLOW, _FAIR, _DEEP, _BEYOND_DOUBT = 8.5, 12.0, 20.0, 30.0
-_DROP = 1.8  # A valley stands out if it is this many times as deep as the next.
+_SHALLOW, _FAIR, DEEP_VALLEY, _BEYOND_DOUBT = 8.5, 12.0, 20.0, 30.0
+_DROP, _STEEP_DROP = 1.8, 3.0  # A valley stands out if it is this many times as deep as the next.
 _MOST_COLUMNS_FOR_SHALLOW = 10  # In more columns, a slight change in a radius changes its count greatly.
 
 
@@ -43,7 +43,7 @@ class DensityPath:
             block = job.data.block_of(job.data.backend.asarray(points), None)
             pairs = Pairs(replace(block, magnitude=max(block.magnitude, float(np.abs(points).max()))), SQUARED)
         self.valleys, self._one_lump = Valleys(pairs), job.finding.k == 1
-        self._shallowest = _SHALLOW if job.data.n_features <= _MOST_COLUMNS_FOR_SHALLOW else _DEEP
+        self._shallowest = _SHALLOW if job.data.n_features <= _MOST_COLUMNS_FOR_SHALLOW else DEEP_VALLEY
         self.depth = cache(lambda k: self.valleys.depth(self.labels(k)) if k <= len(self.rows) else 0.0)
 
     def stands_out(self, k: int) -> bool:
@@ -51,9 +51,9 @@ class DensityPath:
 
         Where deep valleys give way only by degrees to fair ones, those count too.
         """
-        if k < 2 or self._one_lump:
-            return k > 1 and self.depth(k) >= _BEYOND_DOUBT
-        if self.depth(k) >= _DEEP or self._drops(k):
+        if self._one_lump:  # Nothing else speaks for clusters, so more is asked of the valleys.
+            return self.depth(k) >= min(_BEYOND_DOUBT, max(_FAIR, self._shallowest, _STEEP_DROP * self.depth(k + 1)))
+        if self.depth(k) >= DEEP_VALLEY or self._drops(k):
             return True
         return self.depth(k) >= _FAIR and k > 2 and 2 * self.depth(k) > self.depth(k - 1) and self.stands_out(k - 1)
 
@@ -69,7 +69,7 @@ class DensityPath:
         if firm and not inside and max(ks) > 1:
             return nearest_in_range(firm[0], ks, "the last with deep valleys of density")
         if inside:
-            evidence = "clear" if self.depth(inside[0]) >= _DEEP and firm[0] in ks else "weak"
+            evidence = "clear" if self.depth(inside[0]) >= DEEP_VALLEY and firm[0] in ks else "weak"
             because = "valleys of density part all of its clusters"
             because += ", and the next cut finds none that stands out" if firm[0] in ks else ""
             others = [k for k in inside[1:] if self._drops(k)]

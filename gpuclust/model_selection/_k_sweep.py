@@ -38,7 +38,7 @@ class KSweep:
     reason : str
         Why `best_k` was chosen and how sure that is, in plain words.
     elbow : int or None
-        The k at which the cost curve bends, if it does so more than that of noise.
+        The k at which the cost curve bends, for k-means, if its clusters are real.
     picks : dict
         The k that each criterion would choose by itself.
     at_edge : bool

@@ -39,7 +39,9 @@ def _score(result: Any, name: str, ax: Any) -> None:
 
 
 def _verdict(result: Any) -> str:
-    return "No clear clusters" if result.best_k == 1 else f"Recommended: k = {result.best_k}"
+    if result.best_k == 1:
+        return "No clear clusters"
+    return f"Recommended: k = {result.best_k}{', on weak evidence' if result.evidence == 'weak' else ''}"
 
 
 def elbow(result: Any, *, ax: Any = None) -> Any:
