@@ -26,7 +26,7 @@ _MIXTURE_ROWS, _MIXTURE_COLUMNS, _MOST_COMPONENTS = 2048, 16, 8
 _DEEPER = 1.5
 
 _WHY = {
-    "kmeans": "k-means was chosen, because neither HDBSCAN nor a Gaussian mixture parts the rows more clearly.",
+    "kmeans": "k-means was chosen, because no other method that was tried parts the rows more clearly.",
     "kmedoids": "k-medoids was chosen, because HDBSCAN parts the rows no more clearly.",
     "hdbscan": "HDBSCAN was chosen, because round clusters would not follow the valleys of density.",
     "gmm": "A Gaussian mixture was chosen, because the clusters are not round and no deep valley parts them.",
@@ -45,8 +45,8 @@ def _better_plan(job: Job, by_centers: Plan) -> Plan | None:
     choice = path.choose(job.ks, least=max(sharp, 2))
     by_density = Plan("hdbscan", choice, partial(density_fits, path, choice))
     firm = choice.k > 1 and path.stands_out(choice.beyond or choice.k)
-    if sharp:
-        finer = choice.k > sharp and path.depth(choice.k) >= DEEP_VALLEY
+    if sharp or (choice.k == found.k and found.evidence == "clear"):
+        finer = choice.k > found.k - found.n_outlier_clusters and path.depth(choice.k) >= DEEP_VALLEY
         return by_density if firm and (finer or path.depth(choice.k) > _DEEPER * _kmeans_depth(job, path)) else None
     if found.beyond:
         return None

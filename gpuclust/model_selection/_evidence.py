@@ -125,7 +125,8 @@ class Evidence:
             sign = "are tighter than those of one lump of this shape" if gaps[best].counts else "have dips between them"
             because = f"no k stands out, but these clusters come back under resampling and {sign}"
         else:
-            best, because = offered[0], "the data is more than one lump, and no k stands out, so this is the steadiest"
+            best = offered[0]
+            because = "the data is more than one lump, no k stands out, and no small k in the range is steadier"
         return Choice(
             best,
             "weak",
