@@ -6,11 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextvars import copy_context
-from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
+from gpuclust._backend.blas_threads import BlasLimit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -52,50 +51,13 @@ class _Pool:
     def run(future: Future[Any], task: Callable[..., Any], args: tuple[Any, ...]) -> None:
         if future.set_running_or_notify_cancel():
             try:
+                _blas_limit.limit_worker()
                 future.set_result(task(*args))
             except BaseException as error:
                 future.set_exception(error)
 
 
-@cache
-def _blas() -> list[Any]:
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
-
-
-def _set_blas_threads(library: Any, count: int) -> None:
-    """Set a limit from any thread. From threadpoolctl 3.8, OpenBLAS's public setter ignores all threads but one."""
-    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
-
-
-class _BlasLimit:
-    """This context holds BLAS to one thread. The last call to leave it restores the settings that the first found."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._found: list[tuple[Any, int]] = []
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._found = [(library, library.get_num_threads()) for library in _blas()]
-                for library, _ in self._found:
-                    _set_blas_threads(library, 1)
-            self._holders += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self.restore()
-
-    def restore(self) -> None:
-        for library, count in self._found:
-            _set_blas_threads(library, count)
-        self._found = []
-
-
-_pool, _blas_limit = _Pool(), _BlasLimit()
+_pool, _blas_limit = _Pool(), BlasLimit()
 _current_task = threading.local()
 
 
@@ -103,7 +65,7 @@ def _reset_after_fork() -> None:
     """Replace the pool in a forked child, which has none of its parent's threads but may have inherited their locks."""
     global _pool, _blas_limit
     _blas_limit.restore()
-    _pool, _blas_limit = _Pool(), _BlasLimit()
+    _pool, _blas_limit = _Pool(), BlasLimit()
 
 
 if hasattr(os, "register_at_fork"):
