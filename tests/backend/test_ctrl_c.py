@@ -1,8 +1,6 @@
 """Ctrl-C stops a long call within a second, even if the call's cost was misjudged, and the work stops too."""
 
-import os
 import signal
-import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -16,16 +14,12 @@ from gpuclust._kernels.cpu import launch as launching
 from gpuclust._kernels.cpu.compiler import kernel
 from gpuclust._kernels.cpu.simd.intrinsics import cancelled, next_ticket
 from gpuclust.metrics import pairwise_distances, silhouette_score
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+from tests.support.processes import press_ctrl_c
 
 
 @contextmanager
 def sigint_after(seconds, handler=signal.default_int_handler):
-    previous, timer = (
-        signal.signal(signal.SIGINT, handler),
-        threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)),
-    )
+    previous, timer = signal.signal(signal.SIGINT, handler), threading.Timer(seconds, press_ctrl_c)
     timer.start()
     try:
         yield

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -11,11 +10,10 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from gpuclust import KMeans, use_backend
-from gpuclust._backend import threads
+from gpuclust._backend import blas_threads, threads
 from tests.support import oracles
 from tests.support.processes import ROOT, run_code
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork or POSIX signals")
 both_kernels = pytest.mark.parametrize("kernels", ["portable", "fused"])
 
 
@@ -31,8 +29,10 @@ def test_fits_from_eight_threads(backend, rng):
 
 
 def test_blas_is_held_to_one_thread_whichever_thread_calls():
+    libraries = blas_threads.loaded_libraries()
+
     def counts():
-        return {library.get_num_threads() for library in threads._blas()}
+        return {library.get_limit() for library in libraries}
 
     def during_a_call():
         with threads.serial_blas():
@@ -51,7 +51,7 @@ def test_fits_inside_joblib(rng):
     assert joblib.Parallel(2)(joblib.delayed(fingerprint)(X, "fused") for _ in range(2)) == [expected] * 2
 
 
-@posix_only
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @both_kernels
 @pytest.mark.slow
 def test_fit_then_fork_then_fit(kernels):
@@ -82,21 +82,21 @@ def test_a_thread_that_outlives_the_main_one():
     assert output == "1\n"
 
 
-@posix_only
 @both_kernels
 @pytest.mark.parametrize("call", ["model.predict(X)", "index.kneighbors(X)"])
 @pytest.mark.slow
 def test_ctrl_c_stops_a_pass_that_would_take_minutes(kernels, call):
     output = run_code(f"""
-        import os, signal, threading, time, numpy as np
+        import signal, threading, time, numpy as np
         from gpuclust import KMeans, NearestNeighbors, use_backend
+        from tests.support.processes import press_ctrl_c
         signal.signal(signal.SIGINT, signal.default_int_handler)
         X = np.random.default_rng(0).random((2_000_000, 16), np.float32)
         with use_backend(kernels="{kernels}"):
             model, index = KMeans(2, init=X[:2]).fit(X[:100]), NearestNeighbors(p=1).fit(X)
             model.cluster_centers_ = X[:300_000].astype(float)
             index.kneighbors(X[:1])
-            threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            threading.Timer(1, press_ctrl_c).start()
             try:
                 {call}
             except KeyboardInterrupt:

@@ -1,6 +1,7 @@
-"""Running code in a fresh interpreter."""
+"""Running code in a fresh interpreter, and interrupting it."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -19,3 +20,11 @@ def run(*args, cwd=ROOT, **environment):
 
 def run_code(code, **options):
     return run("-c", textwrap.dedent(code), **options)
+
+
+def press_ctrl_c():
+    """Interrupt this process from another thread. Windows, too, runs the C handler on a thread of its own."""
+    if sys.platform == "win32":
+        signal.raise_signal(signal.SIGINT)  # There, `os.kill` would end the process.
+    else:
+        os.kill(os.getpid(), signal.SIGINT)

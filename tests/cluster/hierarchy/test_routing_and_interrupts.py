@@ -1,6 +1,5 @@
 """The trees report what they ran on, refuse oversized requests at once, and stop at Ctrl-C."""
 
-import sys
 import time
 
 import numpy as np
@@ -33,7 +32,6 @@ def test_an_oversized_matrix_is_refused_before_any_search(rng, monkeypatch, n_fe
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize(
     ("model", "shape", "delay"),
     [
@@ -49,15 +47,16 @@ def test_an_oversized_matrix_is_refused_before_any_search(rng, monkeypatch, n_fe
 def test_ctrl_c_stops_a_long_fit_within_a_second(model, shape, delay):
     """The processor time after the signal covers the workers too, and does not depend on what else is running."""
     output = run_code(f"""
-        import os, signal, threading, time, numpy as np
+        import signal, threading, time, numpy as np
         from gpuclust import *
+        from tests.support.processes import press_ctrl_c
         signal.signal(signal.SIGINT, signal.default_int_handler)
         X, sent = np.random.default_rng(0).normal(size={shape}), []
         def interrupt(at):
             while time.process_time() < at:
                 time.sleep(0.01)
             sent.append(time.process_time())
-            os.kill(os.getpid(), signal.SIGINT)
+            press_ctrl_c()
         with use_backend(kernels="fused", threads=2):
             {model}.set_params(n_clusters=2).fit(X[:4200])
             threading.Thread(target=interrupt, args=[time.process_time() + {delay}], daemon=True).start()
