@@ -61,13 +61,13 @@ def _machine() -> Allowance:
             return Allowance(sys.maxsize, sys.maxsize)
         _, total, free, _, free_to_commit, *_ = status
         return Allowance(total, min(free, free_to_commit))
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if sys.platform == "darwin":
-        # This is the free percentage that the memory_pressure command prints. It counts pages that can be reclaimed.
-        percent, size = ctypes.c_uint32(), ctypes.c_size_t(4)
-        arguments = ctypes.pointer(percent), ctypes.pointer(size), None, ctypes.c_size_t(0)
-        failed = ctypes.CDLL(None).sysctlbyname(b"kern.memorystatus_level", *arguments)
-        return Allowance(total, total if failed or not percent.value else total * percent.value // 100)
+        # The percentage that macOS itself calls free counts the pages that programs are using, so it is no guide.
+        import psutil
+
+        memory = psutil.virtual_memory()
+        return Allowance(memory.total, memory.available)
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     kibibytes = _numbers_in(_PROC / "meminfo", "MemAvailable:")
     return Allowance(total, 1024 * kibibytes[0] if kibibytes else total)
 

@@ -8,6 +8,7 @@ import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -94,22 +95,24 @@ def test_a_refusal_does_not_rest_on_an_old_reading(write, tmp_path, monkeypatch)
 
 @linux_only
 def test_available_memory_on_macos_and_windows(write, monkeypatch):
-    def sysctlbyname(name, value, *others):
-        value.contents.value = 25
-        return 0
-
     def status(fields):
         assert fields[0] == ctypes.sizeof(fields)
         fields[1:5] = 16 * GIB, 9 * GIB, 20 * GIB, 7 * GIB
         return 1
 
     with monkeypatch.context() as patch:
-        patch.setattr(ctypes, "CDLL", lambda name: SimpleNamespace(sysctlbyname=sysctlbyname))
+        patch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * GIB, available=16 * GIB))
         patch.setattr(ctypes, "windll", SimpleNamespace(kernel32=SimpleNamespace(GlobalMemoryStatusEx=status)), False)
         patch.setattr(host_memory, "sys", SimpleNamespace(platform="darwin"))
         assert host_memory._machine() == (64 * GIB, 16 * GIB)
         patch.setattr(host_memory, "sys", SimpleNamespace(platform="win32"))
         assert host_memory._machine() == (16 * GIB, 7 * GIB)
+
+
+def test_this_machines_memory_is_what_psutil_finds():
+    expected, found = psutil.virtual_memory(), host_memory._machine()
+    assert found.total == pytest.approx(expected.total, rel=0.01)
+    assert 0 < found.free < expected.available + expected.total / 10
 
 
 def test_a_result_of_nearly_all_the_memory_is_refused():
