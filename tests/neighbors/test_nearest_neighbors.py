@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust import NearestNeighbors, use_backend
+from gpuclust._backend.arrays import to_host
 from gpuclust._primitives.metrics import metric_named
 from gpuclust._primitives.neighbors import Search, nearest_rows, rows_within
 from tests.support import oracles
@@ -23,6 +24,7 @@ def search(backend, X, queries, k, **options):
 
 
 def assert_same_neighbors(found, expected):
+    found = [to_host(part) for part in found]
     assert_array_equal(found[1], expected[1])
     assert_allclose(found[0], expected[0], rtol=1e-13)
 
