@@ -67,7 +67,7 @@ class ClusterTotals:
         """Compute the weighted variance of all the rows, averaged over the columns."""
         table = to_host(self.xp.concat([self.weights[:, None], self.scatters[:, None], self.means], axis=1))
         weight, scatter = table[:, :2].sum(axis=0).tolist()
-        return float(scatter + _between(table[:, 0], table[:, 2:])) / weight / int(self.means.shape[1])
+        return float((scatter + _between(table[:, 0], table[:, 2:])) / weight / self.means.shape[1])
 
 
 def _between(weights: Array, means: Array) -> float:

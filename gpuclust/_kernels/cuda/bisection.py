@@ -9,6 +9,7 @@ from gpuclust._kernels.cuda.exact import paired_squares
 from gpuclust._kernels.cuda.launcher import Launcher, tiles_of
 from gpuclust._kernels.cuda.layout import Layout, own_fit
 from gpuclust._kernels.cuda.rows import Multipliers, Rows, multiplier, own_span
+from gpuclust._kernels.cuda.tiles import ALL_REGISTERS
 from gpuclust._kernels.fits import Totals
 
 _ROWS = tl.constexpr(64)
@@ -63,11 +64,12 @@ def cut_weights(
 ) -> Array:
     """Work out each row's weight in each fit's `cut_directions`. The first row has the global number `start`."""
     out, grid = gpu.backend.empty(labels.shape), (tiles_of(layout.n_rows, _ROWS.value), layout.n_fits)
-    gpu(_cut_weights, grid, rows, layout, labels, totals, weights, start, bits_of(frequency), out, warps=8)
+    args = rows, layout, labels, totals, weights, start, bits_of(frequency), out
+    gpu(_cut_weights, grid, *args, warps=8, registers=ALL_REGISTERS)
     return out
 
 
 def nearer_halves(gpu: Launcher, rows: Rows, layout: Layout, labels: Array, halves: Array) -> Array:
     out, grid = gpu.backend.empty(labels.shape, labels.dtype), (tiles_of(layout.n_rows, _ROWS.value), layout.n_fits)
-    gpu(_nearer_halves, grid, rows, layout, labels, halves, out, warps=8)
+    gpu(_nearer_halves, grid, rows, layout, labels, halves, out, warps=8, registers=ALL_REGISTERS)
     return out

@@ -162,7 +162,9 @@ def _first_halves(shape: Shape, totals: Totals, across: tl.tensor, out: tl.tenso
     cluster, peaks = own_span(0, _TILE), tl.zeros((_TILE,), tl.float64)
     for first in range(0, shape.n_features, _DEPTH):
         peaks = tl.maximum(peaks, tl.max(tl.abs(_load(across, shape, cluster, first)), 1))
-    deviations = tl.sqrt(variances(totals, tl.minimum(cluster, shape.n_clusters - 1)) / shape.n_features.to(tl.float64))
+    deviations = tl.sqrt(
+        variances(totals, tl.minimum(cluster, shape.n_clusters - 1)) / tl.cast(shape.n_features, tl.float64)
+    )
     for first in range(0, shape.n_features, _DEPTH):
         steps = _load(across, shape, cluster, first) / tl.where(peaks > 0, peaks, 1.0)[:, None] * deviations[:, None]
         means = _load(totals.means, shape, cluster, first)

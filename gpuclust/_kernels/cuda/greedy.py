@@ -31,7 +31,7 @@ class Drawn(NamedTuple):
     """These are the new trials, and what `_draw` leaves for `_try`."""
 
     trials: Trials
-    count: int
+    n_trials: int
     points: Array
     gaps: Array
     ends: Array
@@ -80,7 +80,7 @@ def _draw(
         length += tl.sum(own)
     tl.debug_barrier()
     table, width = uniforms
-    draws = tl.load(table + center * width + trial, mask=trial < new.count, other=0.0)
+    draws = tl.load(table + center * width + trial, mask=trial < new.n_trials, other=0.0)
     targets = tl.minimum((draws * length.to(tl.float64)).to(tl.int64), length - 1)
     # A binary search counts the rows that end at or before each target.
     passed, jump = tl.zeros((_MAX_TRIALS,), tl.int64), n_rows
@@ -88,10 +88,10 @@ def _draw(
         passed = tl.where(tl.load(new.ends + passed + (jump // 2 - 1)) <= targets, passed + jump // 2, passed)
         jump -= jump // 2
     passed = tl.where(potential > 0, passed, winner)
-    tl.store(new.trials.rows + trial, passed, mask=trial < new.count)
+    tl.store(new.trials.rows + trial, passed, mask=trial < new.n_trials)
     for chunk in range(0, pool.rows.n_features, 32):
         features = chunk + tl.arange(0, 32)
-        inside = (trial[:, None] < new.count) & (features[None, :] < pool.rows.n_features)
+        inside = (trial[:, None] < new.n_trials) & (features[None, :] < pool.rows.n_features)
         at = new.points + trial[:, None] * pool.rows.n_features + features[None, :]
         tl.store(at, load_points(pool.rows, passed, features), mask=inside)
 

@@ -35,7 +35,7 @@ class Parts(NamedTuple):
 
     sums: Array
     ledgers: Array
-    count: int
+    n_parts: int
     n_rows: int
 
 
@@ -205,7 +205,7 @@ def _tally(
     fit, part, n_features = work.first_fit + tl.program_id(1), tl.program_id(2), rows.n_features
     first, size, first_row, takes_part = fit_in(layout, fit)
     lowest, start = (tl.program_id(0) * work.group_size).to(tl.int32), part * parts.n_rows
-    beyond = tl.minimum(lowest + work.group_size.to(tl.int32), size)
+    beyond = tl.minimum(lowest + tl.cast(work.group_size, tl.int32), size)
     if takes_part & (lowest < size):
         listed = work.lists + 4 * tl.program_id(1) * layout.n_rows + 2 * start
         count = tl.minimum(parts.n_rows, layout.n_rows - start).to(tl.int32)
@@ -219,7 +219,7 @@ def _tally(
             sums, ledger = parts.sums + at * n_features, parts.ledgers + 4 * at
             _sum_moves(rows, first_row + start, weights, picked, n_picked, anchor, sums, ledger, LANES, DEPTH)
             tl.debug_barrier()
-    if parts.count == 1:
+    if parts.n_parts == 1:
         for cluster in range(lowest, beyond):
             _update_cluster(
                 parts, takes_part.to(tl.int32), running, totals, first + cluster, layout.n_clusters, n_features
@@ -230,7 +230,7 @@ def _tally(
 def _update(layout: Layout, n_features: tl.tensor, parts: Parts, running: Running, totals: Totals) -> None:
     first, size, _, takes_part = own_fit(layout)
     if tl.program_id(0) < size:
-        n_parts = tl.where(takes_part, parts.count, 0)
+        n_parts = tl.where(takes_part, parts.n_parts, 0)
         _update_cluster(parts, n_parts, running, totals, first + tl.program_id(0), layout.n_clusters, n_features)
 
 

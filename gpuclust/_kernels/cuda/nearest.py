@@ -30,10 +30,10 @@ class Queue(NamedTuple):
 
 
 class Span(NamedTuple):
-    """A launch labels `count` of each fit's rows from `start`. Each fit has `room` of the packed centres."""
+    """A launch labels `n_rows` of each fit's rows from `start`. Each fit has `room` of the packed centres."""
 
     start: int
-    count: int
+    n_rows: int
     first_packed: int
     """The packed rows hold the row `start` at this place."""
     room: int
@@ -67,10 +67,10 @@ def _screen(
 ) -> None:
     _, size, first_row, takes_part = own_fit(layout)
     place, column, fit = own_span(0, ROWS), tl.arange(0, COLUMNS), tl.program_id(1)
-    at, exists = fit * layout.n_rows + span.start + place, place < span.count
+    at, exists = fit * layout.n_rows + span.start + place, place < span.n_rows
     if takes_part:
         point, base = (
-            first_row + span.first_packed + tl.minimum(place, span.count - 1),
+            first_row + span.first_packed + tl.minimum(place, span.n_rows - 1),
             fit * (span.room // COLUMNS * COLUMNS),
         )
         tile = load_tile(left, point, DEPTH)
@@ -89,8 +89,8 @@ def _screen(
         undecided = (second - tl.abs(second) * 2.0**-15 <= limit) & exists
         counts = undecided.to(tl.int32)
         slot = tl.atomic_add(queue.lengths + fit, tl.sum(counts).to(tl.int64), sem="relaxed") + tl.cumsum(counts) - 1
-        tl.store(queue.places + fit * span.count + slot, place, mask=undecided)
-        tl.store(queue.limits + fit * span.count + slot, limit, mask=undecided)
+        tl.store(queue.places + fit * span.n_rows + slot, place, mask=undecided)
+        tl.store(queue.limits + fit * span.n_rows + slot, limit, mask=undecided)
     else:
         label = previous_labels(labels, at, exists)
     tl.store(labels.found + at, label, mask=exists)
@@ -143,7 +143,7 @@ def _settle(
     length, base = tl.load(queue.lengths + fit, mask=takes_part, other=0), fit * (span.room // SIDE * SIDE)
     centers += first_center * rows.n_features
     for head in range(tl.program_id(0).to(tl.int64) * SIDE, length, tl.num_programs(0).to(tl.int64) * SIDE):
-        slot = fit * span.count + tl.minimum(head + column, length - 1)
+        slot = fit * span.n_rows + tl.minimum(head + column, length - 1)
         place, limit = tl.load(queue.places + slot), tl.load(queue.limits + slot)
         tile, row = load_tile(left, first_row + span.first_packed + place, 32), first_row + span.start + place
         least, label = tl.full((SIDE,), float("inf"), tl.float64), tl.zeros((SIDE,), tl.int32)
@@ -176,11 +176,11 @@ def label(
     right, launch = engine.new_packed(gpu, n_fits * room, rows.n_features), partial(gpu, registers=ALL_REGISTERS)
     for part in spans(own.stop, max(1, _MAX_QUEUED // n_fits), own.start):
         span = Span(part.start, part.stop - part.start, part.start - own.start, room)
-        shape = n_fits, span.count
+        shape = n_fits, span.n_rows
         queue = Queue(backend.empty(n_fits, xp.int64), backend.empty(shape, xp.int32), backend.empty(shape, xp.float32))
         grid = room // engine.PACKING["ROWS"], n_fits
         gpu(_pack_centers, grid, points, framing, layout, span, right, queue, **engine.PACKING)
         args, depth = (left, right, layout, span, labels, queue), engine.depth_for(left.width, 128)
-        launch(_screen, (tiles_of(span.count, tile.ROWS), n_fits), *args, **tile._asdict(), **depth)
-        grid = min(tiles_of(span.count, 32), tiles_of(_MAX_SETTLERS, n_fits)), n_fits
+        launch(_screen, (tiles_of(span.n_rows, tile.ROWS), n_fits), *args, **tile._asdict(), **depth)
+        grid = min(tiles_of(span.n_rows, 32), tiles_of(_MAX_SETTLERS, n_fits)), n_fits
         launch(_settle, grid, *args, rows, centers, SIDE=32, stages=1)

@@ -93,6 +93,11 @@ class Lloyd:
     With `rows_per_fit`, the data is several data sets of that size end to end, which the fits take in turn.
     """
 
+    _totals: ClusterTotals
+    # These two are worked out from the totals when they are first needed.
+    _step: Step | None
+    _state: LloydState | None
+
     def __init__(
         self,
         data: Source,
@@ -173,9 +178,7 @@ class Lloyd:
         return self.state.totals[self.layout.spans[0]].variance()
 
     def _assigned(self, totals: ClusterTotals) -> None:
-        self._totals = totals
-        self._step: Step | None = None
-        self._state: LloydState | None = None
+        self._totals, self._step, self._state = totals, None, None
 
     def _next_step(self) -> Step:
         if self._step is None:
