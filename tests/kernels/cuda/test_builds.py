@@ -43,7 +43,8 @@ def test_products_run_on_tensor_cores(builds, architecture):
         kernel, constants, instructions = build["kernel"], build["constants"], " ".join(build["tensor_cores"])
         if kernel in HALVES | {"_label"}:
             assert ("tf32" if kernel == "_label" else "f16") in instructions, build
-            assert ("wgmma" in instructions) == (architecture == 90), build
+            # Only the few queued rows are settled, in tiles too small for a warp group.
+            assert ("wgmma" in instructions) == (architecture == 90 and kernel != "_settle"), build
         elif kernel == "_full_sums" or constants.get("FULL") or (kernel == "_run_sums" and not constants["FAMILY"]):
             if kernel != "_run_sums" and not build["float64"]:
                 assert "tf32" in instructions, build
