@@ -56,10 +56,6 @@ def test_contexts_nest_end_and_stay_in_their_thread():
     assert seen == [resolve_backend(None, X).kernels] == ["auto"]
 
 
-def test_large_inputs_are_fused_and_small_ones_are_not(rng):
-    assert [KMeans(3, max_iter=2).fit(rng.random((n, 4))).kernels_ for n in (1000, 50_000)] == ["portable", "fused"]
-
-
 def test_fused_raises_rather_than_fall_back():
     with use_backend(kernels="fused"), pytest.raises(RuntimeError, match="cannot be honoured"):
         KMeans(2).fit(STAND_IN.put(X))

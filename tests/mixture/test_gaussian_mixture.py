@@ -69,7 +69,7 @@ def test_em_equals_the_oracle(backend, rng, kind, dtype, n, d, k):
 @every_type
 @pytest.mark.parametrize("offset", [0, 10_000])
 def test_float32_tiles_agree_with_float64(rng, kind, offset):
-    X = oracles.mixture(rng, 6000 if kind in ("full", "tied") else 130_000, 35) + np.float32(offset)
+    X = oracles.mixture(rng, 31_000 if kind in ("full", "tied") else 130_000, 35) + np.float32(offset)
     rounded, exact = (GaussianMixture(8, max_iter=3, tol=tol, **given_start(X, 8, kind)).fit(X) for tol in (0, 1e-300))
     assert 0 < np.abs(rounded.covariances_ - exact.covariances_).max() < 1e-4
     assert_allclose(rounded.means_, exact.means_, rtol=0, atol=1e-4)
