@@ -1,16 +1,16 @@
-"""One pass of EM over a block, and each row's posterior. No array of rows x components is kept unless asked for."""
+"""The two steps of EM, and each row's posterior. No array of rows x components is kept unless asked for."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from gpuclust._backend.arrays import Array
+from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.memory import checked_matrix
-from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
-from gpuclust._kernels.gaussians import Components, Moments, diagonals
+from gpuclust._kernels.gaussians import FLOAT32_REACH, Components, CovarianceRule, Moments
 from gpuclust._kernels.mixture_tasks import rows_per_task, sum_moments
 from gpuclust._kernels.request import SMALL_DATA, Request
+from gpuclust._primitives.mixture_layout import MixtureLayout
 from gpuclust._primitives.protocol import Body
 from gpuclust._primitives.router import run_on_body, select
 
@@ -19,17 +19,41 @@ Result = TypeVar("Result")
 _FLOAT32_PAYS_FROM = 2**25  # products in a pass
 
 
-def expected_moments(block: Block, components: Components, anchors: Array) -> Moments:
-    """Sum the moments of the rows, each shared among the `components` by their responsibilities.
+class Findings(NamedTuple):
+    """What an M-step found out about one mixture. The counts are of its components."""
+
+    log_likelihood: float
+    """The mean over the rows, under the components that the moments came from."""
+    n_dead: int
+    n_blurred: int
+    n_singular: int
+    n_needing_float64: int
+
+
+def expected_moments(block: Block, layout: MixtureLayout, components: Components, anchors: Array) -> Moments:
+    """Sum the moments of the rows for each of the stacked mixtures, sharing each row out by its responsibilities.
 
     With float32 `anchors`, a kernel does the arithmetic within each tile of rows in float32.
     """
+    body = select(block, _request(block, max(layout.sizes), components.full, anchors))
+    return body.joint_moments(block, layout, components, anchors)
 
-    def measure(body: Body) -> Moments:
-        posteriors = body.posteriors(block, components, anchors.dtype)
-        return sum_moments(body.moments, block, posteriors, anchors, components.full)
 
-    return _run(block, anchors, components.full, measure)
+def update_components(
+    layout: MixtureLayout, moments: Moments, anchors: Array, rule: CovarianceRule, may_round: bool
+) -> tuple[Components, list[Findings]]:
+    """Find the likeliest components for stacked moments about `anchors`, with one wait for the device.
+
+    The factors of singular components are unspecified. Unless `may_round`, so is the count that needs float64.
+    """
+    block = Block(layout.backend, anchors, 0.0)
+    request = _request(block, max(layout.sizes), moments.seconds.ndim == 3, anchors)
+    body = select(block, request._replace(has_cpu_kernel=False))
+    components, table = body.update_components(block, layout, moments, rule, may_round)
+    likelihoods, *flags = to_host(table).T.tolist()
+    return components, [
+        Findings(likelihoods[span.start], *[int(sum(column[span])) for column in flags]) for span in layout.spans
+    ]
 
 
 def labelled_moments(block: Block, labels: Array, full: bool, anchors: Array) -> Moments:
@@ -39,7 +63,7 @@ def labelled_moments(block: Block, labels: Array, full: bool, anchors: Array) ->
         memberships = body.memberships(block, labels, anchors.shape[0], anchors.dtype)
         return sum_moments(body.moments, block, memberships, anchors, full)
 
-    return _run(block, anchors, full, measure)
+    return run_on_body(block, _request(block, anchors.shape[0], full, anchors), measure)
 
 
 def total_moments(block: Block, anchor: Array) -> Moments:
@@ -51,15 +75,7 @@ def total_moments(block: Block, anchor: Array) -> Moments:
 def float32_pays(data: Source, components: Components) -> bool:
     """Say whether the data is float32, and a pass so large that summing its tiles in float32 is worth the checks."""
     large = data.n_rows * data.n_features > SMALL_DATA and data.n_rows * components.factors.size >= _FLOAT32_PAYS_FROM
-    return data.single and data.magnitude < 2**26 and large
-
-
-def float32_will_do(components: Components) -> Array:
-    """Say for each component whether float32 stays in range, and keeps about five digits of every variance."""
-    xp, factors = components.xp, components.factors
-    precisions = row_dots(xp, factors, factors) if components.full else factors * factors
-    collinearity = precisions * diagonals(xp, components.covariances)
-    return xp.all((collinearity < 2**10) & (xp.abs(components.means) < 2**26) & (precisions < 2**52), axis=1)
+    return data.single and data.magnitude < FLOAT32_REACH and large
 
 
 def log_densities(block: Block, components: Components) -> Array:
@@ -90,13 +106,13 @@ def responsibility_matrix(block: Block, components: Components) -> Array:
     return _for_each_row(block, components, out, lambda responsibilities, densities: responsibilities.T)
 
 
-def _run(block: Block, anchors: Array, full: bool, job: Callable[[Body], Result]) -> Result:
-    n_others, single = anchors.shape[0] * (block.n_features if full else 1), anchors.dtype == block.backend.xp.float32
-    return run_on_body(block, Request("mixture", n_others, full=full, in_float32=single), job)
+def _request(block: Block, n_components: int, full: bool, anchors: Array) -> Request:
+    n_others = n_components * (block.n_features if full else 1)
+    return Request("mixture", n_others, full=full, in_float32=anchors.dtype == block.backend.xp.float32)
 
 
 def _for_each_row(block: Block, components: Components, out: Array, pick: Callable[[Array, Array], Array]) -> Array:
-    xp = block.backend.xp
+    xp, means = block.backend.xp, components.means
 
     def fill_all(body: Body) -> Array:
         posteriors = body.posteriors(block, components, xp.float64)
@@ -106,7 +122,7 @@ def _for_each_row(block: Block, components: Components, out: Array, pick: Callab
                 picked = pick(responsibilities[:, : span.stop - span.start], densities)
                 out[span, ...] = xp.astype(picked, out.dtype, copy=False)
 
-        list(block.backend.map_tiles(fill, block.n_rows, rows_per_task(block, components.means, components.full)))
+        list(block.backend.map_tiles(fill, block.n_rows, rows_per_task(block, means, components.full)))
         return out
 
-    return _run(block, components.means, components.full, fill_all)
+    return run_on_body(block, _request(block, means.shape[0], components.full, means), fill_all)

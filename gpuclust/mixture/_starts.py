@@ -15,42 +15,45 @@ from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
 from gpuclust._kernels.gaussians import Components, Moments
-from gpuclust._primitives.fit_layout import FitLayout
+from gpuclust._kernels.mixture_tasks import stacked_moments
 from gpuclust._primitives.mixture import labelled_moments
+from gpuclust._primitives.mixture_layout import MixtureLayout
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust._primitives.sampling import even_sample, rows_by_chance
 from gpuclust.cluster._kmeans.kmeans_auto import FEW_CENTERS, STRETCH
-from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, no_progress
+from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, first_lowest, no_progress
 from gpuclust.cluster._kmeans.relocation import relocate
 from gpuclust.cluster._kmeans.seeding import kmeans_plus_plus, random_rows, spread_out
 from gpuclust.mixture._column_scales import stretches
 from gpuclust.mixture._em import MixtureFit, em
-from gpuclust.mixture._m_step import MixtureModel, m_step, stacked_moments
+from gpuclust.mixture._m_step import MixtureModel, m_step
 
 Seeding = Callable[[Source, int, Draws], Array]
 
-_KMEANS_ROWS, _KMEANS_ROWS_PER_CENTER, _KMEANS_STARTS, _KMEANS_ITERATIONS, _KMEANS_ROUNDS = 1024, 64, 3, 6, 8
+_KMEANS_ROWS, _KMEANS_ROWS_PER_CENTER, _KMEANS_STARTS, _KMEANS_ROUNDS = 1024, 64, 3, 8
+_BRIEFLY, _BETWEEN_RELOCATIONS = Stopping(2, 0.0, stretch=STRETCH), Stopping(6, 0.0, 1e-2, STRETCH)
 
 
 def rough_kmeans(data: Source, k: int, draws: Draws) -> Array:
     """Find centres that lie in the right groups of a small sample, which is all that EM needs of them.
 
-    Very few centres get several starts, and more get relocation.
+    Very few centres get several starts, each only long enough to tell the best, and more centres get relocation.
     """
     sample = even_sample(data, max(_KMEANS_ROWS, _KMEANS_ROWS_PER_CENTER * k), draws)
-    n_starts, stop = _KMEANS_STARTS if k <= FEW_CENTERS else 1, Stopping(_KMEANS_ITERATIONS, 0.0, 1e-2, STRETCH)
-    lloyd = Lloyd(sample, [spread_out(sample, k, draws) for _ in range(n_starts)], spherical=False).run(stop)
-    relocate(lloyd, stop, 0 if k <= FEW_CENTERS else _KMEANS_ROUNDS, 0, draws)
-    return lloyd.layout.unstack(lloyd.state.means)[lloyd.best()]
+    starts = [spread_out(sample, k, draws) for _ in range(_KMEANS_STARTS if k <= FEW_CENTERS else 1)]
+    lloyd = Lloyd(sample, starts, spherical=False)
+    if k <= FEW_CENTERS:
+        lloyd.run(_BRIEFLY)
+    else:
+        relocate(lloyd.run(_BETWEEN_RELOCATIONS), _BETWEEN_RELOCATIONS, _KMEANS_ROUNDS, 0, draws)
+    return lloyd.layout.unstack(lloyd.state.means)[first_lowest(lloyd.state.scatters)]
 
 
 def whitened_kmeans(data: Source, k: int, draws: Draws) -> Array:
     """Do as `rough_kmeans` does for few centres. Whitening blurs many groups together, so many get a cheaper start."""
     if k <= FEW_CENTERS:
         return rough_kmeans(data, k, draws)
-    return (
-        Lloyd(data, [random_rows(data, k, draws)], spherical=False).run(Stopping(2, 0.0, stretch=STRETCH)).state.means
-    )
+    return Lloyd(data, [random_rows(data, k, draws)], spherical=False).run(_BRIEFLY).state.means
 
 
 SEEDINGS: dict[str, Seeding] = {
@@ -160,7 +163,7 @@ def starts_at(
 
     A component that gets no rows has its anchor as its mean. The default anchor is the mean of all the rows.
     """
-    xp, layout = data.backend.xp, FitLayout(data.backend, tuple(centers.shape[0] for _, centers in partitions))
+    xp, layout = data.backend.xp, MixtureLayout(data.backend, tuple(centers.shape[0] for _, centers in partitions))
     magnitude = max(float(xp.max(xp.abs(centers))) for _, centers in partitions)
     full = model.kind.full
 
@@ -170,7 +173,7 @@ def starts_at(
             if coordinates is not last:
                 mapped, last = coordinates.of_block(block, magnitude), coordinates
             parts.append(labelled_moments(block, nearest_centers(mapped, centers), full, anchors[span, :]))
-        return stacked_moments(block, parts)
+        return stacked_moments(block.backend, layout, parts)
 
     anchors = xp.tile(model.scales.means[None, :], (sum(layout.sizes), 1)) if anchors is None else anchors
     return m_step(model, layout, partial(data.in_small_blocks(data.n_features).reduce, e_step), anchors).mixtures
@@ -221,11 +224,10 @@ def fit_from_seeds(
 
 
 def _one_gaussian(data: Source, model: MixtureModel) -> Components:
-    full = model.kind.full
+    full, layout = model.kind.full, MixtureLayout(data.backend, (1,))
 
     def e_step(block: Block, anchors: Array) -> Moments:
         labels = block.backend.full(block.n_rows, 0, block.backend.xp.int32)
-        return stacked_moments(block, [labelled_moments(block, labels, full, anchors)])
+        return stacked_moments(block.backend, layout, [labelled_moments(block, labels, full, anchors)])
 
-    layout = FitLayout(data.backend, (1,))
     return m_step(model, layout, partial(data.reduce, e_step), model.scales.means[None, :]).mixtures[0]

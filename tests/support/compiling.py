@@ -1,8 +1,11 @@
 """Compile every CUDA kernel's configurations: `python -m tests.support.compiling ARCHITECTURE ...` prints JSON."""
 
 import json
+import re
+import subprocess
 import sys
 from itertools import product
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 
@@ -12,6 +15,7 @@ if not emulator.obstacle():
     emulator.install(interpret=False)
 
 import cupy
+import triton
 
 from gpuclust._backend.backend import Backend
 from gpuclust._kernels.cuda import body as cuda
@@ -24,7 +28,7 @@ from tests.support.blocks import block_of
 DISTANCES = [metric_named(name).reduced for name in ("euclidean", "manhattan", "chebyshev", "mismatch")]
 REQUESTS = [
     *(Request(operation) for operation in self_test.CHECKS),
-    *(Request("nearest_centers", k) for k in (16, 17, 32, 33, 64, 65, 1000)),
+    *(Request("nearest_centers", k) for k in (32, 33, 64, 65, 1000)),
     *(
         Request(operation, 1, distance)
         for operation in ("cross_distances", "neighbors", "label_sums")
@@ -51,14 +55,23 @@ def every_configuration(architecture):
 
 def facts(configuration, architecture):
     binary = launcher.compiled(configuration, architecture)
+    with NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(binary.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
     return {
+        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
+        "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "wide_loads": bool(re.search(r"ld\.global\S*\.(v4\.b32|v2\.b64)|cp\.async\.cg", binary.asm["ptx"])),
         "architecture": architecture,
         "kernel": configuration.kernel.__name__,
         "constants": dict(configuration.constants),
         "float64": "fp32" not in str(configuration.types),
         "shared": binary.metadata.shared,
         "scratch": binary.metadata.global_scratch_size,
-        "tensor_cores": sorted({word for word in binary.asm["ptx"].split() if word.startswith(("mma.", "wgmma.mma"))}),
+        "tensor_cores": sorted(
+            {word for word in binary.asm["ptx"].split() if word.startswith(("mma.", "wgmma.mma", "tcgen05.mma"))}
+        ),
         "float_atomics": any("atom." in word and ".f" in word for word in binary.asm["ptx"].split()),
     }
 
