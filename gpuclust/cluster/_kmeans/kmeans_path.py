@@ -25,6 +25,7 @@ _SETTLED = Stopping(300, 1e-4)
 _LEAST_GAIN = 2e-3
 _GROWTH, _LEAST_GROWTH = 0.4, 2  # A stage goes this share beyond the last one's k, and at least this many.
 _STRIDE, _MAX_STRIDES, _ROUNDS = 3, 4, 3  # A stage takes up to this many strides, and then rounds of relocation.
+_FEW_ROWS, _ROUNDS_ON_FEW_ROWS = 4096, 8  # With few rows, poor optima differ enough to pass for bends of the curve.
 _MAX_BOUNDS = 2**28  # A fit may keep a byte for each pair of a row and a centre, and a stage no more than this.
 _MERGE_COST_KEPT = 0.9  # Lloyd's iteration seldom wins back more than a tenth of a merge's cost.
 _SMALL_GROUP = 1024.0  # A cluster keeps up to this much of its weight when mini-batches are averaged into it.
@@ -65,7 +66,8 @@ def _search(lloyd: Lloyd, draws: Draws, wanted: bool, thorough: bool) -> None:
     costly = pass_cost(lloyd) > _COSTLY_PASS
     stop = Stopping(_STRIDE if costly or not wanted else _MAX_STRIDES * _STRIDE, 0.0, _LEAST_GAIN, STRETCH, _STRIDE)
     lloyd.run(stop)
-    n_rounds = _ROUNDS if wanted and thorough and not costly else 1
+    most_rounds = _ROUNDS_ON_FEW_ROWS if lloyd.data.n_rows <= _FEW_ROWS else _ROUNDS
+    n_rounds = most_rounds if wanted and thorough and not costly else 1
     n_trials = int(n_rounds > 1 and pass_cost(lloyd) <= CHEAP_PASS)
     relocate(lloyd, replace(stop, max_iter=_STRIDE), n_rounds, n_trials, draws)
     if wanted and thorough:
@@ -100,7 +102,7 @@ def improve_by_merging(data: Source, path: list[KMeansFit], spherical: bool) -> 
 
 
 def _settle(lloyd: Lloyd) -> Lloyd:
-    return lloyd.run(_SETTLED if lloyd.data.n_rows <= 4096 else Stopping(32, 0.0, _LEAST_GAIN, stride=STRIDE))
+    return lloyd.run(_SETTLED if lloyd.data.n_rows <= _FEW_ROWS else Stopping(32, 0.0, _LEAST_GAIN, stride=STRIDE))
 
 
 def steadied(data: Source, path: list[KMeansFit], n_sampled: int, spherical: bool, draws: Draws) -> list[Array]:
