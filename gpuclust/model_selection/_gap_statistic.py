@@ -12,7 +12,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._data.source import Source
 from gpuclust.decomposition._principal_axes import principal_axes
-from gpuclust.model_selection._host_sample import fixed_draws, host_block, kmeans_together, some_rows
+from gpuclust.model_selection._host_sample import fixed_draws, host_block, kmeans_together, some_rows, unrounded
 
 _ROWS, _ROWS_PER_CENTER = 2048, 16
 _BOXES = 2
@@ -73,7 +73,10 @@ def lump_gaps(points: Array, ks: list[int], spherical: bool) -> dict[int, Gap]:
     for some, (n_lumps, n_errors, least) in ((ks[: 2 in ks], _FOR_TWO), (ks[2 in ks :], _FOR_MORE)):
         if some:
             # The data is fitted just as the references are, but twice, since a quick fit may miss the best.
-            falls = _falls(np.concatenate([[points, points], lumps[:n_lumps]]), [1, *some], False)[1:]
+            sets = np.concatenate([[points, points], lumps[:n_lumps]])
+            # Several centres could use up the few values of a grid, and the log of what is left is mere luck.
+            sets = np.array(list(map(unrounded, sets))) if some[0] > 2 else sets
+            falls = _falls(sets, [1, *some], False)[1:]
             for k, own, noise in zip(some, falls[:, :2].max(axis=1), falls[:, 2:], strict=True):
                 gaps[k] = _gap(own, noise, n_errors, least)
     return gaps
