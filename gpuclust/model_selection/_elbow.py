@@ -12,6 +12,7 @@ _LOOK_AHEAD = 4  # Gains are compared up to this many times k, so that coarse gr
 _SHARP = 2.0  # A sharp elbow bends this many times as much as a smooth curve.
 _STEEPER = 1.2
 _LUCK = 4e-3  # This fall in log cost is twice what a fit may leave to gain when it stops.
+_GREAT_LUCK = 2e-2  # This is twice what sets two good fits of many clusters apart.
 
 
 @dataclass(frozen=True)
@@ -35,18 +36,28 @@ class Elbow:
 
     @property
     def sharp(self) -> bool:
-        """Whether the bend is too large for luck."""
+        """Whether the curve bends far more than a smooth one."""
         return self.beyond_smooth > _SHARP
+
+    @property
+    def beyond_luck(self) -> bool:
+        """Whether no lucky fit could make the bend. Among the tiny gains of large k, luck alone makes sharp ones."""
+        return self._excess > _GREAT_LUCK
 
     @property
     def bends(self) -> bool:
         """Whether the bend is real. A slight bend in a slight gain may be no more than a lucky fit."""
-        return self.sharp or (self.beyond_smooth > 1 and self.gain * (1 - 1 / self.sharpness) > _LUCK)
+        return self.sharp or (self.beyond_smooth > 1 and self._excess > _LUCK)
 
     @property
     def beyond_smooth(self) -> float:
         """The ratio of `sharpness` to that of a curve with no bend, on which the cost is a power of k."""
         return self.sharpness * _unit(self.step.n_real + 1) / _unit(self.step.n_real)
+
+    @property
+    def _excess(self) -> float:
+        """How much more this step gains than any that follows it."""
+        return self.gain * (1 - 1 / self.sharpness)
 
 
 def is_outlier_cluster(size: float, n_rows: float, k: int) -> bool:

@@ -64,7 +64,7 @@ class Evidence:
     def _by_sharp_elbow(self, ks: Collection[int]) -> Choice | None:
         """Take the sharpest elbow that has dips. It is the answer even if it lies outside the range."""
         sharp = [elbow for elbow in self._fits.elbows if elbow.sharp][:_ELBOWS_TRIED]
-        real = [elbow for elbow in sharp if self.dips(elbow.step.k).significant]
+        real = [elbow for elbow in sharp if self._is_borne_out(elbow)]
         if not real:
             return None
         if real[0].step.k not in ks and not any(elbow.step.k in ks for elbow in real):
@@ -73,6 +73,11 @@ class Evidence:
         real += [own for own in slight if own.beyond_smooth > _PLAIN_BEND and self.dips(own.step.k).least > DEEP]
         choice = self._at_first([elbow for elbow in real if elbow.step.k in ks], "clear")
         return choice if real[0].step.k in ks else replace(choice, beyond=real[0].step.k)
+
+    def _is_borne_out(self, elbow: Elbow) -> bool:
+        """Real data has shallow dips at every large k, so they cannot vouch for a bend that luck could have made."""
+        dips = self.dips(elbow.step.k)
+        return dips.significant if elbow.beyond_luck else dips.mean > DEEP
 
     def _by_slight_elbow(self, ks: Collection[int]) -> Choice | None:
         """A slight bend may be luck, so its dips must be deep and its clusters must come back under resampling."""

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,7 +7,9 @@ from numpy.testing import assert_array_equal
 
 from benchmarks import shapes
 from gpuclust import sweep_k
-from gpuclust.model_selection._dips import dips_between
+from gpuclust.model_selection import _select_k
+from gpuclust.model_selection._dips import DEEP, dips_between
+from gpuclust.model_selection._elbow import elbows
 from gpuclust.model_selection._gap_statistic import _lumps
 from gpuclust.model_selection._host_sample import unrounded
 from gpuclust.model_selection._stability import mean_overlap
@@ -34,6 +37,32 @@ def test_one_lump_of_any_kind_has_no_clusters(rng, kind, shape):
 @pytest.mark.parametrize("method", ["gmm", "kmedoids", "agnes", "hdbscan"])
 def test_skewed_noise_has_no_clusters_by_any_method(rng, method):
     assert sweep(rng.lognormal(size=(800, 2)), method=method).evidence == "none"
+
+
+@pytest.mark.parametrize("lucky_k", [20, 21])
+def test_a_lucky_bend_at_the_edge_is_not_borne_out_by_shallow_dips(rng, monkeypatch, lucky_k):
+    def stalling(steps, n_rows):
+        """Make a smooth curve of slight gains, on which the fits after the lucky one gain a fifth of their due."""
+        falls = [0.1 * np.log(min(step.k, lucky_k) ** 0.8 * step.k**0.2) for step in steps]
+        return elbows([replace(step, fall=fall) for step, fall in zip(steps, falls, strict=True)], n_rows)
+
+    # Small families of similar rows, as in embeddings of texts, leave shallow dips wherever they are cut.
+    X = rng.normal(size=(150, 8)).repeat(4, axis=0) + rng.normal(0, 0.05, (600, 8))
+    dips = dips_between(X, sweep(X, [lucky_k]).labels(lucky_k))
+    assert dips.significant
+    assert dips.mean < DEEP
+    monkeypatch.setattr(_select_k, "elbows", stalling)
+    result = sweep(X, range(2, 21))
+    assert result.best_k < 20
+    assert result.evidence != "clear"
+
+
+@pytest.mark.slow
+def test_a_slight_gain_is_an_elbow_if_its_dips_are_deep(rng):
+    X, y = oracles.blobs(rng, 14 * np.eye(20, 600), 30)
+    result = sweep(X, range(2, 21))
+    assert (result.best_k, result.evidence) == (20, "clear")
+    assert oracles.same_partition(result.labels(), y)
 
 
 def test_rare_counts_are_noise(public_data):
