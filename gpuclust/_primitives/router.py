@@ -82,10 +82,8 @@ def select(block: Block, request: Request) -> Body:
     body = _fused_body(block, request)
     if body is None or not body.has_kernel(block, request):
         return portable
-    if KERNELS_OF[backend.name] == "cuda":
-        gpu_status.run_self_test(block, request)
-        if not _is_usable(backend, gpu_status.problem(backend)):
-            return portable
+    if KERNELS_OF[backend.name] == "cuda" and not gpu_status.run_self_test(block, request):
+        return portable
     backend.record.fused = True
     return body
 

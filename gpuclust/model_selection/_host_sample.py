@@ -34,8 +34,8 @@ def host_points(data: Source, rows: Array) -> Array:
 
 
 def host_block(points: Array, magnitude: float = 0.0) -> Block:
-    """Wrap points for the portable code, which needs no compiler and is the same whatever the sweep's backend."""
-    backend = replace(resolve_backend("numpy", None), kernels="portable", threads=1)
+    """Wrap points for the CPU, so that the result is the same whatever the sweep's backend."""
+    backend = replace(resolve_backend("numpy", None), threads=1)
     return Block(backend, np.ascontiguousarray(points), 1.001 * max(float(np.abs(points).max()), magnitude) or 1.0)
 
 

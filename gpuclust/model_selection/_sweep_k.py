@@ -56,7 +56,10 @@ _MAX_ALTERNATIVES = 3
 
 
 @supports(
-    streams=True, note="k-means and mixtures", downloads='as the estimators do for "kmedoids", "agnes" and "diana"'
+    streams=True,
+    note="k-means and mixtures",
+    downloads="always a sample, on which the fits are judged; "
+    'and more, as their estimators do, for "kmedoids", "agnes" and "diana"',
 )
 def sweep_k(
     X: Any,

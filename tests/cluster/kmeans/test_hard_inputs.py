@@ -50,10 +50,11 @@ def test_coordinates_in_float32(backend, rng):
     assert -model.score(backend.put(X)) == model.inertia_
 
 
+@pytest.mark.parametrize("n_rows", [15, pytest.param(700, marks=pytest.mark.too_large_to_interpret)])
 @pytest.mark.parametrize("d", [1, 2, 64])
-def test_close_blobs_at_both_ends_of_a_wide_range(backend, rng, d):
+def test_close_blobs_at_both_ends_of_a_wide_range(backend, rng, d, n_rows):
     centers = np.array([-1e5, -1e5 + 10, 1e5, 1e5 + 10])[:, None] * np.ones(d)
-    X, truth = oracles.blobs(rng, centers, 700, dtype=np.float32)
+    X, truth = oracles.blobs(rng, centers, n_rows, dtype=np.float32)
     assert oracles.same_partition(KMeans(4, random_state=0).fit(backend.put(X)).labels_, truth)
 
 
@@ -161,7 +162,7 @@ def test_any_form_of_host_input_acts_as_a_clean_copy(rng, form, kernels):
 @pytest.mark.parametrize("form", ["Fortran", "negative strides", "bool", "uint8", "int64"])
 def test_any_form_on_a_device_acts_as_a_clean_copy(backend, rng, form):
     clean = rng.integers(0, 2, (200, 7)).astype(float)
-    expected, model = (KMeans(4, random_state=0).fit(backend.put(X)) for X in (clean, FORMS[form](clean)))
+    expected, model = (KMeans(4, init=clean[:4], max_iter=2).fit(backend.put(X)) for X in (clean, FORMS[form](clean)))
     assert_array_equal(model.labels_, expected.labels_)
 
 
