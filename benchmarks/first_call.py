@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-REPEATS = int(os.environ.get("REPEATS", 3))
+REPEATS = 3
 MOST_RATIO = 1.5
 DATA = """
 import numpy as np
@@ -64,6 +64,9 @@ SCRIPTS = [
     estimator("cluster", "AgglomerativeClustering(8).fit(X)", "ward", rows=2_000),
     estimator("cluster", "AgglomerativeClustering(8, linkage='average').fit(X)", "average", rows=2_000),
     estimator("cluster", "AgglomerativeClustering(8, linkage='single').fit(X)", "single", rows=2_000),
+    estimator("cluster", "DBSCAN(6.0).fit(X)"),
+    estimator("cluster", "DBSCAN(0.1).fit(X)", "d=2", columns=2),
+    estimator("cluster", "HDBSCAN(15).fit(X)", "d=2", columns=2),
     estimator("cluster", "DivisiveClustering(8).fit(X)", rows=2_000, theirs=WARD),
     estimator("cluster", "KMedoids(8, random_state=0).fit(X)", rows=2_000, theirs=WARD),
     Script("sweep_k", "from gpuclust import sweep_k\nsweep_k(X, range(2, 11), random_state=0)", theirs=SWEEP_BY_HAND),

@@ -41,6 +41,17 @@ README_ROWS = {
         "full, 200k x 8": "em/full-mixture-200kx8-k16",
         "diagonal, 100k x 64": "em/diag-mixture-100kx64-k64",
     },
+    **{
+        method: {
+            name: f"{method.lower()}/{case}"
+            for name, case in [
+                ("500k x 2", "mixture-500kx2"),
+                ("50k x 32", "mixture-50kx32"),
+                ("MiniLM", "minilm-20kx384"),
+            ]
+        }
+        for method in ("DBSCAN", "HDBSCAN")
+    },
     "k-medoids; Ward; DIANA": {
         "10k x 32": "medoids/10kx32-k20",
         "10k x 40": "linkage/ward-blobs-10kx40",
@@ -69,6 +80,8 @@ NAMES = {
     "sweep/estimated-1Mx32-k2..64",
     "em/diag-blobs-100kx40-k32",
     "linkage/ward-10kx40",
+    "dbscan/mixture-200kx5",
+    "hdbscan/mixture-200kx5",
     "boosting/5kx100-10-classes",
     "scalers/StandardScaler-2Mx5",
     "scalers/MinMaxScaler-100kx300",
