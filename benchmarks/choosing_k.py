@@ -91,14 +91,18 @@ def harder(args: argparse.Namespace) -> Iterator[Figure]:
 
 
 def noise(args: argparse.Namespace) -> Iterator[Figure]:
-    """The share of runs on noise that give k=1. One run in ten searches the default range, and the rest 2 to 12."""
+    """The share of runs on noise that give k=1. Every tenth run searches the default range, and the rest 2 to 12."""
     rng = np.random.default_rng(args.seed)
     for kind in shapes.NOISE:
         # "auto" gives 1 only if k-means, HDBSCAN and the mixture all do.
-        found = [
-            _sweep(shapes.noise(kind, rng), range(2, 13) if run % 10 else None, seed=run) for run in range(args.runs)
-        ]
-        yield Figure(f"{kind} noise, {args.runs} runs", np.mean([result.best_k == 1 for result in found]), 0.95)
+        right = 0
+        for run in range(1, args.runs + 1):
+            X = shapes.noise(kind, rng)
+            result = _sweep(X, range(2, 13) if run % 10 else None, seed=run)
+            right += result.best_k == 1
+            if result.best_k > 1:
+                yield Figure(f"  run {run}, {X.shape}: {result.method}, {result.evidence}, k", result.best_k)
+        yield Figure(f"{kind} noise, {args.runs} runs", right / args.runs, 0.95)
 
 
 def _command_k(path: Path, seed: int) -> int:
