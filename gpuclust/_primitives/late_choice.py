@@ -23,6 +23,8 @@ class LateChoice:
         self._run, self._request = run, request
         self.FUSED = loaded
         """This says whether the request's kernel had already run in this process."""
+        self.compiled: dict[str, Callable[..., Any]] = {}
+        """These are the functions of the CPU's body that have answered a call made through this one."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
@@ -30,7 +32,14 @@ class LateChoice:
 
         def call(block: Block, *args: Any) -> Any:
             request = self._request._replace(in_radius=True) if name in _IN_RADIUS else self._request
-            return self._run(block, request, lambda body: getattr(body, name)(block, *args))
+
+            def job(body: Any) -> Any:
+                result = getattr(body, name)(block, *args)
+                if body.FUSED:
+                    self.compiled[name] = getattr(body, name)
+                return result
+
+            return self._run(block, request, job)
 
         def make(block: Block, *args: Any) -> Callable[..., Any]:
             made: dict[bool, Callable[..., Any]] = {}

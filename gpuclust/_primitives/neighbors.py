@@ -9,6 +9,7 @@ from gpuclust._backend.threads import SORT_CYCLES, interruptible
 from gpuclust._data.block import Block
 from gpuclust._kernels.portable.neighbors import Matches, in_order
 from gpuclust._kernels.request import Request
+from gpuclust._primitives.late_choice import LateChoice
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.protocol import Body
 from gpuclust._primitives.router import select
@@ -27,6 +28,10 @@ class Search:
     def plan(cls, block: Block, metric: Metric, n_queries: int, algorithm: str = "auto") -> "Search":
         """Ask the router how to search the block for this many queries."""
         return cls(metric, select(block, Request("neighbors", n_queries, metric.reduced, algorithm)), algorithm)
+
+    def top_k_again(self) -> Callable[..., tuple[Array, Array]]:
+        """Return `body.top_k` for the same block as before. Once a kernel has answered, it need not be routed again."""
+        return (isinstance(self.body, LateChoice) and self.body.compiled.get("top_k")) or self.body.top_k
 
 
 @dataclass(frozen=True)

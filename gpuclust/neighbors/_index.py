@@ -113,7 +113,7 @@ class NeighborIndex:
             points = X.astype(np.float64, "C")
         else:
             points = for_metric(block.backend, metric, in_working_form(X, block.backend), reach, "X")[0].points()
-        reduced, rows = search.body.top_k(block, metric.reduced, search.algorithm, points, k)
+        reduced, rows = search.top_k_again()(block, metric.reduced, search.algorithm, points, k)
         return metric.from_reduced(np, reduced, scale, X.shape[1]), rows
 
     def host_rows(self) -> Array:

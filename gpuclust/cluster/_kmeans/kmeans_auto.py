@@ -50,6 +50,8 @@ looked into if they make up this share of the inertia."""
 _TINY_CLUSTERS, _FULL_ROUNDS = 0.04, 3
 """Batches with few rows for each centre leave some clusters tiny. For every 4% of the clusters that are tiny,
 relocation gets one more round on all the rows, up to three."""
+_FEW_ROWS_PER_CENTER = 24
+"""With fewer rows for each centre, a batch is too small to judge moves by, so all the rows always get one round."""
 _NOISE_IN_FIRST_GAIN = 4
 """After annealing, the first step mostly removes the batches' noise, and gains this many times what the rest would."""
 
@@ -81,9 +83,14 @@ def kmeans_auto(
     lloyd = Lloyd(data, starts, spherical, on_iteration)
     if missed_far_rows(sampled, lloyd):
         relocate(lloyd, _briefly(stop.max_iter, 3), _MAX_ROUNDS, 0, draws)
-    elif annealed and (n_rounds := min(_FULL_ROUNDS, int(share_of_tiny_clusters(lloyd) / _TINY_CLUSTERS))):
+    elif annealed and (n_rounds := _rounds_after_annealing(lloyd)):
         relocate(lloyd, _briefly(stop.max_iter, 1), n_rounds, 0, draws)
     return finish(lloyd, stop, _NOISE_IN_FIRST_GAIN if annealed else 1)
+
+
+def _rounds_after_annealing(lloyd: Lloyd) -> int:
+    few_rows = lloyd.data.n_rows < _FEW_ROWS_PER_CENTER * lloyd.layout.sizes[0]
+    return min(_FULL_ROUNDS, max(int(few_rows), int(share_of_tiny_clusters(lloyd) / _TINY_CLUSTERS)))
 
 
 def _first_sample_size(k: int) -> int:
