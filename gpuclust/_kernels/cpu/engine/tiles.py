@@ -63,7 +63,7 @@ _sweep_bytes = sweep_with(dot_bytes)
 
 
 @subroutine
-def _transpose_rows(source: Array, n_words: int, starts: Array, first_lane: int, last_lane: int, words: Array) -> None:
+def transpose_rows(source: Array, n_words: int, starts: Array, first_lane: int, last_lane: int, words: Array) -> None:
     for lane in range(first_lane, last_lane, LANES):
         if n_words <= _FEW_WORDS:
             for word in range(n_words):
@@ -85,7 +85,7 @@ def _load_bytes(codes: Packed, tile: Tile) -> None:
             store(tile.stats, stat * TILE + lane, item(codes.stats, row * N_STATS + stat))
     n_words = codes.words.shape[1]
     store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_words)
-    _transpose_rows(codes.words, n_words, tile.starts, as_index(0), as_index(TILE), tile.words)
+    transpose_rows(codes.words, n_words, tile.starts, as_index(0), as_index(TILE), tile.words)
     for at in range(0, n_words * TILE, TILE):
         store(tile.words, at, add_offset(load(tile.words, at, TILE)))
 
@@ -96,7 +96,7 @@ def _load_floats(screen: Screen, tile: Tile) -> None:
     n_features, narrow = values.shape[1], screen.origin.narrow.size > 0
     if narrow:
         store(tile.starts, 0, load(tile.rows, 0, TWO_TILES) * n_features)
-        _transpose_rows(values, n_features, tile.starts, as_index(0), as_index(TILE), tile.words)
+        transpose_rows(values, n_features, tile.starts, as_index(0), as_index(TILE), tile.words)
     else:
         for lane in range(TILE):
             at = (lane & (LANES - 1)) * stride
@@ -104,7 +104,7 @@ def _load_floats(screen: Screen, tile: Tile) -> None:
             prefetch_row(values, item(tile.rows, lane + _AHEAD // 2))
             frame_row(screen.rows, item(tile.rows, lane), screen.scale, screen.origin, tile.staging, at)
             if (lane + 1) & (LANES - 1) == 0:
-                _transpose_rows(tile.staging, n_features, tile.starts, lane + 1 - LANES, lane + 1, tile.words)
+                transpose_rows(tile.staging, n_features, tile.starts, lane + 1 - LANES, lane + 1, tile.words)
     norms = splat(np.float32(0), TILE)
     for feature in range(n_features):
         x = load(tile.words, feature * TILE, TILE)

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.engine.tiles import sweep_products
+from gpuclust._kernels.cpu.compiler import by_type, inlined, kernel
+from gpuclust._kernels.cpu.engine.tiles import TWO_TILES, sweep_products, transpose_rows
 from gpuclust._kernels.cpu.launch import aligned, round_up
 from gpuclust._kernels.cpu.simd.exponential import exp
 from gpuclust._kernels.cpu.simd.intrinsics import gather, stack_array
-from gpuclust._kernels.cpu.simd.target import TILE
+from gpuclust._kernels.cpu.simd.target import LANES, TILE
 from gpuclust._kernels.cpu.simd.vectors import (
+    as_index,
     convert,
     fma,
     item,
@@ -62,7 +63,7 @@ def whiteners_of(means: Array, factors: Array, log_constants: Array, dtype: Any)
 
 def new_scratch(n_features: int, dtype: Any) -> Array:
     """Allocate room for a tile of rows, and for the same tile less one component's mean."""
-    return aligned((2, n_features, TILE * 4 // np.dtype(dtype).itemsize), dtype)
+    return aligned((2, round_up(n_features, LANES), TILE * 4 // np.dtype(dtype).itemsize), dtype)
 
 
 @inlined
@@ -103,17 +104,36 @@ def _diagonal_squares(tile: Array, whiteners: Whiteners, component: int, zeros: 
     return (a + b) + (c + d)
 
 
+def _load_by_transposes(values: Array, starts: Array, tile: Array) -> None:
+    transpose_rows(values, values.shape[1], starts, as_index(0), as_index(TILE), tile)
+
+
+def _load_by_lanes(values: Array, starts: Array, tile: Array) -> None:
+    lanes = lanes_in(tile, TILE)
+    for feature in range(values.shape[1]):
+        store(tile, feature * lanes, convert(gather(values, feature, starts, 0, lanes), tile))
+
+
+@by_type
+def _load_tile(values: Any, starts: Any, tile: Any) -> Any:
+    """Copy the rows that begin at `starts` into the lanes. The engine's quicker transposes write only float32."""
+    return _load_by_transposes if tile.dtype.bitwidth == 32 else _load_by_lanes
+
+
 @kernel
 def expect(values: Array, whiteners: Whiteners, scratch: Array, responsibilities: Array, log_densities: Array) -> None:
     """Fill in each row's log density, and the responsibilities, which are (k, rows padded to whole tiles)."""
-    (n_rows, n_features), (n_components, stride), tile = values.shape, responsibilities.shape, scratch[0]
+    (n_rows, n_features), (n_components, stride), tile = (
+        values.shape,
+        responsibilities.shape,
+        scratch[0][: values.shape[1]],
+    )
     lanes = lanes_in(scratch, TILE)
-    zeros, starts = convert(splat(0.0, lanes), scratch), stack_array(TILE, np.int64)
+    zeros, starts = convert(splat(0.0, lanes), scratch), stack_array(TWO_TILES, np.int64)
     for start in range(0, n_rows, lanes):
-        for lane in range(lanes):
+        for lane in range(TWO_TILES):
             store(starts, lane, minimum(start + lane, n_rows - 1) * n_features)
-        for feature in range(n_features):
-            store(tile, feature * lanes, convert(gather(values, feature, starts, 0, lanes), scratch))
+        _load_tile(values, starts, scratch[0])
         peaks, totals = zeros - np.inf, zeros
         for component in range(n_components):
             if whiteners.full:
