@@ -51,7 +51,7 @@ _TINY_CLUSTERS, _FULL_ROUNDS = 0.04, 3
 """Batches with few rows for each centre leave some clusters tiny. For every 4% of the clusters that are tiny,
 relocation gets one more round on all the rows, up to three."""
 _FEW_ROWS_PER_CENTER = 24
-"""With fewer rows for each centre, a batch is too small to judge moves by, so all the rows always get one round."""
+"""With fewer rows for each centre, a batch is too small to judge moves by, so all the rows get every round."""
 _NOISE_IN_FIRST_GAIN = 4
 """After annealing, the first step mostly removes the batches' noise, and gains this many times what the rest would."""
 
@@ -89,8 +89,9 @@ def kmeans_auto(
 
 
 def _rounds_after_annealing(lloyd: Lloyd) -> int:
-    few_rows = lloyd.data.n_rows < _FEW_ROWS_PER_CENTER * lloyd.layout.sizes[0]
-    return min(_FULL_ROUNDS, max(int(few_rows), int(share_of_tiny_clusters(lloyd) / _TINY_CLUSTERS)))
+    if lloyd.data.n_rows < _FEW_ROWS_PER_CENTER * lloyd.layout.sizes[0]:
+        return _FULL_ROUNDS
+    return min(_FULL_ROUNDS, int(share_of_tiny_clusters(lloyd) / _TINY_CLUSTERS))
 
 
 def _first_sample_size(k: int) -> int:
