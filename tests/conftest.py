@@ -104,6 +104,12 @@ def _one_blas_thread_for_each_worker():
 
 
 @pytest.fixture(autouse=True)
+def _compile_at_once(monkeypatch):
+    """The router weighs the time that a process has spent, which would make a test depend on the ones before it."""
+    monkeypatch.setattr("gpuclust._primitives.router._COMPILE_SECONDS", 0)
+
+
+@pytest.fixture(autouse=True)
 def _no_backend_from_the_environment(monkeypatch):
     monkeypatch.delenv("GPUCLUST_BACKEND", raising=False)
 
