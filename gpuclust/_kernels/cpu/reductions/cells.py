@@ -10,8 +10,8 @@ covers the rounding of x, of both products and of the comparison. The axes are o
 
     g <= (1 + c) r + c (|q| + |x|) <= (1 + 2c) r + 2c |q|.
 
-The right side is the query's reach, with `stretch` for the factor and its slack for the last term. A query skips a cell
-whose rows all lie beyond its reach. The cells decide only how fast a search is, and never what it finds.
+The right side is the query's reach, with `stretch` for the factor and its slack for the last term. A query skips any
+tile of the cell whose rows all lie beyond its reach. The cells decide how fast a search is, and never what it finds.
 """
 
 from typing import Any, NamedTuple
@@ -26,12 +26,26 @@ from gpuclust._kernels.cpu.engine.rows import Rows
 from gpuclust._kernels.cpu.engine.screens import UNDERFLOW, Screen
 from gpuclust._kernels.cpu.launch import round_up
 from gpuclust._kernels.cpu.reductions.splits import N_AXES, Splits, find_parts, split_rows
-from gpuclust._kernels.cpu.simd.intrinsics import stack_array
 from gpuclust._kernels.cpu.simd.shuffles import total_by_halves
-from gpuclust._kernels.cpu.simd.vectors import bits, fma, item, load, maximum, minimum, smallest, splat, sqrt, store
+from gpuclust._kernels.cpu.simd.target import TILE
+from gpuclust._kernels.cpu.simd.vectors import (
+    as_index,
+    bits,
+    fma,
+    item,
+    load,
+    maximum,
+    minimum,
+    smallest,
+    splat,
+    sqrt,
+    store,
+)
 
 CELL_ROWS = 64  # This is a whole number of tiles on every CPU.
 BUNDLE = 16  # This many consecutive points are kept together, one in each lane, and share a direction to each cell.
+TILES_PER_CELL = CELL_ROWS // TILE
+_LENGTH, _NEAREST, _REACHED, FACE_SIZE = N_AXES, N_AXES + 1, N_AXES + 5, N_AXES + 9  # These are places in a face.
 _WIDTH = N_AXES + 1  # A point's projections are followed by its slack.
 BYTES_PER_ROW = 8 * _WIDTH + 32  # Building the cells takes this much memory, and about half of it is kept.
 _TINY = np.float32(2.0**-50)  # This outweighs any underflow in a length.
@@ -173,22 +187,36 @@ def _along(bundles: Bundles, place: int, direction: Array) -> Any:
 
 
 @inlined
-def in_reach(bounds: Bounds, limits: Array, cell: int, place: int, both_ways: bool) -> Any:
-    """Set a bit for each query of a bundle that may reach a row of the cell, or with `both_ways` be reached by one."""
-    direction = stack_array(N_AXES, np.float32)
+def face_cell(bounds: Bounds, limits: Array, cell: int, place: int, both_ways: bool, face: Array) -> None:
+    """Describe in `face` how a cell looks from the mean of the bundle at a place.
+
+    That is the direction to the cell, its length, and for each tile how far toward the bundle its rows lie and reach.
+    The direction is not scaled to unit length, so the reaches are multiplied by its length instead.
+    """
     between = load(bounds.rows.means, cell * _WIDTH, N_AXES) - load(
         bounds.queries.means, place // BUNDLE * _WIDTH, N_AXES
     )
-    store(direction, 0, between)
-    # The direction is not scaled to unit length, so the reaches are multiplied by its length instead.
     length = np.sqrt(total_by_halves(between * between)) + _TINY
-    nearest = reached = splat(np.float32(np.inf), BUNDLE)
-    for bundle in range(CELL_ROWS // BUNDLE):
-        position = cell * CELL_ROWS + bundle * BUNDLE
-        rows = _along(bounds.rows, position, direction)
-        nearest = minimum(nearest, rows)
-        if both_ways:
-            reached = minimum(reached, fma(_reaches(bounds, bounds.rows, limits, position), -length, rows))
-    queries = _along(bounds.queries, place, direction)
-    lanes = bits(fma(_reaches(bounds, bounds.queries, limits, place), length, queries) >= smallest(nearest))
-    return lanes | bits(queries >= smallest(reached)) if both_ways else lanes
+    store(face, 0, between)
+    store(face, _LENGTH, length)
+    for tile in range(TILES_PER_CELL):
+        nearest = reached = splat(np.float32(np.inf), BUNDLE)
+        for bundle in range(TILE // BUNDLE):
+            position = cell * CELL_ROWS + tile * TILE + bundle * BUNDLE
+            rows = _along(bounds.rows, position, face)
+            nearest = minimum(nearest, rows)
+            if both_ways:
+                reached = minimum(reached, fma(_reaches(bounds, bounds.rows, limits, position), -length, rows))
+        store(face, _NEAREST + tile, smallest(nearest))
+        store(face, _REACHED + tile, smallest(reached) if both_ways else np.float32(np.inf))
+
+
+@inlined
+def in_reach(bounds: Bounds, limits: Array, place: int, face: Array) -> Any:
+    """Set BUNDLE bits for each tile of a cell, one for each query that may reach a row of it or be reached by one."""
+    queries, lanes = _along(bounds.queries, place, face), as_index(0)
+    ends = fma(_reaches(bounds, bounds.queries, limits, place), item(face, _LENGTH), queries)
+    for tile in range(TILES_PER_CELL):
+        meet = bits(ends >= item(face, _NEAREST + tile)) | bits(queries >= item(face, _REACHED + tile))
+        lanes |= meet << tile * BUNDLE
+    return lanes

@@ -15,7 +15,16 @@ from gpuclust._kernels.cpu.engine.heaps import cannot_enter, only_counts, put_in
 from gpuclust._kernels.cpu.engine.packing import Packed
 from gpuclust._kernels.cpu.engine.screens import Screen, Tile
 from gpuclust._kernels.cpu.engine.tiles import BYTES, fetch_ahead, fetch_pace, gap, load_tile
-from gpuclust._kernels.cpu.reductions.cells import BUNDLE, Bounds, in_reach
+from gpuclust._kernels.cpu.reductions.cells import (
+    BUNDLE,
+    CELL_ROWS,
+    FACE_SIZE,
+    TILES_PER_CELL,
+    Bounds,
+    face_cell,
+    in_reach,
+)
+from gpuclust._kernels.cpu.reductions.exclusions import Exclusions, queries_outside, rows_outside
 from gpuclust._kernels.cpu.reductions.rounds import ONE_WAY, partner_span
 from gpuclust._kernels.cpu.reductions.shortlists import (
     Queries,
@@ -35,6 +44,8 @@ TILES, SCREENED, LISTED, MEASURED, WASTED = range(5)
 """A scan counts the tiles loaded, and the pairs screened, shortlisted, measured, and measured but not wanted."""
 N_COUNTS = 5
 _TILE_SCORES, _SLACKS = 5 * TILE, 4 * TILE
+_MAX_ENTRIES = 2 * MAX_GROUP // BUNDLE
+_IN_EVERY_TILE = sum(1 << tile * BUNDLE for tile in range(TILES_PER_CELL))
 _NEAR = 3  # A query first visits the cells that are at most this far from its own in their order.
 
 
@@ -60,6 +71,7 @@ class Work(NamedTuple):
     queries: Queries
     packed: Packed
     bounds: Bounds
+    exclusions: Exclusions
 
 
 class Scratch(NamedTuple):
@@ -102,12 +114,14 @@ def _shortlist_four(
     """Shortlist the pairs of four queries and the tile from position `start` whose scores pass either one's limit."""
     screen, lists, heaps, order = work.screen, job.lists, work.queries.heaps, work.queries.order
     limits, slacks, growth = lists.limits, load(scores, _SLACKS, TILE), screen.grow * screen.grow
-    real_lanes = ~(-2 << minimum(screen.rows.values.shape[0] - start, TILE) - 1)
+    row_order, real_lanes = work.bounds.rows.order, ~(-2 << minimum(screen.rows.values.shape[0] - start, TILE) - 1)
     # Set 4 + j holds the lanes that may want query j. Finding the sets first spares a mispredicted branch on each.
     sets, filled = stack_array(8, np.int64), 0
     for index in range(4):
         lowers = load(scores, index * TILE, TILE) - slacks
         lanes = bits(lowers <= item(limits, four + index)) & real_lanes
+        if work.exclusions.of_rows.size:
+            lanes &= rows_outside(work.exclusions, start, four + index)
         store(sets, index, lanes)
         filled |= (lanes != 0) << index
         if job.both_ways:
@@ -122,7 +136,7 @@ def _shortlist_four(
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
             score, slack = item(scores, (index & 3) * TILE + lane), item(scores, _SLACKS + lane)
-            place, row = (start + lane, query_row) if index >= 4 else (query, item(scratch.tile.rows, lane))
+            place, row = (start + lane, query_row) if index >= 4 else (query, number_at(row_order, start + lane))
             if score - slack > item(limits, place):
                 continue
             least, heap = families.known_least(metric, score), job.heap_0 + number_at(order, place)
@@ -146,25 +160,49 @@ def _any_near(homes: Array, first: int, last: int, cell: int) -> Any:
 
 
 @inlined
-def _choose_fours(bounds: Bounds, job: _Ticket, cell: int, near: bool, fours: Array) -> Any:
-    """List the fours of queries that must visit a cell, among those to which it is `near` or those to which not."""
-    count = as_index(0)
+def _choose_bundles(work: Work, job: _Ticket, cell: int, near: bool, visitors: Array) -> Any:
+    """List the bundles that must visit a cell, for those of their queries to which it is `near` or else is not.
+
+    Each bundle takes two entries: its place, and the bits of `in_reach`. Return the number of entries.
+    """
+    bounds, homes, count, face = work.bounds, work.bounds.homes, as_index(0), stack_array(FACE_SIZE, np.float32)
     for place in range(job.first, job.last, BUNDLE):
-        if near and not _any_near(bounds.homes, place, minimum(place + BUNDLE, job.last), cell):
+        stop = minimum(place + BUNDLE, job.last)
+        wanted = (1 << stop - place) - 1
+        if homes.size and _any_near(homes, place, stop, cell):
+            for four in range(place, stop, 4):
+                wanted &= ~((15 << four - place) * (_any_near(homes, four, four + 4, cell) != near))
+        elif near:
             continue
-        lanes = in_reach(bounds, job.lists.limits, cell, place, job.both_ways)
-        for four in range(place, minimum(place + BUNDLE, job.last), 4):
-            is_near = bounds.homes.size > 0 and _any_near(bounds.homes, four, four + 4, cell)
-            store(fours, count, four)
-            count += (lanes >> four - place & 15 != 0) & (is_near == near)
+        if work.exclusions.of_rows.size:
+            wanted &= queries_outside(work.exclusions, cell, place)
+        if homes.size or place % CELL_ROWS == 0:  # In a self-search, the bundles of a cell share their mean.
+            face_cell(bounds, job.lists.limits, cell, place, job.both_ways, face)
+        lanes = in_reach(bounds, job.lists.limits, place, face) & wanted * _IN_EVERY_TILE
+        store(visitors, count, place)
+        store(visitors, count + 1, lanes)
+        count += 2 * (lanes != 0)
     return count
 
 
 @inlined
-def _name_rows(order: Array, n_rows: int, start: int, following: int, tile: Tile) -> None:
+def _list_fours(visitors: Array, n_entries: int, tile: int, fours: Array) -> Any:
+    """List the fours of queries that must visit one of a cell's tiles, and count them."""
+    count = as_index(0)
+    for at in range(0, n_entries, 2):
+        place, lanes = item(visitors, at), item(visitors, at + 1) >> tile * BUNDLE
+        for offset in range(0, BUNDLE, 4):
+            store(fours, count, place + offset)
+            count += lanes >> offset & 15 != 0
+    return count
+
+
+@inlined
+def _name_rows(order: Array, is_sorted: bool, n_rows: int, start: int, following: int, tile: Tile) -> None:
     for lane in range(TILE):
-        store(tile.rows, lane, number_at(order, minimum(start + lane, n_rows - 1)))
-        store(tile.rows, TILE + lane, number_at(order, minimum(following + lane, n_rows - 1)))
+        first, second = minimum(start + lane, n_rows - 1), minimum(following + lane, n_rows - 1)
+        store(tile.rows, lane, first if is_sorted else number_at(order, first))
+        store(tile.rows, TILE + lane, second if is_sorted else number_at(order, second))
 
 
 @inlined
@@ -220,6 +258,8 @@ def _take_turns(
     n_rows, homes, order = work.screen.rows.values.shape[0], work.bounds.homes, work.bounds.rows.order
     n_runs, n_fours = -(-n_rows // plan.run_rows), (job.last - job.first + 3) >> 2
     (first_turn, last_turn), near_stop, n_near = _turns(plan, ticket, n_runs), as_index(0), as_index(0)
+    visitors = stack_array(_MAX_ENTRIES, np.int64)
+    is_sorted = work.screen.form == BYTES and plan.round != ONE_WAY  # These codes are in the order of the scan.
     if homes.size:
         near_stop = minimum(item(homes, (job.last - 1) >> 2) + _NEAR + 1, n_runs)
         n_near = near_stop - maximum(item(homes, job.first >> 2) - _NEAR, 0)
@@ -230,14 +270,15 @@ def _take_turns(
     for turn in range(first_turn - n_near, last_turn):
         run = near_stop + turn if turn < 0 else turn * plan.leap % n_runs
         begin, next_run = run * plan.run_rows, run + 1 if turn < 0 else (turn + 1) * plan.leap % n_runs
-        if order.size:
-            n_fours = _choose_fours(work.bounds, job, run, turn < 0, scratch.fours)
+        n_entries = _choose_bundles(work, job, run, turn < 0, visitors) if order.size else as_index(0)
         for start in range(begin, minimum(begin + plan.run_rows, n_rows), TILE):
             if cancelled(tickets):
                 return
+            if order.size:
+                n_fours = _list_fours(visitors, n_entries, (start - begin) // TILE, scratch.fours)
             if n_fours:
                 following = start + TILE if start + TILE < begin + plan.run_rows else next_run * plan.run_rows
-                _name_rows(order, n_rows, start, following, scratch.tile)
+                _name_rows(order, is_sorted, n_rows, start, following, scratch.tile)
                 _sweep_tile(metric, work, job, scratch, start, n_fours)
 
 

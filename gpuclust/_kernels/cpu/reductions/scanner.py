@@ -16,6 +16,7 @@ from gpuclust._kernels.cpu.engine.screens import Engine, Form
 from gpuclust._kernels.cpu.launch import launch, readonly, round_up
 from gpuclust._kernels.cpu.reductions import cells
 from gpuclust._kernels.cpu.reductions.cells import BUNDLE, CELL_ROWS, NO_BOUNDS, Cells
+from gpuclust._kernels.cpu.reductions.exclusions import NO_EXCLUSIONS, exclusions_for
 from gpuclust._kernels.cpu.reductions.rounds import FROM_ROWS, ONE_WAY, plan_rounds
 from gpuclust._kernels.cpu.reductions.scan import MAX_GROUP, N_COUNTS, SCREENED, WASTED, Plan, Scratch, Work, scan
 from gpuclust._kernels.cpu.reductions.shortlists import MAX_UPPERS, Queries, Shortlists, bytes_per_slot, new_shortlists
@@ -25,6 +26,9 @@ from gpuclust._kernels.cpu.reductions.shortlists import MAX_UPPERS, Queries, Sho
 _LONG_RUN, _MANY_QUERIES = 512, 64
 _GROUP_BYTES = 2**18
 _N_PROBES = 16  # This many queries find out whether the screen is too coarse, before a self-search relies on it.
+# In a self-search, cells leave this many times fewer pairs than `leading_axes` estimates. And a pair that is left open
+# costs this many times its measuring, since others like it are shortlisted. Both were fitted on the "density" sets.
+_FEWER_IN_A_SELF_SEARCH, _COST_OF_AN_OPEN_PAIR = 3, 2
 # Cells are used from this many rows, in all and for each neighbour, and for calls of this many cycles. They are built
 # once they would have saved the searches so far some multiple of their cost.
 _CELLS_FROM_ROWS, _ROWS_PER_NEIGHBOR, _CELLS_FROM_CYCLES, _PAYBACK = 8192, 128, 2**22, 3
@@ -44,14 +48,18 @@ class Scanner:
         self._spare: list[Scratch] = []
         self._n_asked = 0
 
-    def search(self, metric: Any, points: Array, heaps: Heaps) -> None:
-        """Fill `heaps`. There is one for each query, or a whole multiple of that to share the rows among threads."""
+    def search(self, metric: Any, points: Array, heaps: Heaps, groups: tuple[Array, Array] | None = None) -> None:
+        """Fill `heaps`. There is one for each query, or a whole multiple of that to share the rows among threads.
+
+        Given the `groups` of the rows and of the queries, a query passes over its own group and over group -1.
+        """
         engine, n_queries, n_heaps, form = self.engine, len(points), len(heaps.counts), self._form(metric)
         n_shards, k, rows = n_heaps // n_queries, len(heaps.rows) // n_heaps, rows_from(points)
         by_cells = n_shards == 1 and self._cells_pay(metric, form, n_queries, k)
         bounds = cells.bounds_for(self._cells, self._project(rows)) if by_cells else NO_BOUNDS
         packed = engine.pack(form, rows, bounds.queries.order if by_cells else None)
-        work = Work(self.engine.screen(form), Queries(rows.values, bounds.queries.order, heaps), packed, bounds)
+        exclusions = exclusions_for(*groups, bounds.rows.order, bounds.queries.order) if groups else NO_EXCLUSIONS
+        work = Work(engine.screen(form), Queries(rows.values, bounds.queries.order, heaps), packed, bounds, exclusions)
         plan = _one_way_plan(engine.n_rows, n_queries, n_shards, packed.words.strides[0], by_cells, engine.threads)
         n_uppers = k if heaps.radius < 0 and k <= MAX_UPPERS and not isinstance(metric, Powers) else 0
         counts = self._launch(metric, form, work, plan, n_uppers)
@@ -74,7 +82,8 @@ class Scanner:
         bounds = cells.bounds_for(self._cells, None) if by_cells else NO_BOUNDS
         packed = engine.pack(form, engine.rows, bounds.queries.order if by_cells else None)
         heaps, lists = new_heaps(n_rows, k), new_shortlists(round_up(n_rows, CELL_ROWS), n_rows, k)
-        work = Work(self.engine.screen(form), Queries(_NO_POINTS, bounds.queries.order, heaps), packed, bounds)
+        screen = engine.screen(form)._replace(codes=packed) if form == Form.BYTES else engine.screen(form)
+        work = Work(screen, Queries(_NO_POINTS, bounds.queries.order, heaps), packed, bounds, NO_EXCLUSIONS)
         largest = min(_largest_group(packed.words.strides[0]), max(CELL_ROWS, n_rows // (4 * engine.threads)))
         group_size, n_rounds = plan_rounds(n_rows, largest, CELL_ROWS)
         for number in range(n_rounds + 1):  # The extra round meets no rows, and only settles.
@@ -109,21 +118,28 @@ class Scanner:
         return self.engine.choose_for_search() if isinstance(metric, Squares) else Form.DIFFERENCES
 
     def _probed_form(self, metric: Any, k: int) -> Form:
-        """Search for a few of the rows until the engine keeps its screen."""
-        (values, factors), probed = self.engine.rows, slice(None, None, -(-self.engine.n_rows // _N_PROBES))
+        """Search for a few of the rows until the engine keeps its screen for a self-search."""
+        engine = self.engine
+        (values, factors), probed = engine.rows, slice(None, None, -(-engine.n_rows // _N_PROBES))
         probes, tried = values[probed] * (factors[probed, None] if factors.size else np.ones(1)), None
         while (form := self._form(metric)) != tried:
+            wasted_before, tried = int(self.counts[WASTED]), form
             self.search(metric, probes, new_heaps(len(probes), k))
-            tried = form
+            n_wasted, n_pairs = int(self.counts[WASTED]) - wasted_before, len(probes) * engine.n_rows / 2
+            if form == Form.BYTES and n_wasted:
+                if self._cells_pay(metric, form, engine.n_rows, k, is_real=False):
+                    n_pairs *= (1 - self._axes_and_share_skipped[1]) / _FEWER_IN_A_SELF_SEARCH
+                engine.review(form, int(n_pairs), n_wasted * _COST_OF_AN_OPEN_PAIR)
         return form
 
-    def _cells_pay(self, metric: Any, form: Form, n_queries: int, k: int) -> bool:
+    def _cells_pay(self, metric: Any, form: Form, n_queries: int, k: int, is_real: bool = True) -> bool:
         n_rows, per_pair = self.engine.n_rows, self.engine.cycles_per_pair(form)
         if not isinstance(metric, Squares) or not max(_CELLS_FROM_ROWS, _ROWS_PER_NEIGHBOR * k) <= n_rows < 2**31:
             return False
-        self._n_asked += n_queries
+        n_asked = self._n_asked + n_queries
+        self._n_asked += n_queries * is_real
         building_per_row = 200 + 1.5 * self.engine.n_features
-        must_skip = _PAYBACK * building_per_row / (self._n_asked * per_pair)
+        must_skip = _PAYBACK * building_per_row / (n_asked * per_pair)
         if n_queries * n_rows * per_pair < _CELLS_FROM_CYCLES or must_skip >= cells.MOST_SKIPPED:
             return False
         return must_skip < self._axes_and_share_skipped[1] and (
