@@ -28,6 +28,7 @@ from gpuclust._primitives.protocol import Body
 from gpuclust._primitives.router import select
 
 _LANDMARKS, _EMBEDDING_AXES = 1000, 32
+_PAIRS_TO_COPY_A_ROW = 2000  # Copying a row and indexing it again costs as much as screening this many pairs.
 _SQUARE = 240  # A square of this side is transposed within the cache, and is a whole number of the kernel's tiles.
 
 
@@ -163,6 +164,32 @@ class Pairs:
             found = nearest_rows(pool, search, points, k)
             reduced[span], positions[span] = to_host(found.reduced), to_host(found.rows) - pool.start
         return reduced, positions
+
+    def nearest_outside(
+        self, queries: Array, candidates: Array, groups: Array, limits: Array, k: int
+    ) -> tuple[Array, Array] | None:
+        """Find each query's k nearest `candidates` of other `groups` within its limit, and give their row numbers.
+
+        Places that stay empty hold an infinite distance. Return None if no kernel can pass over a group.
+        """
+        if not self.block.backend.on_host or self.metric.precomputed:
+            return None
+        if len(queries) * (self.n_rows - len(candidates)) > _PAIRS_TO_COPY_A_ROW * len(candidates):
+            pool, numbers, of_rows = self.subset(candidates).block, candidates, groups[candidates]
+        else:
+            pool, numbers, of_rows = self.block, np.arange(self.n_rows), np.full(self.n_rows, -1)
+            of_rows[candidates] = groups[candidates]
+        body, parts = Search.plan(pool, self.metric, len(queries)).body, []
+        for span in spans(len(queries), 8 * self.block.backend.tile_rows(self.block.n_features + 2 * k)):
+            some, distance = queries[span], self.metric.reduced
+            found = body.top_k_outside(
+                pool, distance, (of_rows, groups[some]), self.block.points(some), limits[span], k
+            )
+            if found is None:
+                return None
+            parts.append(found)
+        reduced, positions = map(np.concatenate, zip(*parts, strict=True))
+        return np.where(positions < len(numbers), reduced, np.inf), numbers.take(positions, mode="clip")
 
     def count_within(self, queries: Array, candidates: Array, radius: float) -> Array:
         """Count, for each query, the `candidates` whose reduced distances are at most `radius`."""

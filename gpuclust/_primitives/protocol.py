@@ -84,6 +84,15 @@ class Body(Protocol):
     def self_top_k(self, block: Block, distance: ReducedDistance, algorithm: str, k: int) -> tuple[Array, Array] | None:
         """Do as `top_k` does for all the block's own points, or return None if that has no quicker way."""
 
+    def top_k_outside(
+        self, block: Block, distance: ReducedDistance, groups: tuple[Array, Array], points: Array, limits: Array, k: int
+    ) -> tuple[Array, Array] | None:
+        """Do as `top_k` does among the rows within each point's limit, or return None if that has no quick way.
+
+        The `groups` are those of the rows and of the points. A point passes over its own group and over group -1.
+        Places that stay empty hold the limit, and a number that is past the last row.
+        """
+
     def within(
         self,
         block: Block,

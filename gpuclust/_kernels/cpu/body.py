@@ -46,6 +46,7 @@ from gpuclust._kernels.steps import Steps
 # For each number of features, the tree is as quick as the scan from this many rows. That was measured on overlapping
 # Gaussian clusters, for k from 1 to 100.
 _TREE_FROM_ROWS = {6: 0, 7: 5_000, 8: 20_000, 9: 40_000, 10: 80_000, 11: 200_000}
+_TREE_FEATURES_FOR_OWN_ROWS = 7  # With more, a Euclidean scan of the rows for themselves is two to four times quicker.
 _MOST_SUMS = 2**22  # One call of the kernel for sums of distances holds this many.
 
 FUSED = ADAPTS_ITS_SCREEN = True
@@ -211,11 +212,27 @@ def top_k(block: Block, distance: ReducedDistance, algorithm: str, points: Array
 
 
 def self_top_k(block: Block, distance: ReducedDistance, algorithm: str, k: int) -> tuple[Array, Array] | None:
-    if distance.family == "Gower" or tree_pays(block, distance, algorithm):
-        return None
-    if by_region.regions_to_search(block, distance) is not None:
+    if not _is_scanned_whole(block, distance, algorithm):
         return None
     return _scanner(block, distance).search_own_rows(family_of(distance), k)
+
+
+def top_k_outside(
+    block: Block, distance: ReducedDistance, groups: tuple[Array, Array], points: Array, limits: Array, k: int
+) -> tuple[Array, Array] | None:
+    if not _is_scanned_whole(block, distance, "auto"):
+        return None
+    return neighbors.top_k(
+        partial(_scanner(block, distance).search, family_of(distance), groups=groups), points, k, 1, limits
+    )
+
+
+def _is_scanned_whole(block: Block, distance: ReducedDistance, algorithm: str) -> bool:
+    """Say whether to scan for a self-search or for rows outside groups, in which the tree has less to gain."""
+    wants_tree = algorithm == "tree" or block.n_features <= _TREE_FEATURES_FOR_OWN_ROWS or distance.family != "Squares"
+    if distance.family == "Gower" or (wants_tree and tree_pays(block, distance, algorithm)):
+        return False
+    return by_region.regions_to_search(block, distance) is None
 
 
 def _top_k_by_scan(

@@ -17,6 +17,7 @@ from gpuclust._kernels.portable import best_cuts as best_cuts
 from gpuclust._kernels.portable import map_columns as map_columns
 from gpuclust._kernels.portable import self_label_sums as self_label_sums
 from gpuclust._kernels.portable import self_top_k as self_top_k
+from gpuclust._kernels.portable import top_k_outside as top_k_outside
 from gpuclust._kernels.portable.moves import Reassign, in_two_reads
 from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
 from gpuclust._kernels.request import Request

@@ -13,7 +13,7 @@ from gpuclust._kernels.portable.m_step import update_components
 from gpuclust._kernels.portable.mixture import joint_moments, memberships, moments, posteriors, total_moments
 from gpuclust._kernels.portable.moves import reassigner, tally_moves, update_totals
 from gpuclust._kernels.portable.nearest import nearest_centers, nearest_for_rows, nearest_in_fits
-from gpuclust._kernels.portable.neighbors import count_within, self_top_k, top_k, within
+from gpuclust._kernels.portable.neighbors import count_within, self_top_k, top_k, top_k_outside, within
 from gpuclust._kernels.portable.stumps import best_cuts
 from gpuclust._kernels.request import Request
 from gpuclust._kernels.steps import Steps
@@ -42,6 +42,7 @@ __all__ = [
     "self_top_k",
     "tally_moves",
     "top_k",
+    "top_k_outside",
     "total_moments",
     "update_components",
     "update_totals",

@@ -60,6 +60,12 @@ def self_top_k(block: Block, distance: ReducedDistance, algorithm: str, k: int) 
     """Decline, since only the CPU's kernel meets each pair once."""
 
 
+def top_k_outside(
+    block: Block, distance: ReducedDistance, groups: tuple[Array, Array], points: Array, limits: Array, k: int
+) -> None:
+    """Decline, since only the CPU's kernel can pass over a group."""
+
+
 def _top_k(
     against: ReducedDistancesTo, block: Block, distance: ReducedDistance, points: Array, k: int, known: Array | None
 ) -> tuple[Array, Array]:
