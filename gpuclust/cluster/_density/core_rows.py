@@ -19,7 +19,7 @@ from gpuclust.cluster._hierarchy.neighbor_lists import (
 )
 from gpuclust.cluster._hierarchy.outside_search import OutsideSearch, cheapest_components
 from gpuclust.cluster._hierarchy.pointers import components_of, numbered_in_order, roots_of
-from gpuclust.cluster._hierarchy.separation import separation_pays, separations
+from gpuclust.cluster._hierarchy.separation import Separations
 
 # Lists have these lengths, and up to this `min_samples` their search also finds the core rows ("density" benchmarks).
 _SHORTEST_LIST, _LONGEST_LIST, _MOST_LISTED = 7, 15, 40
@@ -76,13 +76,14 @@ def _link_unlisted(pairs: Pairs, radius: float, lists: NeighborLists, groups: Ar
     """Unite the groups that have `rows` within the radius. A row with none outside its group drops out for good."""
     if pairs.geometric:
         rows = rows[lists.originals()[rows] == rows]
-    is_bounded = False
+    separations, is_bounded = Separations(pairs), False
     while (n_groups := np.count_nonzero(counts := np.bincount(groups[rows]))) > 1:
         asking = rows[cheapest_components(counts)[groups[rows]]]
-        if is_bounded := not is_bounded and separation_pays(pairs, int(n_groups), len(asking)):
-            rows = rows[separations(pairs, groups, rows) <= radius]
+        if is_bounded := not is_bounded and separations.pay(int(n_groups), len(rows), len(asking)):
+            rows = rows[separations.floors(groups, rows, rows) <= radius]
             continue
-        edges = OutsideSearch(pairs, groups, np.zeros(pairs.n_rows)).lightest_edges(asking, rows)
+        search = OutsideSearch(pairs, groups, np.zeros(pairs.n_rows), asking, np.full(len(asking), radius))
+        edges = search.lightest_edges(rows)
         links = edges.weights <= radius
         groups = components_of(pairs.n_rows, groups[asking[links]], groups[edges.others[links]])[groups]
         rows = np.setdiff1d(rows, asking[~links], assume_unique=True)

@@ -103,7 +103,7 @@ def kth_distances(pairs: Pairs, rows: Array, k: int) -> Array:
 def _without_own_rows(own: Array, reduced: Array, rows: Array, length: int, k: int) -> tuple[NeighborLists, Array]:
     kth, reduced, rows = reduced[:, k].copy(), reduced[:, : length + 1], rows[:, : length + 1]
     if (rows[:, 0] == own).all():
-        return NeighborLists(reduced[:, 1:], rows[:, 1:]), kth
+        return NeighborLists(reduced[:, 1:].copy(), rows[:, 1:].copy()), kth
     # A row with many earlier copies is missing from its own list, which then drops its last entry instead.
     is_other = rows != own[:, None]
     is_other[:, -1] &= ~is_other.all(axis=1)

@@ -21,9 +21,15 @@ from gpuclust.cluster._hierarchy.neighbor_lists import (
     searched_lists,
     with_point_tree,
 )
-from gpuclust.cluster._hierarchy.outside_search import OutsideSearch, cheapest_components, lightest_listed
+from gpuclust.cluster._hierarchy.outside_search import (
+    EdgesOut,
+    OutsideSearch,
+    cheapest_components,
+    keep_lighter,
+    lightest_listed,
+)
 from gpuclust.cluster._hierarchy.pointers import roots_of
-from gpuclust.cluster._hierarchy.separation import separation_pays, separations
+from gpuclust.cluster._hierarchy.separation import Separations
 
 # These are the lengths of the neighbour lists, from the "linkage" and "density" benchmarks.
 _LENGTH, _LENGTH_WITH_A_TREE = 15, 4
@@ -83,6 +89,10 @@ class _Forest:
         """No edge out of a row is lighter than its floor. The known edge is the lightest if its weight is that."""
         self._listed = np.arange(n)
         """These rows' lists may still hold an edge out."""
+        if tree is None:
+            self._distinct = np.flatnonzero(lists.originals() == self._others) if pairs.geometric else np.arange(n)
+            """A copy of an earlier row has no edge that its list does not show."""
+            self._separations = Separations(pairs)
         self.edges: list[tuple[Array, Array, Array]] = []
         """Each round adds its edges' weights, their lengths, and codes of their two rows that sort as the rows do."""
 
@@ -122,29 +132,40 @@ class _Forest:
     def _search_pairs(self) -> Array:
         """Return the weight of the lightest edge out of each component, or -1 where it has to wait.
 
-        Rows are looked up only when every component is waiting. A copy of an earlier row has no edge that matters.
+        Rows are looked up only when every component is waiting.
         """
-        components, every = self._components, np.arange(len(self._components))
-        distinct = every[self._lists.originals() == every] if self._pairs.geometric else every
-        is_bounded = False
+        components, distinct, is_bounded = self._components, self._distinct, False
         while True:
             least, floors = self._least_weights(), self._floors[distinct]
-            unsure = distinct[(floors < self._weights[distinct]) & (floors <= least[components[distinct]])]
+            is_open = floors < self._weights[distinct]
+            unsure = distinct[is_open & (floors <= least[components[distinct]])]
             counts = np.bincount(components[unsure], minlength=self.n_components)
             if not counts.all():
                 return np.where(counts > 0, -1.0, least)
             asking = unsure[cheapest_components(counts)[components[unsure]]]
-            if not is_bounded and separation_pays(self._pairs, self.n_components, len(asking)):
-                self._floors[distinct] = np.maximum(floors, separations(self._pairs, components, distinct))
-                is_bounded = True
+            near = distinct[is_open & (floors <= least[components[asking]].max())]
+            if not is_bounded and (is_bounded := self._separations.pay(self.n_components, len(near), len(asking))):
+                bounds = self._separations.floors(components, near, distinct)
+                self._floors[near] = np.maximum(self._floors[near], bounds)
                 continue
             if is_bounded and (has_no_edge := np.isinf(least[components[asking]])).any():
                 # The row with the lowest floor finds an edge that rules out most of the others.
                 asking = asking[has_no_edge]
                 asking = asking[_is_least(self._floors[asking], components[asking], self.n_components)]
-            edges = OutsideSearch(self._pairs, components, self._cores).lightest_edges(asking, distinct)
-            self._weights[asking], self._lengths[asking], self._others[asking] = edges
-            self._floors[asking] = edges.weights
+            self._look_up(asking, least[components[asking]])
+
+    def _look_up(self, asking: Array, limits: Array) -> None:
+        """Find each row's lightest edge out, or else raise its floor above its limit.
+
+        An edge is no lighter than the floor of either end, so few rows can be at the far end of one that matters.
+        """
+        is_near = self._floors[self._distinct] <= limits.max()
+        search = OutsideSearch(self._pairs, self._components, self._cores, asking, limits)
+        found = search.lightest_edges(self._distinct[is_near])
+        keep_lighter(EdgesOut(self._weights, self._lengths, self._others), asking, found)
+        weights, above = self._weights[asking], np.nextafter(limits, np.inf)
+        self._floors[asking] = np.minimum(weights, above)
+        self._weights[asking[weights == above]] = np.inf  # Such an edge would pass for the lightest.
 
     def _add_edges(self, least: Array) -> None:
         components, n, m = self._components, len(self._components), self.n_components
