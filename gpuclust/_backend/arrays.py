@@ -21,6 +21,13 @@ def is_lazy(array: Any) -> bool:
     return hasattr(type(array), "__dask_graph__") and array.__dask_graph__() is not None
 
 
+def is_sparse(array: Any) -> bool:
+    """Say whether this is one of SciPy's or CuPy's sparse matrices or arrays, without importing either library."""
+    return hasattr(type(array), "tocsr") and any(
+        name in sys.modules and sys.modules[name].issparse(array) for name in ("scipy.sparse", "cupyx.scipy.sparse")
+    )
+
+
 def library_of(array: Any) -> str:
     """Name the library that computes on `array` where it lies. Lists, frames and the like count as NumPy's."""
     if isinstance(array, np.ndarray):
@@ -31,13 +38,15 @@ def library_of(array: Any) -> str:
         return STAND_IN
     if is_lazy(array):
         return library_of(getattr(array, "_meta", None))
+    if is_sparse(array):
+        return library_of(getattr(array, "data", None))
     return "cupy" if _is_foreign(array) and array.__dlpack_device__()[0] in _DLPACK_CUDA else "numpy"
 
 
 def gpu_of(array: Any) -> int | None:
     """Return the number of the GPU that holds `array`, or None if no GPU does."""
     on_gpu = library_of(array) == "cupy" and not is_lazy(array)
-    return int(array.__dlpack_device__()[1]) if on_gpu else None
+    return int((array.data if is_sparse(array) else array).__dlpack_device__()[1]) if on_gpu else None
 
 
 def _is_foreign(array: object) -> bool:

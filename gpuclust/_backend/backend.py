@@ -134,7 +134,7 @@ class Backend:
 
     def take_rows(self, array: Array, rows: Array) -> Array:
         """Copy out the listed rows of an array. On the CPU, the threads share a large copy."""
-        if not self.on_host or array.ndim != 2 or rows.shape[0] * array.shape[1] <= 2 * _CPU_TILE:
+        if not isinstance(array, np.ndarray) or array.ndim != 2 or rows.shape[0] * array.shape[1] <= 2 * _CPU_TILE:
             return self.xp.take(array, rows, axis=0)
         out, step = np.empty((len(rows), array.shape[1]), array.dtype), -(-len(rows) // (2 * self.threads))
 

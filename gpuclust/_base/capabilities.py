@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from gpuclust._backend.arrays import is_lazy
+from gpuclust._backend.arrays import is_lazy, is_sparse
 from gpuclust._backend.backend import Backend
+from gpuclust._backend.selection import resolve_backend
+from gpuclust._data.sparse_namespace import for_sparse_rows
 from gpuclust._data.stores import is_on_disk, is_too_large
 
 Declarer = TypeVar("Declarer")
@@ -19,16 +21,34 @@ class Capabilities(NamedTuple):
     """This remark appears in the table in docs/scale.md."""
     downloads: str = ""
     """This says when a call on a GPU copies the rows, or all their distances, to the host. It is in that table too."""
+    sparse: bool = False
+    """This says whether it takes sparse matrices."""
 
 
-def supports(*, streams: bool, note: str = "", downloads: str = "") -> Callable[[Declarer], Declarer]:
+def supports(
+    *, streams: bool, sparse: bool = False, note: str = "", downloads: str = ""
+) -> Callable[[Declarer], Declarer]:
     """Declare the capabilities of a public class or function, as a decorator."""
 
     def declare(target: Any) -> Any:
-        target._capabilities = Capabilities(streams, note, downloads)
+        target._capabilities = Capabilities(streams, note, downloads, sparse)
         return target
 
     return declare
+
+
+def backend_for(requested: str | None, X: Any, kept: Any = None) -> Backend:
+    """Resolve the backend of a call that takes sparse input, and prepare it for that if X is sparse."""
+    backend = resolve_backend(requested, X, kept)
+    return for_sparse_rows(backend) if is_sparse(X) else backend
+
+
+def refuse_sparse(X: Any, who: str) -> None:
+    """Refuse a sparse matrix, with a message that names `who` cannot take it."""
+    if is_sparse(X):
+        raise TypeError(
+            f"{who} does not take sparse input. Reduce X to dense columns with TruncatedSVD, or pass X.toarray()."
+        )
 
 
 def check_holdable(X: Any, backend: Backend, who: str) -> None:

@@ -12,8 +12,7 @@ from tqdm import tqdm
 
 from gpuclust._backend.arrays import Array, is_lazy, to_host
 from gpuclust._backend.backend import Backend
-from gpuclust._backend.selection import resolve_backend
-from gpuclust._base.capabilities import Capabilities, check_holdable
+from gpuclust._base.capabilities import Capabilities, backend_for, check_holdable, refuse_sparse
 from gpuclust._base.fields import Count, Field, Labels, ListOf, Text
 from gpuclust._base.validation import Matrix, as_matrix, as_rows, column_labels
 from gpuclust._version import __version__
@@ -73,6 +72,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if attribute.startswith("_") or attribute.endswith("_"):
                 setattr(self, attribute, value)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._capabilities.sparse
+        return tags
+
     def __getstate__(self) -> dict[str, Any]:
         """Compute any Dask array, such as `labels_`, whose graph would bring all of X into the pickle."""
         state = {name: to_host(value) if is_lazy(value) else value for name, value in vars(self).items()}
@@ -90,7 +94,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @contextmanager
     def _fitting(self, X: Any, convert: Converter | None = None) -> Iterator[tuple[Backend, Matrix]]:
         """Yield the backend and the checked input of a fit, and record the columns if the fit succeeds."""
-        backend = resolve_backend(self.backend, X)
+        backend = backend_for(self.backend, X)
         with backend.active():
             matrix = self._convert_input(X, backend, convert)
             columns = self._columns_of(X, matrix)
@@ -104,7 +108,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     ) -> Iterator[tuple[Backend, Matrix]]:
         """Yield the backend and the checked input of a later call, which must have the fitted columns."""
         self._check_fitted()
-        backend = resolve_backend(self.backend, X, self._kept_rows())
+        backend = backend_for(self.backend, X, self._kept_rows())
         with backend.active():
             named = hasattr(X, "columns")
             if named:
@@ -124,6 +128,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             check_is_fitted(self)
 
     def _convert_input(self, X: Any, backend: Backend, convert: Converter | None) -> Matrix:
+        if not self._capabilities.sparse:
+            refuse_sparse(X, type(self).__name__)
         if self._capabilities.streams:
             return (convert or as_rows)(X, backend)
         check_holdable(X, backend, type(self).__name__)

@@ -2,24 +2,26 @@
 
 import math
 import reprlib
-import sys
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, is_lazy, library_of, native, to_host
+from gpuclust._backend.arrays import Array, is_lazy, is_sparse, library_of, native, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.convert import in_working_form
+from gpuclust._base.sparse_input import sparse_rows_from
 from gpuclust._data.choose_store import store_for
+from gpuclust._data.sparse_namespace import takes_sparse_rows
+from gpuclust._data.sparse_rows import SparseRows
 
 
 class Matrix(NamedTuple):
     """A matrix holds rows that have been checked."""
 
     values: Array
-    """The rows are a C-ordered float32 or float64 array on the backend's device, or a store of such rows."""
+    """The rows are a C-ordered float32 or float64 array on the backend's device, a store of such, or `SparseRows`."""
     magnitude: float
     """This is the largest absolute value."""
     has_nan: bool = False
@@ -27,9 +29,36 @@ class Matrix(NamedTuple):
 
 
 def as_matrix(X: Any, backend: Backend, name: str = "X", any_order: bool = False, allow_nan: bool = False) -> Matrix:
-    """Check `X` and convert it to working form. It is copied only if its dtype, layout or device requires that."""
+    """Check `X` and convert it to working form. It is copied only if its dtype, layout or device requires that.
+
+    A sparse X is taken only if the backend has been prepared for it, by `capabilities.backend_for`.
+    """
+    if is_sparse(X) and takes_sparse_rows(backend):
+        return _as_sparse_matrix(X, backend, name, allow_nan)
     values = in_working_form(_as_real_matrix(X, name), backend, any_order)
     return check_values(values, backend, name, getattr(X, "columns", None), 0, allow_nan)
+
+
+def _as_sparse_matrix(X: Any, backend: Backend, name: str, allow_nan: bool) -> Matrix:
+    check_shape(X, name)
+    _check_real(X.dtype, name)
+    xp, rows = backend.xp, sparse_rows_from(X, backend, name)
+    if not rows.n_entries:
+        return Matrix(rows, 0.0)
+    if math.isfinite(largest := float(xp.maximum(xp.max(rows.values), -xp.min(rows.values)))):
+        return Matrix(rows, largest)
+    values = xp.where(xp.isnan(rows.values), 0.0, rows.values) if allow_nan else rows.values
+    if xp.any(faulty := ~xp.isfinite(values)):
+        entry = int(xp.nonzero(faulty)[0][0])
+        raise _not_finite(name, float(values[entry]), (int(rows.rows[entry]), int(rows.columns[entry])), None)
+    return Matrix(rows, float(xp.max(xp.abs(values))), has_nan=True)
+
+
+def in_form_of(model: Array, matrix: Matrix, backend: Backend) -> Matrix:
+    """Make a matrix sparse if `model` is, so that the two can be compared."""
+    if isinstance(model, SparseRows) and not isinstance(matrix.values, SparseRows):
+        return matrix._replace(values=SparseRows.from_dense(backend, matrix.values))
+    return matrix
 
 
 def as_unchecked_rows(X: Any, backend: Backend) -> Matrix:
@@ -134,9 +163,8 @@ def as_weights(sample_weight: Any, n_rows: int, backend: Backend, may_be_zero: b
 
 
 def refuse_sparse_or_masked(data: Any, name: str) -> None:
-    for sparse in ("scipy.sparse", "cupyx.scipy.sparse"):
-        if sparse in sys.modules and sys.modules[sparse].issparse(data):
-            raise TypeError(f"{name} is sparse, and sparse input is not supported. Pass {name}.toarray().")
+    if is_sparse(data):
+        raise TypeError(f"{name} is sparse, and must be dense here. Pass {name}.toarray().")
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         raise ValueError(f"{name} has masked (missing) values. Fill them in or drop their rows.")
 
@@ -163,11 +191,15 @@ def _as_real(data: Any, name: str) -> Array:
             array = _parse_objects(array, name, getattr(data, "columns", None))
     else:
         array = data
-    if getattr(array.dtype, "kind", "c") == "c" and "complex" in str(array.dtype):
-        raise ValueError(f"Complex data not supported: {name} has dtype {array.dtype}.")
-    if getattr(array.dtype, "kind", "f") not in "biuf":
-        raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}.")
+    _check_real(array.dtype, name)
     return array
+
+
+def _check_real(dtype: Any, name: str) -> None:
+    if getattr(dtype, "kind", "c") == "c" and "complex" in str(dtype):
+        raise ValueError(f"Complex data not supported: {name} has dtype {dtype}.")
+    if getattr(dtype, "kind", "f") not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, got dtype {dtype}.")
 
 
 def _parse_objects(array: Array, name: str, columns: Any) -> Array:
@@ -204,11 +236,7 @@ def check_values(values: Array, backend: Backend, name: str, columns: Any, start
             tile = xp.where(xp.isnan(tile), 0.0, tile)
         if not math.isfinite(largest := largest_in(tile)):
             row, column = (int(axis[0]) for axis in xp.nonzero(~xp.isfinite(tile)))
-            found = "NaN" if math.isnan(float(tile[row, column])) else "infinity"
-            raise ValueError(
-                f"{name} contains {found} at {_place((start + rows.start + row, column), columns)}. "
-                "Fill in or drop missing and infinite values first."
-            )
+            raise _not_finite(name, float(tile[row, column]), (start + rows.start + row, column), columns)
         return largest
 
     # The values are first read in the order in which they are stored. Only a gap or a fault needs a second look.
@@ -218,6 +246,13 @@ def check_values(values: Array, backend: Backend, name: str, columns: Any, start
     if all(map(math.isfinite, peaks)):
         return Matrix(values, max(peaks))
     return Matrix(values, max(backend.map_tiles(check, n_rows, 4 * backend.tile_rows(n_columns))), has_nan=True)
+
+
+def _not_finite(name: str, value: float, position: tuple[int, int], columns: Any) -> ValueError:
+    return ValueError(
+        f"{name} contains {'NaN' if math.isnan(value) else 'infinity'} at {_place(position, columns)}. "
+        "Fill in or drop missing and infinite values first."
+    )
 
 
 def _place(position: tuple[int, ...], columns: Any) -> str:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.selection import host_backend
+from gpuclust._data.sparse_rows import SparseRows
 
 Derived = TypeVar("Derived")
 
@@ -17,7 +18,7 @@ class Block:
 
     backend: Backend
     values: Array
-    """The values are finite, C-ordered, float32 or float64, and of shape (n_rows, n_features)."""
+    """The values are finite, C-ordered, float32 or float64, and of shape (n_rows, n_features). They may be `SparseRows`."""
     magnitude: float
     """No coordinate of a point here, or of any point compared with these, is larger. Screens size their units by it."""
     weights: Array | None = None
@@ -40,8 +41,12 @@ class Block:
     def n_features(self) -> int:
         return int(self.values.shape[1])
 
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.values, SparseRows)
+
     def points(self, rows: slice | Array = slice(None)) -> Array:
-        """Return the chosen rows as float64 points."""
+        """Return the chosen rows as float64 points, which are sparse if the block is."""
         xp = self.backend.xp
         points = xp.astype(self._select(self.values, rows), xp.float64, copy=False)
         return points if self.factors is None else points * self._select(self.factors, rows)[:, None]
