@@ -2,9 +2,12 @@
 
 import gzip
 import os
+import shutil
+import subprocess
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -102,6 +105,24 @@ def tokens(name: str) -> np.ndarray:
     model, tensor = _TOKEN_EMBEDDINGS[name]
     with safe_open(hf_hub_download(model, "model.safetensors"), "np") as weights:
         return weights.get_tensor(tensor)
+
+
+@cache
+def debian_descriptions() -> list[str]:
+    """Read the one-line description of each package that apt knows, of which Debian 12 has about 63,000."""
+    listed = shutil.which("apt-cache") and subprocess.run(["apt-cache", "dumpavail"], capture_output=True).stdout
+    lines = (listed or b"").decode().splitlines()
+    if not (found := [line.partition(": ")[2] for line in lines if line.startswith("Description: ")]):
+        raise Unavailable("run this on Debian, after apt update")
+    return found
+
+
+@cache
+def debian_tfidf() -> Any:
+    """Weigh the words and pairs of words in Debian's descriptions, giving about 50,000 sparse columns."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    return TfidfVectorizer(stop_words="english", ngram_range=(1, 2), min_df=2).fit_transform(debian_descriptions())
 
 
 def _public_folder() -> Path:
