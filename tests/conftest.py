@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
@@ -72,6 +73,8 @@ def pytest_generate_tests(metafunc):
     chosen = any("backend" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
     if "backend" in metafunc.fixturenames and not chosen:
         routes = ROUTES[-1:] if marks & {"triton_only", "emulator_only"} else ROUTES
+        if "put_sparse" in metafunc.fixturenames:  # array_api_strict has no sparse matrices.
+            routes = [route for route in routes if route.library != "array_api_strict"]
         metafunc.parametrize("backend", routes, indirect=True, ids=str)
 
 
@@ -94,6 +97,21 @@ def backend(request, monkeypatch):
     in_part = emulator.is_installed() and route == ROUTES[-1] and request.node.get_closest_marker("interpreted")
     with use_backend(kernels=route.kernels), emulator.kernels_for_the_first(3) if in_part else nullcontext():
         yield route
+
+
+@pytest.fixture
+def put_sparse(backend):
+    """A function that makes a CSR matrix on the route's device, from a dense or sparse one."""
+
+    def put(matrix):
+        matrix = scipy.sparse.csr_array(matrix)
+        if backend.library != "cupy":
+            return matrix
+        from cupyx.scipy.sparse import csr_matrix
+
+        return csr_matrix(tuple(map(backend.put, (matrix.data, matrix.indices, matrix.indptr))), shape=matrix.shape)
+
+    return put
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -43,12 +43,10 @@ def backend_for(requested: str | None, X: Any, kept: Any = None) -> Backend:
     return for_sparse_rows(backend) if is_sparse(X) else backend
 
 
-def refuse_sparse(X: Any, who: str) -> None:
-    """Refuse a sparse matrix, with a message that names `who` cannot take it."""
+def refuse_sparse(X: Any, who: str, remedy: str = "Reduce X to a few dense columns with TruncatedSVD") -> None:
+    """Refuse a sparse matrix, with a message which says that `who` cannot take it."""
     if is_sparse(X):
-        raise TypeError(
-            f"{who} does not take sparse input. Reduce X to dense columns with TruncatedSVD, or pass X.toarray()."
-        )
+        raise TypeError(f"{who} does not take sparse input. {remedy}, or pass X.toarray().")
 
 
 def check_holdable(X: Any, backend: Backend, who: str) -> None:

@@ -11,6 +11,7 @@ from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.memory import checked_matrix
 from gpuclust._base.validation import Matrix
 from gpuclust._data.block import Block
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._data.stores import Store
 from gpuclust._data.streamed import source_of
 
@@ -46,7 +47,7 @@ def check_dissimilarities(backend: Backend, matrix: Matrix) -> None:
 def warn_if_distances(backend: Backend, matrix: Matrix) -> None:
     """Warn, as SciPy does, if rows that will be taken as coordinates look like a matrix of distances."""
     values, (n_rows, n_columns), xp = matrix.values, matrix.values.shape, backend.xp
-    if n_rows != n_columns or n_rows < 3:
+    if n_rows != n_columns or n_rows < 3 or isinstance(values, SparseRows):
         return
     if isinstance(values, Store):  # A sample of the rows saves a pass over the data.
         rows = np.arange(0, n_rows, -(-n_rows // _SAMPLED_ROWS))

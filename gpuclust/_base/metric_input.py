@@ -7,14 +7,15 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
-from gpuclust._base.capabilities import check_holdable
+from gpuclust._base.capabilities import check_holdable, refuse_sparse
 from gpuclust._base.categories import Categories, Levels
 from gpuclust._base.distance_matrices import check_dissimilarities, warn_if_distances, without_negative_rounding
 from gpuclust._base.fields import Field, Flag, Floats, ListOf, Number, Text, require
 from gpuclust._base.gower_columns import GowerColumn
 from gpuclust._base.table_columns import TableColumn, table_columns
 from gpuclust._base.validation import Matrix, as_matrix, as_rows, as_stored_rows, as_weights
-from gpuclust._primitives.metrics import Metric, metric_named
+from gpuclust._data.sparse_rows import SparseRows
+from gpuclust._primitives.metrics import SPARSE_METRICS, Metric, metric_named
 
 READER_FIELDS: dict[str, Field] = {
     "metric": Text(),
@@ -79,8 +80,15 @@ class MetricInput:
 
     def _restore(self, fields: dict[str, Any], rows: Array) -> None:
         require(rows.shape[1] == fields["n_features_in_"], "the rows must have n_features_in_ columns")
+        require(self.metric.takes_sparse or not isinstance(rows, SparseRows), "the metric does not take sparse rows")
+
+    def check_sparse(self, X: Any) -> None:
+        """Refuse a sparse matrix, unless the metric takes one."""
+        if not self.metric.takes_sparse:
+            refuse_sparse(X, f'metric="{self.metric.name}"', 'Use "euclidean", "cosine" or "manhattan"')
 
     def _check_holdable(self, X: Any, backend: Backend) -> None:
+        self.check_sparse(X)
         check_holdable(X, backend, f'metric="{self.metric.name}"')
 
 
@@ -88,10 +96,12 @@ class CoordinateInput(MetricInput):
     """This reader takes finite numbers."""
 
     def to_keep(self, X: Any, backend: Backend) -> Matrix:
+        self.check_sparse(X)
         return as_stored_rows(X, backend) if self._streams else self.first(X, backend)
 
     def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
         if self._streams:
+            self.check_sparse(X)
             return as_rows(X, backend, name)
         self._check_holdable(X, backend)
         return as_matrix(X, backend, name)
@@ -100,11 +110,11 @@ class CoordinateInput(MetricInput):
         warn_if_distances(backend, matrix)
 
     def distance_dtype(self, xp: Any, *sides: Array) -> Any:
-        return xp.result_type(*sides)
+        return xp.result_type(*(side.dtype for side in sides))
 
     def _restore(self, fields: dict[str, Any], rows: Array) -> None:
         super()._restore(fields, rows)
-        require(not np.isnan(rows.min()), "the rows must not hold NaN")
+        require(isinstance(rows, SparseRows) or not np.isnan(rows.min()), "the rows must not hold NaN")
 
 
 class LocationInput(MetricInput):
@@ -286,4 +296,5 @@ def with_input_tags(tags: Any, metric: str) -> Any:
     """Set scikit-learn's input tags for an estimator with this metric, whose name has not been checked yet."""
     tags.input_tags.pairwise = tags.input_tags.positive_only = metric == "precomputed"
     tags.input_tags.allow_nan = tags.input_tags.string = metric in ("hamming", "mismatch", "gower")
+    tags.input_tags.sparse &= isinstance(metric, str) and metric in SPARSE_METRICS
     return tags

@@ -8,6 +8,7 @@ from gpuclust._backend.arrays import Array, is_lazy, library_of
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.memory import require_memory
 from gpuclust._backend.selection import host_backend
+from gpuclust._data.sparse_rows import SparseRows
 
 _ADVICE = "To have the model refer to its rows instead, pass a file: a NumPy memmap, or an HDF5 or Zarr array."
 
@@ -29,6 +30,8 @@ def may_be_referred_to(X: Any) -> bool:
 
 def may_share_memory(values: Array, X: Any) -> bool:
     """Say whether the caller could write to `values` through X, rather than `values` being a fresh conversion of X."""
+    if isinstance(values, SparseRows):
+        return True
     if not isinstance(values, np.ndarray):
         return library_of(X) == library_of(values)
     return not values.flags.owndata or values is X or not isinstance(X, np.ndarray | list | tuple)
@@ -36,6 +39,9 @@ def may_share_memory(values: Array, X: Any) -> bool:
 
 def private_copy(rows: Any, backend: Backend) -> Array:
     """Copy a matrix where it lies, or anything that gives a host matrix when sliced. One that cannot fit is refused."""
+    if isinstance(rows, SparseRows):
+        arrays = (backend.xp.asarray(own, copy=True) for own in (rows.starts, rows.columns, rows.values))
+        return SparseRows(backend, next(arrays), next(arrays), next(arrays), rows.n_columns)
     host, (n_rows, n_columns) = host_backend(backend), rows.shape
     what = f"The model's own copy of its {n_rows:,} x {n_columns:,} training rows"
     if library_of(rows) != "numpy":

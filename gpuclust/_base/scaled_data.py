@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from gpuclust._backend.arrays import Array, powers_of_two, to_host
 from gpuclust._backend.backend import Backend, spans
-from gpuclust._backend.pairwise_sum import row_dots
-from gpuclust._base.validation import Matrix
+from gpuclust._base.validation import Matrix, in_form_of
 from gpuclust._data.block import Block
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._data.stores import Store
+from gpuclust._primitives.distances import squared_lengths
 from gpuclust._primitives.metrics import Haversine, Metric
 
 # Between these exponents, float64 sums of squares neither overflow nor lose digits to underflow.
@@ -31,7 +32,7 @@ class ScaledData(NamedTuple):
 def scale_data(backend: Backend, X: Matrix, weights: Array | None, others: Matrix | None, cosine: bool) -> ScaledData:
     """Scale the rows of X, and any `others` such as centres, to the same safe units."""
     xp = backend.xp
-    points = None if others is None else xp.astype(others.values, xp.float64, copy=False)
+    points = None if others is None else xp.astype(in_form_of(X.values, others, backend).values, xp.float64, copy=False)
     if cosine:
         return ScaledData(_directions(backend, X.values, weights, "X"), points, 1.0)
     magnitude = max(X.magnitude, 0.0 if others is None else others.magnitude)
@@ -78,7 +79,7 @@ def _by_scale(scale: float, backend: Backend, values: Array, weights: Array | No
 
 def _refuse_vanishing(backend: Backend, values: Array, least: float) -> None:
     """Refuse non-zero values below `least`, whose squares would vanish once the data is scaled down."""
-    xp = backend.xp
+    xp, values = backend.xp, values.values[:, None] if isinstance(values, SparseRows) else values
     for rows in spans(values.shape[0], backend.tile_rows(values.shape[1])):
         sizes = xp.astype(xp.abs(values[rows, :]), xp.float64)
         if xp.any((sizes > 0) & (sizes < least)):
@@ -108,10 +109,11 @@ def unit_factors(backend: Backend, values: Array, name: str, weights: Array | No
             # Squares of float64 values can overflow or vanish. A power of two near the row's peak rounds nothing.
             peaks = powers_of_two(xp, xp.floor(xp.log2(xp.max(xp.abs(points), axis=1) + 2.0**-1000)))
             points = points / peaks[:, None]
-        lengths = xp.sqrt(row_dots(xp, points, points))
+        lengths = xp.sqrt(squared_lengths(Block(backend, points, math.inf)))
         return 1 / xp.where(lengths * peaks > 2.0**-1000, lengths, xp.inf) / peaks
 
-    factors = backend.fill_tiles(backend.empty(values.shape[0]), invert, backend.tile_rows(2 * values.shape[1]))
+    tile_rows = backend.tile_rows(2 * Block(backend, values, math.inf).width)
+    factors = backend.fill_tiles(backend.empty(values.shape[0]), invert, tile_rows)
     zero_rows = factors == 0 if weights is None else (factors == 0) & (weights > 0)
     if xp.any(zero_rows):
         raise ValueError(

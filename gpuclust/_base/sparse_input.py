@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import segments
-from gpuclust._backend.arrays import gpu_of, library_of, to_input_type
+from gpuclust._backend.arrays import Array, gpu_of, library_of, to_host, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.convert import in_working_form, working_dtype
+from gpuclust._backend.memory import require_memory
+from gpuclust._backend.selection import host_backend
 from gpuclust._data.sparse_rows import SparseRows
 
 
@@ -49,6 +51,19 @@ def _from_cupy(X: Any, backend: Backend, name: str) -> SparseRows:
     if xp.any((rows < 0) | (rows >= X.shape[0]) | (columns < 0) | (columns >= X.shape[1])):
         raise ValueError(f"{name} is not a valid sparse matrix: it has entries outside its shape, {X.shape}.")
     return SparseRows.from_entries(backend, rows, columns, values, X.shape)
+
+
+def require_room_for_dense(backend: Backend, shape: tuple[int, int], what: str) -> None:
+    """Refuse at once a fit to sparse rows whose dense result, such as the centres, could not be held on the host."""
+    advice = "Drop the columns that no row uses, or hash them to fewer."
+    require_memory(
+        host_backend(backend), 8 * shape[0] * shape[1], f"{shape[0]:,} {what} of {shape[1]:,} columns", advice
+    )
+
+
+def dense_on_host(rows: Array) -> Array:
+    """Convert a small result, which may be sparse, to a NumPy array."""
+    return rows.on(host_backend(rows.backend)).to_dense() if isinstance(rows, SparseRows) else to_host(rows)
 
 
 def to_sparse_input_type(rows: SparseRows, X: Any) -> Any:

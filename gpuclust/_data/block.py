@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.selection import host_backend
+from gpuclust._data.sparse_namespace import for_sparse_rows
 from gpuclust._data.sparse_rows import SparseRows
 
 Derived = TypeVar("Derived")
@@ -45,6 +46,11 @@ class Block:
     def is_sparse(self) -> bool:
         return isinstance(self.values, SparseRows)
 
+    @property
+    def width(self) -> int:
+        """A row takes about this many numbers. Tiles and batches are sized by it."""
+        return 2 * self.values.n_entries // max(self.n_rows, 1) + 1 if self.is_sparse else self.n_features
+
     def points(self, rows: slice | Array = slice(None)) -> Array:
         """Return the chosen rows as float64 points, which are sparse if the block is."""
         xp = self.backend.xp
@@ -77,7 +83,9 @@ class Block:
             return self
         weights, factors = (None if each is None else to_host(each) for each in (self.weights, self.factors))
         host = host_backend(self.backend)
-        return replace(self, backend=host, values=to_host(self.values), weights=weights, factors=factors)
+        host = for_sparse_rows(host) if self.is_sparse else host
+        values = self.values.on(host) if self.is_sparse else to_host(self.values)
+        return replace(self, backend=host, values=values, weights=weights, factors=factors)
 
     def derived(self, build: Callable[["Block"], Derived]) -> Derived:
         """Return `build(self)`, such as a packed copy. It is computed once and kept as long as the block."""

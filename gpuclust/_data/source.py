@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._data.block import Block
+from gpuclust._data.sparse_rows import SparseRows
 
 Result = TypeVar("Result")
 
@@ -39,6 +40,7 @@ class Source:
         self.n_blocks = len(blocks)
         self.n_rows = sum(block.n_rows for block in blocks)
         self.n_features = blocks[0].n_features
+        self.is_sparse, self.width = blocks[0].is_sparse, blocks[0].width
         self.magnitude = blocks[0].magnitude
         self.resolution = blocks[0].resolution
         self.stored_in_float32 = blocks[0].values.dtype == self.backend.xp.float32
@@ -72,7 +74,12 @@ class Source:
         return self
 
     def in_small_blocks(self, per_row: int) -> "Source":
-        """Cut the rows into blocks that stay in the cache, even with `per_row` more values for each row."""
+        """Cut the rows into blocks that stay in the cache, even with `per_row` more values for each row.
+
+        Sparse rows stay whole, because each block would need an index of its own.
+        """
+        if self.is_sparse:
+            return self
         n_rows = self._small_block_rows(per_row)
         return Source(
             [
@@ -93,12 +100,18 @@ class Source:
         """Make a block of some points that were taken from these rows."""
         return Block(self.backend, points, self.magnitude, weights, resolution=self.resolution)
 
+    def comparable(self, points: Array) -> Array:
+        """Make a batch of points sparse or dense, as these rows are."""
+        if self.is_sparse == isinstance(points, SparseRows):
+            return points
+        return SparseRows.from_dense(self.backend, points) if self.is_sparse else points.to_dense()
+
     def collect(self, per_row: PerBlock[Array]) -> Array:
         """Join the blocks' results for each row into one array."""
         return per_row.parts[0] if len(per_row.parts) == 1 else self.backend.xp.concat(per_row.parts)
 
     def _small_block_rows(self, per_row: int) -> int:
-        return 16 * self.backend.tile_rows(self.n_features + per_row, at_least=512)
+        return 16 * self.backend.tile_rows(self.width + per_row, at_least=512)
 
     def _results(self, step: Callable[..., Result], args: tuple[Any, ...]) -> Iterator[Result]:
         for index, block in enumerate(self._blocks):

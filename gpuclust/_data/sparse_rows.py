@@ -113,7 +113,7 @@ class SparseRows:
         return segments.segment_peaks(self.backend, self.backend.xp.abs(self.values), self.starts, self.rows)
 
     def take(self, rows: Array) -> "SparseRows":
-        xp = self.backend.xp
+        xp, rows = self.backend.xp, self.backend.asarray(rows)
         firsts = xp.take(self.starts, rows)
         starts, owners, entries = segments.ranges(self.backend, firsts, xp.take(self.starts, rows + 1) - firsts)
         columns, values = xp.take(self.columns, entries), xp.take(self.values, entries)
@@ -139,6 +139,9 @@ class SparseRows:
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise TypeError("Sparse rows are never made dense implicitly.")
+
+    def __len__(self) -> int:
+        return self.shape[0]
 
     def __getitem__(self, key: Any) -> "SparseRows":
         """Choose whole rows, by a slice or a mask."""

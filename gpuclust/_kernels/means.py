@@ -14,6 +14,6 @@ def merge_means(
     share, other_share, gap = weights / total, other_weights / total, other_means - means
     # Stepping from the heavier side keeps a light or empty side's magnitude out of the rounding.
     from_first = other_share <= 0.5
-    joint = xp.where(from_first, other_share, -share)[:, None] * gap
+    joint = gap * xp.where(from_first, other_share, -share)[:, None]
     joint += xp.where(from_first[:, None], means, other_means)
     return joint, gap, weights * other_share

@@ -17,7 +17,7 @@ def batch_totals(batch: Source, centers: Array, layout: FitLayout) -> ClusterTot
 
     In place, the rows are neither copied nor packed for the screen again, which would take longer than labelling them.
     """
-    n_values = batch.n_rows * batch.n_features if batch.backend.on_host else 0
+    n_values = batch.n_rows * batch.n_features if batch.backend.on_host and not batch.is_sparse else 0
     if not isinstance(batch, Selection) or n_values < _VALUES_PER_LABEL * batch.parent.n_rows:
         return batch.reduce(cluster_totals, centers, layout, layout.fits)
     block, body = batch.parent, select(batch.parent, Request("nearest_centers", max(layout.sizes)))

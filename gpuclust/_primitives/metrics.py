@@ -50,6 +50,10 @@ class Metric:
         """Say whether the rows are numbers that are kept as they were given."""
         return self.input in ("coordinates", "locations")
 
+    @property
+    def takes_sparse(self) -> bool:
+        return self.input == "coordinates" and self.reduced.family in ("Squares", "Absolutes")
+
     def check_radius(self, name: str, radius: float) -> None:
         """Raise a ValueError if this parameter, which is a distance, is surely in the wrong unit."""
 
@@ -171,6 +175,10 @@ _METRICS = {
     ]
 }
 _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
+SPARSE_METRICS = {"minkowski"} | {
+    name for name in [*_METRICS, *_ALIASES] if _METRICS[_ALIASES.get(name, name)].takes_sparse
+}
+"""These names of metrics take sparse rows. "minkowski" does so only if p is 1 or 2."""
 
 
 def metric_named(name: Any, p: Any = 2) -> Metric:

@@ -14,6 +14,9 @@ def portable_seconds(block: Block, request: Request) -> float:
     The nanoseconds for each row were measured on two cores, for 2 to 256 columns and 8 to 256 other points.
     """
     operation, d, k = request.operation, block.n_features, request.n_others
+    if block.is_sparse:
+        compares = operation in (*_SCREENED, *_MEASURED)
+        return block.n_rows * (k * (12 + block.width / 2) if compares else 50 + 60 * block.width) / 1e9
     searches = operation == "neighbors"
     if searches and not request.in_radius and tree_suits(block, request.distance, request.algorithm, k):
         return (200 * block.n_rows + k * (1500 + 60 * 2.0**d)) / 1e9

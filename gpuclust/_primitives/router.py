@@ -17,8 +17,9 @@ from typing import TypeVar, cast
 
 from gpuclust._backend.backend import Backend
 from gpuclust._data.block import Block
-from gpuclust._kernels import portable
+from gpuclust._kernels import portable as portable_dense
 from gpuclust._kernels.compiling import BuildError, NotCompiledError, building, may_compile
+from gpuclust._kernels.portable.sparse import body as portable_sparse
 from gpuclust._kernels.request import Request
 from gpuclust._primitives import gpu_status
 from gpuclust._primitives.late_choice import LateChoice
@@ -69,9 +70,14 @@ _everything = _Account()
 _warning_lock = threading.Lock()
 
 
+def portable_body(block: Block) -> Body:
+    """Return the portable body for this kind of block. A sparse body has only the primitives that sparse rows need."""
+    return cast(Body, portable_sparse.BODY) if block.is_sparse else portable_dense
+
+
 def select(block: Block, request: Request) -> Body:
     """Choose the body that runs `request` on the block's rows."""
-    backend = block.backend
+    backend, portable = block.backend, portable_body(block)
     if backend.on_host and not request.has_cpu_kernel:
         return portable
     if backend.kernels == "auto" and backend.on_host:
@@ -90,7 +96,7 @@ def select(block: Block, request: Request) -> Body:
 
 def run_on_body(block: Block, request: Request, job: Callable[[Body], Result]) -> Result:
     """Call `job` with the body for `request`. If a kernel turns out to be missing, call it again with portable code."""
-    backend, operation = block.backend, request.operation
+    backend, operation, portable = block.backend, request.operation, portable_body(block)
     if backend.kernels != "auto" or not backend.on_host:
         return job(select(block, request))
     seconds = portable_seconds(block, request)
@@ -167,6 +173,8 @@ def _warn_once(error: BuildError) -> None:
 def _kind_of(block: Block, request: Request) -> Hashable:
     """Name the kernels that are compiled together. Each dtype and family of metrics has its own."""
     work = "kmeans" if request.operation in _KMEANS_OPERATIONS else request.operation
+    if block.is_sparse:
+        return work, "sparse"
     return work, block.values.dtype, request.distance.family
 
 
@@ -179,7 +187,7 @@ def _cpu_kernels_gain(block: Block, request: Request, seconds: float) -> bool:
 
 def _pays_on_a_gpu(block: Block, request: Request) -> bool:
     """Say whether the work is large enough for a GPU's kernels. A sample of large data is judged by that data."""
-    if request.operation in _ITERATED_OPERATIONS:
+    if request.operation in _ITERATED_OPERATIONS or block.is_sparse:
         return True  # Each of these kernels stands for tens of launches, which cost more than a small fit's arithmetic.
     searches = request.operation == "neighbors"
     n_rows = max(block.n_rows, request.n_others if searches else block.backend.record.n_rows)
@@ -196,17 +204,17 @@ def _fused_body(block: Block, request: Request) -> Body | None:
             return None
     elif kernels is None:
         obstacle = f'The "{backend.name}" backend has no fused kernels.'
-    elif block.n_features > (most := MAX_FUSED_FEATURES[kernels]):
+    elif block.n_features > (most := MAX_FUSED_FEATURES[kernels]) and not block.is_sparse:
         obstacle = f"Fused kernels take at most {most:,} columns, and this call has {block.n_features:,}."
     else:
         obstacle = "" if kernels == "cpu" else gpu_status.problem(backend)
     if not _is_usable(backend, obstacle):
         return None
     if kernels == "cpu":
-        return _cpu_body()
-    from gpuclust._kernels.cuda import body as cuda
+        return _cpu_sparse_body() if block.is_sparse else _cpu_body()
+    from gpuclust._kernels.cuda import body, sparse
 
-    return cuda
+    return cast(Body, sparse.BODY) if block.is_sparse else body
 
 
 @cache
@@ -215,6 +223,14 @@ def _cpu_body() -> Body:
         from gpuclust._kernels.cpu import body
 
     return body
+
+
+@cache
+def _cpu_sparse_body() -> Body:
+    with building():
+        from gpuclust._kernels.cpu.sparse import body
+
+    return cast(Body, body.BODY)
 
 
 def _is_usable(backend: Backend, obstacle: str) -> bool:

@@ -41,3 +41,9 @@ def rows_by_chance(data: Source, chances: Callable[[Block], Array], draws: Draws
 
     rows, weights = map(xp.concat, zip(*data.reduce(choose), strict=True))
     return rows, weights
+
+
+def mostly_zeros(sample: Block) -> bool:
+    """Say whether at most one value in twenty is not zero, as in text. How the rows are stored plays no part."""
+    stored = sample.values.values if sample.is_sparse else sample.values
+    return 20 * int(sample.backend.xp.count_nonzero(stored)) <= sample.n_rows * sample.n_features

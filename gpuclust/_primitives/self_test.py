@@ -13,10 +13,15 @@ import numpy as np
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._data.block import Block
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._kernels import portable
 from gpuclust._kernels.cuda import body as cuda
+from gpuclust._kernels.cuda import sparse as cuda_sparse
 from gpuclust._kernels.gaussians import Components, CovarianceRule
 from gpuclust._kernels.label_groups import Groups
+from gpuclust._kernels.portable.sparse import body as portable_sparse
+from gpuclust._kernels.portable.sparse.body import SparseBody
+from gpuclust._kernels.portable.sparse.overlaps import Searched
 from gpuclust._kernels.request import Operation, Request
 from gpuclust._primitives import self_test_kmeans
 from gpuclust._primitives.mixture_layout import MixtureLayout
@@ -24,6 +29,7 @@ from gpuclust._primitives.protocol import Body
 
 _N_ROWS = 157
 _WIDTHS = (10, 16, 32, 64, 128)  # These are the widest inputs of each class of kernels.
+_SPARSE_COLUMNS = 12
 _CENTER_COUNTS = (32, 64)
 
 
@@ -33,6 +39,7 @@ class Case(NamedTuple):
     request: Request
     single: bool
     n_features: int
+    sparse: bool = False
 
 
 def case_like(block: Block, request: Request) -> Case:
@@ -41,6 +48,8 @@ def case_like(block: Block, request: Request) -> Case:
     def standing_for(size: int, limits: tuple[int, ...]) -> int:
         return next((limit - 1 for limit in limits if size <= limit), 137)
 
+    if block.is_sparse:  # One kernel serves every operation.
+        return Case(Request("cross_distances", distance=request.distance), False, _SPARSE_COLUMNS, sparse=True)
     n_centers = standing_for(request.n_others, _CENTER_COUNTS) if request.operation == "nearest_centers" else 1
     single = block.values.dtype == block.backend.xp.float32
     width = standing_for(block.n_features, _WIDTHS)
@@ -60,12 +69,21 @@ def passes(backend: Backend, case: Case) -> bool:
 
 def answers(backend: Backend, case: Case, body: Body) -> list[Array]:
     rng = np.random.default_rng(0)
+    if case.sparse:
+        return _overlaps(backend, case, (cuda_sparse if body is cuda else portable_sparse).BODY)
     points = 100 + rng.normal(size=(_N_ROWS, case.n_features)).astype(np.float32)
     points[::5] = points[::5].round()
     points[11::12] = points[2]
     values = backend.asarray(points if case.single else points.astype(np.float64))
     block = Block(replace(backend, threads=1), values, 128.0, backend.asarray(rng.random(_N_ROWS)))
     return CHECKS[case.request.operation](body, block, case.request)
+
+
+def _overlaps(backend: Backend, case: Case, body: SparseBody) -> list[Array]:
+    """Compare a few queries with short lists of rows and with long ones, which have a configuration each."""
+    points = np.random.default_rng(0).normal(size=(cuda_sparse.FEW_SEARCHED + _N_ROWS, case.n_features))
+    rows = SparseRows.from_dense(backend, backend.asarray(points * (np.abs(points) > 0.7)))
+    return [body.overlaps(Searched(case.request.distance, own), rows[:3]) for own in (rows[:_N_ROWS], rows)]
 
 
 def _cycle(block: Block, period: int) -> Array:

@@ -11,6 +11,7 @@ from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._kernels.fits import Members, Totals
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.fit_layout import FitLayout
@@ -61,10 +62,26 @@ class ClusterTotals:
 
     def between(self) -> float:
         """Compute the weighted sum of squares of the clusters' means about the mean of all the rows."""
+        if isinstance(self.means, SparseRows):
+            return float(self._pooled().scatters[0])
         return _between(to_host(self.weights), to_host(self.means))
+
+    def mean(self) -> Array:
+        """Compute the mean of all the rows, as a matrix of one row."""
+        if isinstance(self.means, SparseRows):
+            return self._pooled().means
+        return ((self.weights / self.xp.sum(self.weights)) @ self.means)[None, :]
+
+    def _pooled(self) -> "ClusterTotals":
+        """Total the clusters' means as one cluster."""
+        means = Block(self.backend, self.means, math.inf, self.weights)
+        return label_totals(means, self.backend.full(means.n_rows, 0, self.xp.int32), 1)
 
     def variance(self) -> float:
         """Compute the weighted variance of all the rows, averaged over the columns."""
+        if isinstance(self.means, SparseRows):
+            weight, scatter = self.backend.fetch(self.xp.sum(self.weights), self.xp.sum(self.scatters))
+            return (scatter + self.between()) / weight / self.means.n_columns
         table = to_host(self.xp.concat([self.weights[:, None], self.scatters[:, None], self.means], axis=1))
         weight, scatter = table[:, :2].sum(axis=0).tolist()
         return float((scatter + _between(table[:, 0], table[:, 2:])) / weight / self.means.shape[1])

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from gpuclust._backend.arrays import Array, to_input_type
+from gpuclust._backend.arrays import Array, is_sparse, to_input_type
 from gpuclust._backend.backend import Backend
-from gpuclust._backend.selection import resolve_backend
-from gpuclust._base.capabilities import check_holdable, supports
+from gpuclust._base.capabilities import backend_for, check_holdable, supports
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._base.scaled_data import for_metric
-from gpuclust._base.validation import check_same_columns
+from gpuclust._base.validation import check_same_columns, in_form_of
+from gpuclust._data.sparse_namespace import for_sparse_rows
 from gpuclust._primitives.distances import all_distances
 from gpuclust._primitives.metrics import metric_named
 
 
-@supports(streams=False)
+@supports(streams=False, sparse=True)
 def pairwise_distances(
     X: Any,
     Y: Any = None,
@@ -65,9 +65,11 @@ def pairwise_distances(
     >>> pairwise_distances(["hello bioz"], ["hallo bios"], "mismatch").tolist()
     [[2.0]]
     """
-    reader, resolved = MetricInput(metric_named(metric, p)), resolve_backend(backend, X)
+    reader, resolved = MetricInput(metric_named(metric, p)), backend_for(backend, X)
+    resolved = for_sparse_rows(resolved) if is_sparse(Y) else resolved
     with resolved.active():
         for rows in (X, Y):
+            reader.check_sparse(rows)
             check_holdable(rows, resolved, "pairwise_distances")
         compute = _given_distances if reader.metric.precomputed else _measured_distances
         return to_input_type(compute(reader, X, Y, resolved), X)
@@ -85,6 +87,7 @@ def _measured_distances(reader: MetricInput, X: Any, Y: Any, backend: Backend) -
     if left.values.shape[1] != right.values.shape[1]:
         raise ValueError(f"X has {left.values.shape[1]} columns, but Y has {right.values.shape[1]}.")
     check_same_columns(X, Y, "Y")
+    left, right = in_form_of(right.values, left, backend), in_form_of(left.values, right, backend)
     metric, dtype = reader.metric, reader.distance_dtype(backend.xp, left.values, right.values)
     magnitude = max(left.magnitude, right.magnitude)
     first, scale = for_metric(backend, metric, left.values, magnitude, "X")

@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
-from gpuclust._backend.selection import host_backend, resolve_backend
+from gpuclust._backend.record import CallRecord
+from gpuclust._backend.selection import host_backend
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
+from gpuclust._data.sparse_namespace import for_sparse_rows
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.totals import ClusterTotals
@@ -34,7 +39,7 @@ def partition_scores(
     undefined = np.array([how is None or np.count_nonzero(own) < 2 for own in all_to_host(data, labellings.sizes)])
     radii = None
     if totals:
-        means = layout.unstack(data.backend.asarray(np.concatenate([own.means for own in totals])))
+        means = layout.unstack(_moved(totals[0].xp.concat([own.means for own in totals]), data.backend))
         radii = partial(radius_sums, means=means)
     if undefined.all():
         sums = radii and data.reduce(lambda block: radii(block, labellings.of_block(block)))
@@ -47,7 +52,7 @@ def partition_scores(
     if not totals:
         return scores
     # The host's own record lets the few means, not the size of the data, say whether its kernels are worth loading.
-    host = data.backend if data.backend.on_host else resolve_backend("numpy", None)
+    host = data.backend if data.backend.on_host else replace(totals[0].backend, record=CallRecord())
     on_host = Source([Block(host, totals[0].means, data.magnitude)])
     pairs = zip(totals, layout.unstack(to_host(sums)), strict=True)
     return scores | {
@@ -59,13 +64,21 @@ def partition_scores(
 def all_to_host(data: Source, parts: list[Array]) -> list[Array]:
     """Bring an array for each of several fits to the host, with one wait for the device."""
     layout = FitLayout(data.backend, tuple(part.shape[0] for part in parts))
-    return layout.unstack(to_host(layout.stack(parts)))
+    return layout.unstack(_moved(layout.stack(parts), _host_for(data)))
+
+
+def _host_for(data: Source) -> Backend:
+    return for_sparse_rows(host_backend(data.backend)) if data.is_sparse else host_backend(data.backend)
+
+
+def _moved(array: Array, backend: Backend) -> Array:
+    return array.on(backend) if isinstance(array, SparseRows) else backend.asarray(array)
 
 
 def totals_on_host(data: Source, totals: list[ClusterTotals]) -> list[ClusterTotals]:
     """Bring the totals of several fits to the host, where small sums over them cost no launches."""
     fields = (all_to_host(data, list(parts)) for parts in zip(*(own.arrays for own in totals), strict=True))
-    return [ClusterTotals(host_backend(data.backend), *arrays) for arrays in zip(*fields, strict=True)]
+    return [ClusterTotals(_host_for(data), *arrays) for arrays in zip(*fields, strict=True)]
 
 
 def _silhouette_rows(data: Source, how: Any) -> int:

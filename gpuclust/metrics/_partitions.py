@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.selection import resolve_backend
+from gpuclust._base.capabilities import backend_for
 from gpuclust._base.categories import distinct_codes
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._base.scaled_data import for_metric
@@ -35,7 +35,7 @@ class LabelledData(NamedTuple):
 @contextmanager
 def labelled_data(X: Any, labels: Any, metric: Metric, backend: str | None) -> Iterator[LabelledData]:
     """Yield the checked rows and labels, with their backend active."""
-    resolved = resolve_backend(backend, X)
+    resolved = backend_for(backend, X)
     with resolved.active():
         reader = MetricInput(metric, streams=True)
         matrix = reader.first(X, resolved)

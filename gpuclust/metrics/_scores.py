@@ -13,7 +13,7 @@ from gpuclust.metrics._partitions import labelled_data
 from gpuclust.metrics._silhouette import silhouettes
 
 
-@supports(streams=True)
+@supports(streams=True, sparse=True)
 def silhouette_samples(
     X: Any,
     labels: Any,
@@ -62,7 +62,7 @@ def silhouette_samples(
         return to_input_type(data.backend.xp.concat(parts, axis=1)[0, :], X)
 
 
-@supports(streams=True)
+@supports(streams=True, sparse=True)
 def silhouette_score(
     X: Any,
     labels: Any,
@@ -114,7 +114,7 @@ def silhouette_score(
         return float(partition_scores(data, measure, labellings, None, how, draws)["silhouette"][0])
 
 
-@supports(streams=True)
+@supports(streams=True, sparse=True)
 def calinski_harabasz_score(X: Any, labels: Any, *, backend: str | None = None) -> float:
     """Compute the ratio of the variance between clusters to that within them, for which higher is better.
 
@@ -147,7 +147,7 @@ def calinski_harabasz_score(X: Any, labels: Any, *, backend: str | None = None) 
         return calinski_harabasz(partition.data, partition.totals())
 
 
-@supports(streams=True)
+@supports(streams=True, sparse=True)
 def davies_bouldin_score(X: Any, labels: Any, *, backend: str | None = None) -> float:
     """Compute the Davies-Bouldin index: each cluster's similarity to its most similar cluster, averaged.
 

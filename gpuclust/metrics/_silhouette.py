@@ -51,7 +51,7 @@ def silhouettes(
         sums = 0.0 if points is None else label_sums(block, metric, points, groups)
         return PerFit([sums, extra(block, groups.columns - offsets) if extra else 0.0])
 
-    batches = spans(rows.shape[0], max(_LEAST_BATCH, _TILES_PER_BATCH * backend.tile_rows(n_columns + data.n_features)))
+    batches = spans(rows.shape[0], max(_LEAST_BATCH, _TILES_PER_BATCH * backend.tile_rows(n_columns + data.width)))
     # Keeping every row's labels would take memory for each labelling, so many are worked out again for each batch.
     all_rows, affordable = rows.shape[0] == data.n_rows, data.n_rows * len(layout.sizes) <= max(2**24, 4 * data.n_rows)
     kept = data.map(groups_of) if data.resident and (all_rows or len(batches) > 1) and affordable else None

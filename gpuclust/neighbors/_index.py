@@ -14,6 +14,8 @@ from gpuclust._base.ownership import may_be_referred_to, may_share_memory, priva
 from gpuclust._base.scaled_data import for_metric
 from gpuclust._base.validation import Matrix
 from gpuclust._data.block import Block
+from gpuclust._data.sparse_namespace import for_sparse_rows
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._data.stores import SlicedStore, Store
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.metrics import Metric
@@ -69,7 +71,8 @@ class NeighborIndex:
     @classmethod
     def restore(cls, metric: Metric, values: Array, algorithm: str) -> "NeighborIndex":
         """Rebuild an index from the result of `host_rows`, without loading any kernel."""
-        magnitude = max(float(np.fmax.reduce(values, axis=None)), -float(np.fmin.reduce(values, axis=None)))
+        stored = values.values if isinstance(values, SparseRows) else values
+        magnitude = max(float(np.fmax.reduce(stored, None, initial=0)), -float(np.fmin.reduce(stored, None, initial=0)))
         index = object.__new__(cls)
         index._keep(metric, Matrix(values, magnitude), algorithm, streamed=False)
         index._index(resolve_backend("numpy", None), magnitude)  # This checks the rows.
@@ -91,7 +94,7 @@ class NeighborIndex:
         queries = block if points is None else for_metric(backend, self._metric, points.values, reach, "X")[0]
         search = Search.plan(block, self._metric, queries.n_rows, self.algorithm)
         plain = self._metric.input == "coordinates" and self._metric.reduced.rounds_alike and not self._streamed
-        if plain and search.body.FUSED and backend.on_host:
+        if plain and not block.is_sparse and search.body.FUSED and backend.on_host:
             self._planned = block, search, scale, reach
         return Query(source_of(block), queries, search, scale, leave_self_out=points is None)
 
@@ -117,7 +120,9 @@ class NeighborIndex:
         return metric.from_reduced(np, reduced, scale, X.shape[1]), rows
 
     def host_rows(self) -> Array:
-        """Return the rows as a float32 or float64 NumPy array, reading them in if they are only referred to."""
+        """Return the rows in float32 or float64 on the host, reading them in if they are only referred to."""
+        if isinstance(self._values, SparseRows):
+            return self._values.on(resolve_backend("numpy", None))
         values, host = to_host(self._values) if self.held else self._values, resolve_backend("numpy", None)
         dtype = working_dtype(values.dtype)
         if self.held and values.dtype == dtype:
@@ -138,6 +143,8 @@ class NeighborIndex:
     def _index(self, backend: Backend, magnitude: float) -> tuple[Block, float, float]:
         """Return the block that carries the index, its scale, and the largest magnitude of query that it suits."""
         indexed = self._indexed
+        if isinstance(self._values, SparseRows):
+            backend = for_sparse_rows(backend)
         if indexed is None or indexed[0].backend != backend or not _suits(indexed[2], magnitude):
             reach = min(magnitude * _HEADROOM, sys.float_info.max)
             block, scale = for_metric(backend, self._metric, self._rows_on(backend), reach, "X")
@@ -146,7 +153,7 @@ class NeighborIndex:
         return indexed
 
     def _rows_on(self, backend: Backend) -> Array:
-        if not self.held:
+        if isinstance(self._values, Store | SparseRows):
             return self._values.on(backend)
         if self._streamed:
             return SlicedStore(self._values, backend)
@@ -156,5 +163,5 @@ class NeighborIndex:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the index, and take in any rows that are only referred to, so that a pickle stands alone."""
-        values = to_host(self._values) if self.held else self.host_rows()
+        values = self.host_rows() if isinstance(self._values, Store | SparseRows) else to_host(self._values)
         return vars(self) | dict.fromkeys(["_indexed", "_planned", "_on_device", "input_like"]) | {"_values": values}

@@ -14,8 +14,9 @@ from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.blockwise import blockwise
 from gpuclust._base.capabilities import supports
 from gpuclust._base.estimator import Estimator, Fields
-from gpuclust._base.fields import Floats, Text
+from gpuclust._base.fields import Text
 from gpuclust._base.metric_input import READER_FIELDS, MetricInput, with_input_tags
+from gpuclust._base.rows_field import Rows, restored_rows
 from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust.neighbors._index import NeighborIndex
 from gpuclust.neighbors._queries import Neighborhoods, Query, in_radius, k_nearest
@@ -26,6 +27,7 @@ _BYTES_PER_NEIGHBOR, _BYTES_PER_EDGE = 16, 12
 
 @supports(
     streams=True,
+    sparse=True,
     note="queries, training rows or both",
     downloads='X for "kd_tree" and "ball_tree", and from 524,288 rows of up to 4 features',
 )
@@ -40,7 +42,7 @@ class NeighborsBase(Estimator):
     _saved_fields: ClassVar[Fields] = {
         **Estimator._saved_fields,
         **READER_FIELDS,
-        "training_rows": Floats(("n_samples", "n_features"), single=True, missing=True),
+        "training_rows": Rows(("n_samples", "n_features"), single=True, missing=True),
         "search": Text(("auto", "brute", "tree")),
     }
 
@@ -74,7 +76,7 @@ class NeighborsBase(Estimator):
 
     def _from_fields(self, fields: dict[str, Any]) -> None:
         super()._from_fields(fields)
-        reader = MetricInput.from_fields(fields, rows := fields["training_rows"])
+        reader = MetricInput.from_fields(fields, rows := restored_rows(fields["training_rows"]))
         self._keep(reader, NeighborIndex.restore(reader.metric, rows, fields["search"]))
 
     @contextmanager

@@ -31,14 +31,14 @@ class Query:
 
     def batches(self, per_query: int) -> list[slice]:
         n_queries = self.points.n_rows
-        size = _TILES_PER_BATCH * self.data.backend.tile_rows(self.data.n_features + 2 * per_query)
+        size = _TILES_PER_BATCH * self.data.backend.tile_rows(max(self.data.width, self.points.width) + 2 * per_query)
         head = _PROBE_QUERIES if self.search.body.ADAPTS_ITS_SCREEN and n_queries > 8 * _PROBE_QUERIES else 0
         rest = spans(n_queries, size, head)
         return [slice(0, head), *rest] if head else rest
 
     def batch(self, span: slice) -> Array:
         points = source_of(self.points)
-        return (
+        return self.data.comparable(
             self.points.points(span)
             if points.resident
             else points.take(span.start + points.backend.arange(span.stop - span.start))
@@ -46,7 +46,7 @@ class Query:
 
     def some(self, numbers: Array) -> Array:
         """Fetch the query points that have these numbers, which are on the host."""
-        return source_of(self.points).take(numbers)
+        return self.data.comparable(source_of(self.points).take(numbers))
 
     def distances(self, reduced: Array) -> Array:
         return self.search.metric.from_reduced(self.data.backend.xp, reduced, self.scale, self.data.n_features)

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 from sklearn.exceptions import NotFittedError
 
 from gpuclust import KMeans
@@ -48,11 +47,6 @@ def test_a_start_with_its_columns_in_another_order():
     frame = pd.DataFrame(X, columns=["a", "b"])
     with pytest.raises(ValueError, match="X and init must have the same columns"):
         KMeans(2, init=frame[["b", "a"]][:2]).fit(frame)
-
-
-def test_sparse_data_is_refused():
-    with pytest.raises(TypeError, match=r"sparse.*toarray"):
-        KMeans(2).fit(scipy.sparse.csr_array(X))
 
 
 @pytest.mark.parametrize(

@@ -100,8 +100,9 @@ def test_degenerate_data_gives_finite_answers(backend, name):
 
 def test_bad_input_is_refused_with_its_cause(name):
     X, y = data()
-    with pytest.raises(TypeError, match="sparse"):
-        answer(name, scipy.sparse.csr_array(X), y)
+    if not get_tags(MODELS[name]).input_tags.sparse:
+        with pytest.raises(TypeError, match=f"{type(MODELS[name]).__name__}.* sparse"):
+            answer(name, scipy.sparse.csr_array(X), y)
     for value, word in [(-np.inf, "infinity"), *[(np.nan, "NaN")] * (not get_tags(MODELS[name]).input_tags.allow_nan)]:
         with pytest.raises(ValueError, match=f"{word} at row 17, column 2"):
             answer(name, np.asfortranarray(np.where(np.arange(X.size).reshape(X.shape) == 70, value, X)), y)

@@ -29,11 +29,11 @@ class PortableSteps:
         body = self.select(blocks[0], Request("nearest_centers", max(layout.sizes[fit] for fit in fits)))
         if len(fits) == 1 or layout.rows_per_fit:
             found = {fit: body.nearest_centers(blocks[fit], own[at]) for at, fit in enumerate(fits)}
-            return _with_labels(blocks, None, found)
+            return with_labels(blocks, None, found)
         stacked = body.nearest_in_fits(block, own)
         if list(fits) == list(layout.fits):
             return stacked
-        return _with_labels(blocks, None, {fit: stacked[at, :] for at, fit in enumerate(fits)})
+        return with_labels(blocks, None, {fit: stacked[at, :] for at, fit in enumerate(fits)})
 
     def reassign(
         self,
@@ -51,7 +51,7 @@ class PortableSteps:
                 reassigners[fit] = self.select(own, Request("nearest_centers", k)).reassigner(own, k)
             found = reassigners[fit](centers[span, :], _previous(own, members, fit), members.anchors[span, :])
             labels[fit], changes[fit] = found[0], found[1:]
-        members = members._replace(labels=_with_labels(blocks, members.labels, labels))
+        members = members._replace(labels=with_labels(blocks, members.labels, labels))
         return self._add(blocks[0], layout, members, changes)
 
     def relabel(
@@ -117,7 +117,7 @@ class PortableSteps:
         if blends:
             starts, towards, shares = zip(*blends, strict=True)
             start, toward = (means.points(backend.indices(own)) for own in (starts, towards))
-            choices.append(start + xp.asarray(shares, device=backend.device)[:, None] * (toward - start))
+            choices.append(start + (toward - start) * xp.asarray(shares, device=backend.device)[:, None])
         return xp.take(xp.concat(choices), backend.indices(rows), axis=0)
 
     def cut_directions(
@@ -129,22 +129,29 @@ class PortableSteps:
         noise = noise * noise * 1e6
         noise -= xp.floor(noise)
         variances = _variances(xp, totals)
-        variances, sums = xp.where(variances > 0, variances, 1.0), backend.full(totals.means.shape, 0.0)
-        measuring, summing = (self.select(blocks[0], Request(name)) for name in ("own_distances", "tally_moves"))
-        nowhere = backend.full(blocks[0].n_rows, -1, xp.int32)
+        variances, sums = xp.where(variances > 0, variances, 1.0), {}
+        body = self.select(blocks[0], Request("own_distances"))
         for fit in fits:
             span, rows, own = layout.spans[fit], blocks[fit], labels[fit, :]
-            squares = measuring.own_distances(rows, totals.means[span, :], own)
+            squares = body.own_distances(rows, totals.means[span, :], own)
             ratios = xp.minimum(squares / xp.take(variances[span], own), 1e30)
             weighted = replace(rows, weights=rows.weigh(ratios * ratios * noise))
-            sums[span, :] = summing.tally_moves(weighted, nowhere, own, totals.means[span, :])[0]
-        return sums
+            sums[fit] = self._sum_offsets(weighted, own, totals.means[span, :])
+        return layout.stack(
+            [sums[fit] if fit in sums else totals.means[layout.spans[fit], :] * 0.0 for fit in layout.fits]
+        )
+
+    def _sum_offsets(self, block: Block, labels: Array, means: Array) -> Array:
+        """Sum the weighted offsets of each cluster's rows from its mean."""
+        nowhere = block.backend.full(block.n_rows, -1, block.backend.xp.int32)
+        return self.select(block, Request("tally_moves")).tally_moves(block, nowhere, labels, means)[0]
 
     def first_halves(self, means: Block, totals: Totals, across: Array) -> Array:
-        xp = means.backend.xp
+        xp, halves = means.backend.xp, means.backend.arange(2 * means.n_rows)
         peaks = xp.max(xp.abs(across), axis=1, keepdims=True)
         step = across / xp.where(peaks > 0, peaks, 1.0) * xp.sqrt(_variances(xp, totals) / means.n_features)[:, None]
-        return xp.reshape(xp.concat([totals.means - step, totals.means + step], axis=1), (-1, means.n_features))
+        sides = xp.concat([totals.means - step, totals.means + step])
+        return xp.take(sides, halves // 2 + halves % 2 * means.n_rows, axis=0)
 
     def nearer_halves(self, block: Block, layout: Fits, fits: Sequence[int], labels: Array, halves: Array) -> Array:
         xp, blocks, found = block.backend.xp, layout.blocks(block), {}
@@ -154,15 +161,16 @@ class PortableSteps:
             own = halves[2 * span.start : 2 * span.stop, :]
             to_first, to_second = (body.own_distances(blocks[fit], own, side) for side in (even, even + 1))
             found[fit] = even + xp.astype(to_second < to_first, xp.int32)
-        return _with_labels(blocks, None, found)
+        return with_labels(blocks, None, found)
 
     def split_gains(self, means: Block, sides: Totals) -> tuple[Array, Array]:
         xp, first, second = means.backend.xp, sides.weights[0::2], sides.weights[1::2]
         gaps = sides.means[0::2, :] - sides.means[1::2, :]
         squares = row_dots(xp, gaps, gaps)
         split = (first > 0) & (second > 0) & (squares > means.resolution)
-        paired = xp.reshape(sides.means, (-1, 2, means.n_features))
-        halves = xp.reshape(xp.where(split[:, None, None], paired, means.values[:, None, :]), sides.means.shape)
+        halves, wholes = sides.means, means.backend.arange(2 * means.n_rows) // 2
+        if means.backend.waits_to_read or not xp.all(split):
+            halves = xp.where(xp.take(split, wholes)[:, None], halves, xp.take(means.values, wholes, axis=0))
         squares = xp.where(split, squares, 0.0)
         return halves, _table(means, first * (second / xp.where(split, first + second, 1.0)) * squares, squares)
 
@@ -172,14 +180,19 @@ class PortableSteps:
         table[2, :] = weights
         for span in (layout.spans[fit] for fit in fits):
             block, ours = means.subset(span), weights[span][:, None]
-            body = self.select(block, Request("neighbors", block.n_rows, algorithm="brute"))
-            squares, near = body.top_k(block, SQUARES, "brute", block.values, min(N_PARTNERS + 1, block.n_rows))
+            squares, near = self._nearest_means(block, min(N_PARTNERS + 1, block.n_rows))
             theirs = xp.reshape(xp.take(weights[span], xp.reshape(near, (-1,))), near.shape)
             costs = ours * (theirs / xp.where(ours + theirs > 0, ours + theirs, 1.0)) * squares
             costs = xp.where(near == backend.arange(block.n_rows)[:, None], xp.inf, costs)
             partners = xp.take_along_axis(near, xp.argmin(costs, axis=1, keepdims=True), axis=1)[:, 0]
             table[0, span], table[1, span] = xp.min(costs, axis=1), xp.astype(partners, xp.float64)
         return table
+
+    def _nearest_means(self, means: Block, count: int) -> tuple[Array, Array]:
+        """Find the squared distances and the numbers of each mean's nearest, itself included."""
+        body = self.select(means, Request("neighbors", means.n_rows, algorithm="brute"))
+        found: tuple[Array, Array] = body.top_k(means, SQUARES, "brute", means.values, count)
+        return found
 
     def seed(self, pool: Block, trials: Trials, chosen: Array, uniforms: Array, center: int) -> Trials:
         xp, best = pool.backend.xp, 0
@@ -202,7 +215,7 @@ def _previous(block: Block, members: Members, fit: int) -> Array:
     return backend.full(block.n_rows, -1, backend.xp.int32) if members.labels is None else members.labels[fit, :]
 
 
-def _with_labels(blocks: list[Block], labels: Array | None, found: dict[int, Array]) -> Array:
+def with_labels(blocks: list[Block], labels: Array | None, found: dict[int, Array]) -> Array:
     """Overwrite the labels of some fits."""
     backend = blocks[0].backend
     if len(blocks) == 1:

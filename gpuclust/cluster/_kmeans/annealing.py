@@ -14,6 +14,7 @@ from gpuclust._backend.draws import Draws
 from gpuclust._data.source import Source
 from gpuclust._primitives.batch_totals import batch_totals
 from gpuclust._primitives.fit_layout import FitLayout
+from gpuclust._primitives.sampling import mostly_zeros
 from gpuclust._primitives.totals import ClusterTotals
 from gpuclust.cluster._kmeans.lloyd import Lloyd
 from gpuclust.cluster._kmeans.minibatch import RunningMeans, batches
@@ -41,8 +42,8 @@ def anneal(data: Source, starts: Sequence[Array], spherical: bool, draws: Draws)
     size = data.n_rows // (data.n_rows // size)  # A whole number of batches then holds nearly every row.
     first_step, prior = size / (size + _FIRST_MEMORY * k), None
     for number, batch in enumerate(islice(batches(data, size, draws, _N_BATCHES), _N_BATCHES)):
-        if not (number or spherical):
-            prior = _Prior(batch_totals(batch, starts[0], FitLayout(data.backend, (k,))), starts[0], batch.n_rows)
+        if not (number or spherical or mostly_zeros(data.block_of(starts[0], None))):
+            prior = _Prior(batch, batch_totals(batch, starts[0], FitLayout(data.backend, (k,))), starts[0])
         centers = means.centers if prior is None else prior.shrink(means)
         lloyd = Lloyd(batch, layout.unstack(centers), spherical) if number in _RELOCATIONS else None
         totals = lloyd.state.totals if lloyd else batch_totals(batch, centers, layout)
@@ -59,10 +60,9 @@ class _Prior:
     In many dimensions such a mean is far from every other row, so it would otherwise never be given any.
     """
 
-    def __init__(self, totals: ClusterTotals, seeds: Array, n_rows: int) -> None:
+    def __init__(self, batch: Source, totals: ClusterTotals, seeds: Array) -> None:
         xp = totals.xp
-        weight = xp.sum(totals.weights)
-        self._xp, self._mean, self._row_weight = xp, (totals.weights / weight) @ totals.means, weight / n_rows
+        self._xp, self._mean, self._row_weight = xp, totals.mean(), xp.sum(totals.weights) / batch.n_rows
         # A row and its seed are both a cluster's radius from its mean, so their squared distance is twice the variance.
         within, total = float(totals.inertia_about(seeds)) / 2, float(xp.sum(totals.scatters)) + totals.between()
         self._n_rows = _PRIOR_ROWS * min(1.0, within / total) ** 2 if total else 0.0

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 
-from gpuclust._backend.arrays import Array, to_host, to_input_type
+from gpuclust._backend.arrays import Array, is_sparse, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer
@@ -14,7 +14,8 @@ from gpuclust._base.distance_matrices import warn_if_distances
 from gpuclust._base.estimator import Estimator, Fields, Transformer, fitted
 from gpuclust._base.fields import Count, Floats, Indices, Number, all_optional
 from gpuclust._base.scaled_data import ScaledData, scale_data, unit_factors, user_inertia
-from gpuclust._base.validation import Matrix, as_matrix, as_weights, check_same_columns
+from gpuclust._base.sparse_input import dense_on_host, require_room_for_dense, to_sparse_input_type
+from gpuclust._base.validation import Matrix, as_matrix, as_weights, check_same_columns, in_form_of
 from gpuclust._data.stores import Store
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.distances import all_distances, inertia
@@ -24,7 +25,7 @@ from gpuclust._primitives.nearest import nearest_centers
 _METRICS = ("euclidean", "cosine")
 
 
-@supports(streams=True)
+@supports(streams=True, sparse=True)
 class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Estimator):  # type: ignore[misc]
     """A clusterer whose model is a set of centres. Subclasses differ in how they find them."""
 
@@ -164,13 +165,15 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
         if n_rows < n_clusters:
             raise ValueError(f"n_samples={n_rows} is fewer than n_clusters={n_clusters}.")
         weights = as_weights(sample_weight, n_rows, backend)
+        if is_sparse(X):
+            require_room_for_dense(backend, (n_clusters, X.shape[1]), "centres")
         check_same_columns(X, self.init, "init")
         warn_if_distances(backend, matrix)
-        given = self._given_centers(backend, matrix, draws, n_runs)
+        given = self._given_centers(backend, X, matrix, draws, n_runs)
         return scale_data(backend, matrix, weights.values, given, self._metric.on_directions), weights.unit
 
     def _store_centers(self, scaled: ScaledData, centers: Array) -> None:
-        self.cluster_centers_ = to_host(centers / scaled.scale)
+        self.cluster_centers_ = dense_on_host(centers / scaled.scale)
 
     def _store_labels(self, scaled: ScaledData, centers: Array, weight_unit: float) -> None:
         data = source_of(scaled.block)
@@ -178,26 +181,30 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
         self.labels_ = fitted(data.collect(labels))
         self.inertia_ = self._in_user_units(data.reduce(inertia, centers, labels), scaled, weight_unit)
 
-    def _given_centers(self, backend: Backend, X: Matrix, draws: Draws, n_runs: int) -> Matrix | None:
+    def _given_centers(self, backend: Backend, X: Any, matrix: Matrix, draws: Draws, n_runs: int) -> Matrix | None:
         """Stack every run's starting centres, or return None if they are to be seeded."""
         if isinstance(self.init, str):
             return None
-        xp, expected, starts = backend.xp, (self.n_clusters, X.values.shape[1]), []
+        xp, rows, starts = backend.xp, matrix.values, []
+        expected = (self.n_clusters, rows.shape[1])
         for _ in range(n_runs):
             init = self.init
-            if callable(init) and isinstance(X.values, Store):
+            if callable(init) and isinstance(rows, Store):
                 raise ValueError(
                     "A callable init needs all the rows at once. Pass the centres that it gives on a sample."
                 )
             if callable(init):
-                init = init(xp.asarray(X.values, copy=True), self.n_clusters, random_state=draws.legacy_state())
-            start = as_matrix(init, backend, "init").values
+                copy = to_sparse_input_type(rows, X) if is_sparse(X) else xp.asarray(rows, copy=True)
+                init = init(copy, self.n_clusters, random_state=draws.legacy_state())
+            given = as_matrix(init.toarray() if is_sparse(init) and not is_sparse(X) else init, backend, "init")
+            start = in_form_of(rows, given, backend).values
             if start.shape != expected:
                 raise ValueError(f"init must have shape (n_clusters, n_features) = {expected}, got {start.shape}.")
             starts.append(
                 start * unit_factors(backend, start, "init")[:, None] if self._metric.on_directions else start
             )
-        return as_matrix(xp.concat(starts), backend)
+        stacked = xp.concat(starts)
+        return Matrix(stacked, float(xp.max(xp.max(xp.abs(stacked), axis=1))))
 
     def _scale(self, backend: Backend, X: Matrix, weights: Array | None = None) -> ScaledData:
         centers, cosine = as_matrix(self.cluster_centers_, backend, "cluster_centers_"), self._metric.on_directions

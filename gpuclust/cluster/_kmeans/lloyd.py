@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import Self
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.pairwise_sum import row_dots
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerBlock, Source
 from gpuclust._kernels.fits import Step
-from gpuclust._primitives.distances import inertia, own_distances
+from gpuclust._primitives.distances import inertia, nudged_distances
 from gpuclust._primitives.fit_layout import FitLayout
 from gpuclust._primitives.kmeans_steps import steps_for
 from gpuclust._primitives.totals import MAX_REFRESHES, ClusterTotals
@@ -225,27 +226,30 @@ class Lloyd:
         """Do the update step. Also return each fit's squared move, and the fits in which an empty cluster moved."""
         xp, state = self.data.backend.xp, self.state
         centers, moves, refilled = self._ahead(stretch), list(state.moves), set()
-        for fit in (fit for fit in fits if state.n_empty[fit]):
-            span, centers = self.layout.spans[fit], xp.asarray(centers, copy=True)
-            centers[span, :], any_moved = self._refill_empty(fit)
-            moves[fit] = float(xp.sum((centers[span, :] - state.centers[span, :]) ** 2))
+        if not (short := [fit for fit in fits if state.n_empty[fit]]):
+            return centers, moves, refilled
+        parts = self.layout.unstack(centers)
+        for fit in short:
+            parts[fit], any_moved = self._refill_empty(fit)
+            steps = parts[fit] - state.centers[self.layout.spans[fit], :]
+            moves[fit] = float(xp.sum(row_dots(xp, steps, steps)))
             refilled |= {fit} if any_moved else set()
-        return centers, moves, refilled
+        return self.layout.stack(parts), moves, refilled
 
     def _refill_empty(self, fit: int) -> tuple[Array, bool]:
         """Return a fit's means, with its empty clusters moved onto the rows that are farthest from their own means."""
         data, xp, span = self.data, self.data.backend.xp, self.layout.spans[fit]
-        totals, means = self.state.totals[span], xp.asarray(self.state.means[span, :], copy=True)
+        totals, means, k = self.state.totals[span], self.state.means[span, :], self.layout.sizes[fit]
         empty = totals.weights == 0
         # Rows at one distance count as copies, so the means are nudged off any symmetry that different rows may have.
-        radii = xp.sqrt(totals.scatters / xp.where(empty, 1.0, totals.weights))
-        nudged = totals.means + 1e-7 * radii[:, None] * xp.sin(data.backend.arange(data.n_features, xp.float64) + 1)
-        rows = data.reduce(_farthest_rows, self.layout, fit, self.labels(fit), nudged, self.state.n_empty[fit]).rows
-        if rows.shape[0]:
-            spare = means[empty]
-            spare[: rows.shape[0], :] = data.take(rows)
-            means[empty] = spare
-        return means, rows.shape[0] > 0
+        nudges = 1e-7 * xp.sqrt(totals.scatters / xp.where(empty, 1.0, totals.weights))
+        count = self.state.n_empty[fit]
+        rows = data.reduce(_farthest_rows, self.layout, fit, self.labels(fit), totals.means, nudges, count).rows
+        if not rows.shape[0]:
+            return means, False
+        turns = xp.cumulative_sum(xp.astype(empty, xp.int64)) - 1
+        chosen = xp.where(empty & (turns < rows.shape[0]), k + turns, data.backend.arange(k))
+        return xp.take(xp.concat([means, data.take(rows)]), chosen, axis=0), True
 
 
 def first_lowest(inertias: Sequence[float]) -> int:
@@ -260,6 +264,8 @@ def directions(data: Source, means: Array, centers: Array) -> Array:
     return steps_for(block, "move_centers").directions(block, means)
 
 
-def _farthest_rows(block: Block, layout: FitLayout, fit: int, labels: Array, means: Array, count: int) -> LargestRows:
+def _farthest_rows(
+    block: Block, layout: FitLayout, fit: int, labels: Array, means: Array, nudges: Array, count: int
+) -> LargestRows:
     own = layout.blocks(block)[fit]
-    return largest_rows(own, own.resolved(own_distances(own, means, labels)), count)
+    return largest_rows(own, own.resolved(nudged_distances(own, means, nudges, labels)), count)

@@ -109,7 +109,7 @@ def _draw_batches(data: Source, size: int, draws: Draws, n_wanted: int) -> tuple
 def _read_batches(data: Source, rows: Array, weights: Array | None) -> Iterator[Source]:
     """Copy the batches that `_draw_batches` gave into memory. One pass reads several from streamed data."""
     xp, (count, size) = data.backend.xp, rows.shape
-    for turns in spans(count, max(1, _ELEMENTS_PER_READ // (data.n_features * size))):
+    for turns in spans(count, max(1, _ELEMENTS_PER_READ // (data.width * size))):
         source, chosen = data, rows[turns, :]
         if not data.resident and chosen.shape[0] > 1:
             read = xp.sort(xp.reshape(chosen, (-1,)))

@@ -1,0 +1,79 @@
+"""This module measures a pair of sparse rows by direct differences, in the order that `portable/sparse/exact.py` gives."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend.arrays import Array
+from gpuclust._data.sparse_rows import SparseRows
+from gpuclust._kernels.cpu.compiler import kernel, subroutine
+from gpuclust._kernels.cpu.launch import launch, readonly
+from gpuclust._kernels.cpu.simd.intrinsics import next_ticket, stack_array
+from gpuclust._kernels.cpu.simd.vectors import as_index, item, load, minimum, select, splat, store, total
+from gpuclust._kernels.portable.sparse.exact import POSITION_BITS, codes_of
+from gpuclust._kernels.portable.sparse.vocabulary import Vocabulary
+
+_PAST_THE_END = 2**63 - 1
+_LANES = np.arange(8)
+_PIECE = 1024
+
+
+class Entries(NamedTuple):
+    """Kernels read sparse rows in this form. Each entry has the slot and the code of its column, and a value."""
+
+    starts: Array
+    slots: Array
+    codes: Array
+    data: Array
+
+
+def entries_of(rows: SparseRows, vocabulary: Vocabulary, codes: Array | None = None) -> Entries:
+    arrays = rows.starts, vocabulary.slots(rows), codes_of(rows) if codes is None else codes, rows.values
+    return Entries(*map(readonly, arrays))
+
+
+@subroutine
+def exact_distance(absolute: bool, left: Entries, ours: int, right: Entries, theirs: int) -> Any:
+    """Merge two rows, and sum their squared or `absolute` differences. A row number of -1 on the right is the origin."""
+    at, stop = item(left.starts, ours), item(left.starts, ours + 1)
+    other, other_stop = item(right.starts, theirs + (theirs < 0)), item(right.starts, theirs + 1)
+    # Each waiting sum is kept with the XOR of the names of the leaves on either side of its right end.
+    waiting, joints, n_waiting = stack_array(64, np.float64), stack_array(64, np.int64), as_index(0)
+    lanes, numbers, leaf = splat(0.0, 8), load(_LANES, 0, 8), as_index(-1)
+    while True:
+        code = item(left.codes, at) if at < stop else _PAST_THE_END
+        other_code = item(right.codes, other) if other < other_stop else _PAST_THE_END
+        first = minimum(code, other_code)
+        if leaf >= 0 and first >> POSITION_BITS != leaf:
+            summed, joint, lanes = total(lanes), (first >> POSITION_BITS) ^ leaf, splat(0.0, 8)
+            while n_waiting and (item(joints, n_waiting - 1) < joint or first == _PAST_THE_END):
+                n_waiting -= 1
+                summed += item(waiting, n_waiting)
+            store(waiting, n_waiting, summed)
+            store(joints, n_waiting, joint)
+            n_waiting += 1
+        if first == _PAST_THE_END:
+            return item(waiting, 0) if n_waiting else 0.0
+        difference = (item(left.data, at) if code == first else 0.0) - (
+            item(right.data, other) if other_code == first else 0.0
+        )
+        term = abs(difference) if absolute else difference * difference
+        lanes = lanes + select(numbers != (first & 7), splat(0.0, 8), term)
+        at, other, leaf = at + (code == first), other + (other_code == first), first >> POSITION_BITS
+
+
+@kernel
+def _measure_lengths(tickets: Array, rows: Entries, absolute: bool, out: Array) -> None:
+    while True:
+        begin = next_ticket(tickets) * _PIECE
+        if begin >= len(out):
+            break
+        for row in range(begin, minimum(begin + _PIECE, len(out))):
+            store(out, row, exact_distance(absolute, rows, row, rows, as_index(-1)))
+
+
+def squared_lengths(rows: SparseRows) -> Array:
+    entries, out = entries_of(rows, Vocabulary(rows.n_columns, None)), np.empty(rows.shape[0])
+    n_pieces, threads = -(-len(out) // _PIECE), rows.backend.threads
+    launch(lambda tickets, _: _measure_lengths(tickets, entries, False, out), n_pieces, 30 * rows.n_entries, threads)
+    return out
