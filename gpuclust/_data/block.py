@@ -19,7 +19,7 @@ class Block:
 
     backend: Backend
     values: Array
-    """The values are finite, C-ordered, float32 or float64, and of shape (n_rows, n_features). They may be `SparseRows`."""
+    """The (n_rows, n_features) values are finite and float32 or float64. They are C-ordered, or `SparseRows`."""
     magnitude: float
     """No coordinate of a point here, or of any point compared with these, is larger. Screens size their units by it."""
     weights: Array | None = None

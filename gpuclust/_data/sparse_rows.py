@@ -19,7 +19,7 @@ from gpuclust._backend.backend import Backend
 class SparseRows:
     """These rows are in compressed sparse row form, on any backend. Nothing ever writes to their arrays.
 
-    They can be sliced by rows, added, subtracted, and scaled by a number or a column. `sparse_namespace.py` has the rest.
+    They can be sliced by rows, added, subtracted, and scaled by a number or a column. `SparseNamespace` does more.
     """
 
     backend: Backend

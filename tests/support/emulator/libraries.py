@@ -4,7 +4,9 @@ They take the arguments of CuPy's bindings: addresses of matrices in Fortran ord
 routine that is not here fails as CuPy tries to load its library.
 """
 
+import sys
 from importlib import import_module
+from types import SimpleNamespace
 
 import cupy
 import numpy as np
@@ -164,3 +166,7 @@ def replace_libraries():
         for name, value in constants.items():
             setattr(import_module(module), name, lambda *_, value=value: value)
     cupy.partition = _partition
+    # CuPy's sparse matrices ask cuSPARSE for a descriptor when they are made. gpuclust uses nothing else of it.
+    sys.modules["cupyx.cusparse"] = import_module("cupyx").cusparse = SimpleNamespace(
+        MatDescriptor=SimpleNamespace(create=object)
+    )

@@ -1,4 +1,4 @@
-"""This module measures a pair of sparse rows by direct differences, in the order that `portable/sparse/exact.py` gives."""
+"""This module measures a pair of sparse rows by direct differences, in the order of `portable/sparse/exact.py`."""
 
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ def entries_of(rows: SparseRows, vocabulary: Vocabulary, codes: Array | None = N
 
 @subroutine
 def exact_distance(absolute: bool, left: Entries, ours: int, right: Entries, theirs: int) -> Any:
-    """Merge two rows, and sum their squared or `absolute` differences. A row number of -1 on the right is the origin."""
+    """Merge two rows, and sum their squared or `absolute` differences. Row -1 on the right is the origin."""
     at, stop = item(left.starts, ours), item(left.starts, ours + 1)
     other, other_stop = item(right.starts, theirs + (theirs < 0)), item(right.starts, theirs + 1)
     # Each waiting sum is kept with the XOR of the names of the leaves on either side of its right end.

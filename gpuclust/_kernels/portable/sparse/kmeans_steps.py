@@ -1,7 +1,7 @@
 """This module holds the steps of k-means that differ for sparse rows. `_kernels/steps.py` describes each method.
 
-Dense sums are updated from the rows that moved, at the cost of passes over every column of every centre. Sparse clusters
-are summed afresh instead, which reads only the entries and can never go stale.
+Dense sums are updated from the rows that moved, at the cost of passes over every column of every centre. Sparse
+clusters are summed afresh instead, which reads only the entries and can never go stale.
 """
 
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ class SparseSteps(PortableSteps):
         return (own - means) * weights[:, None]
 
     def _nearest_means(self, means: Block, count: int) -> tuple[Array, Array]:
-        """Rank by estimates, since means are long and to measure each near pair directly would take longer than a pass."""
+        """Rank by estimates, since means are long and measuring the near pairs would take longer than a pass."""
         backend, xp = means.backend, means.backend.xp
         reduced_of = self.select(means, Request("cross_distances", means.n_rows)).reduced_distances_to(
             means, SQUARES, means.values

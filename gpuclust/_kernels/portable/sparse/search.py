@@ -124,7 +124,7 @@ NEAR = 2.0**-4
 
 
 def all_pairs(overlaps: Overlaps, searched: Searched, queries: SparseRows, same_bits: bool) -> Array:
-    """Measure the (n_queries, n_searched) reduced distances to about 14 digits, or with `same_bits`, as a search does."""
+    """Measure the (n_queries, n_searched) reduced distances to 14 digits, or with `same_bits`, as searches do."""
     xp = queries.backend.xp
     tile = _estimate(overlaps, searched, queries)
     share = NEAR / (searched.rounding + rounding_of(queries))
