@@ -6,9 +6,9 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.sparse_rows import SparseRows
-from gpuclust._kernels.cpu.compiler import kernel, subroutine
+from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.launch import launch, readonly
-from gpuclust._kernels.cpu.simd.intrinsics import next_ticket, stack_array
+from gpuclust._kernels.cpu.simd.intrinsics import next_ticket, prefetch, stack_array
 from gpuclust._kernels.cpu.simd.vectors import as_index, item, load, minimum, select, splat, store, total
 from gpuclust._kernels.portable.sparse.exact import POSITION_BITS, codes_of
 from gpuclust._kernels.portable.sparse.vocabulary import Vocabulary
@@ -32,7 +32,7 @@ def entries_of(rows: SparseRows, vocabulary: Vocabulary, codes: Array | None = N
     return Entries(*map(readonly, arrays))
 
 
-@subroutine
+@inlined
 def exact_distance(absolute: bool, left: Entries, ours: int, right: Entries, theirs: int) -> Any:
     """Merge two rows, and sum their squared or `absolute` differences. Row -1 on the right is the origin."""
     at, stop = item(left.starts, ours), item(left.starts, ours + 1)
@@ -60,6 +60,15 @@ def exact_distance(absolute: bool, left: Entries, ours: int, right: Entries, the
         term = abs(difference) if absolute else difference * difference
         lanes = lanes + select(numbers != (first & 7), splat(0.0, 8), term)
         at, other, leaf = at + (code == first), other + (other_code == first), first >> POSITION_BITS
+
+
+@inlined
+def fetch_row(entries: Entries, row: int) -> None:
+    """Start bringing a row's first entries into the cache."""
+    first = item(entries.starts, row)
+    for entry in (first, first + 7):
+        prefetch(entries.slots, entry)
+        prefetch(entries.data, entry)
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._data.sparse_rows import SparseRows
-from gpuclust._kernels.cpu.compiler import inlined, kernel, subroutine
+from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.launch import aligned, readonly, round_up
 from gpuclust._kernels.cpu.simd.vectors import as_index, item, load, maximum, minimum, splat, store
 from gpuclust._kernels.cpu.sparse.exact import Entries, entries_of
@@ -87,7 +87,7 @@ def overlap_of(absolute: bool, theirs: Any, value: float) -> Any:
     return theirs * value
 
 
-@subroutine
+@inlined
 def sum_overlaps(index: Index, queries: Entries, query: int, sums: Array) -> None:
     """Set `sums` to the query's overlap with each row. Columns are added in order, as the portable body adds them."""
     width, absolute = as_index(len(index.norms)), index.absolute

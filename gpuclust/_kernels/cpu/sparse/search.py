@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cpu.compiler import inlined, kernel, spliced, subroutine
+from gpuclust._kernels.cpu.compiler import inlined, kernel, spliced
 from gpuclust._kernels.cpu.engine.heaps import Heaps, cannot_enter, clear, new_heaps, offer, put_in_order, worst_wanted
 from gpuclust._kernels.cpu.launch import aligned, launch
-from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket, stack_array
+from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket, prefetch, stack_array
 from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, load, minimum, store
-from gpuclust._kernels.cpu.sparse.exact import exact_distance
+from gpuclust._kernels.cpu.sparse.exact import exact_distance, fetch_row
 from gpuclust._kernels.cpu.sparse.overlaps import Index, Queries, cycles_of, overlap_of, piece_of, sum_overlaps
 from gpuclust._kernels.cpu.sparse.prefixes import Prefixes
 from gpuclust._kernels.portable.sparse.overlaps import UNDERFLOW
@@ -43,7 +43,7 @@ class _Scratch(NamedTuple):
     """The three arrays above hold this many candidates."""
 
 
-@subroutine
+@inlined
 def _consider(index: Index, norm: float, rounding: float, row: int, overlap: float, scratch: _Scratch) -> None:
     norms = norm + item(index.norms, row)
     estimate, slack = norms - 2 * overlap, 0.0 if index.trusts_norms and overlap == 0 else rounding * norms + UNDERFLOW
@@ -53,6 +53,7 @@ def _consider(index: Index, norm: float, rounding: float, row: int, overlap: flo
         store(scratch.estimates, place, estimate)
         store(scratch.slacks, place, slack)
         store(scratch.count, 0, place + 1)
+        prefetch(index.entries.codes, item(index.entries.starts, row))
         if scratch.uppers.radius < 0:
             offer(scratch.uppers, as_index(0), estimate + slack, row)
 
@@ -102,7 +103,10 @@ def _search_by_bounds(index: Index, prefixes: Prefixes, queries: Queries, query:
             most = most + overlap_of(absolute, load(prefixes.tails, start, 8), tail)
             passed = bits(load(prefixes.norms, start, 8) * keep - most * 2.0 + own <= limit)
             passed &= (as_index(1) << minimum(stop - start, 8)) - 1
-            budget -= 2
+            budget, ahead = budget - 2, passed
+            while ahead:
+                fetch_row(index.entries, item(prefixes.rows, start + lowest_bit(ahead)))
+                ahead &= ahead - 1
             while passed:
                 row, passed = item(prefixes.rows, start + lowest_bit(passed)), passed & (passed - 1)
                 if item(scratch.met_by, row) != query:

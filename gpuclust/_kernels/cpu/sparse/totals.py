@@ -3,16 +3,16 @@
 They give the bits of `portable/sparse/totals.py`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._kernels.cpu.compiler import kernel
+from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.launch import aligned, launch, readonly
-from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket
-from gpuclust._kernels.cpu.simd.vectors import as_index, item, maximum, splat, store
-from gpuclust._kernels.cpu.sparse.exact import Entries, exact_distance
+from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket, prefetch
+from gpuclust._kernels.cpu.simd.vectors import as_index, item, maximum, minimum, splat, store
+from gpuclust._kernels.cpu.sparse.exact import Entries, exact_distance, fetch_row
 from gpuclust._kernels.portable.sparse.search import NEAR
 
 
@@ -26,6 +26,14 @@ class Clusters(NamedTuple):
 def clusters_of(labels: Array, n_labels: int) -> Clusters:
     order = labels.astype(np.min_scalar_type(n_labels)).argsort(stable=True)  # NumPy sorts short integers by counting.
     return Clusters(np.concatenate([[0], np.bincount(labels, minlength=n_labels).cumsum()]), order)
+
+
+@inlined
+def _fetched(points: Entries, clusters: Clusters, member: int) -> Any:
+    """Return a member's row, and start fetching a later member's."""
+    fetch_row(points, item(clusters.rows, minimum(member + 4, len(clusters.rows) - 1)))
+    prefetch(points.starts, item(clusters.rows, minimum(member + 8, len(clusters.rows) - 1)))
+    return item(clusters.rows, member)
 
 
 class _Means(NamedTuple):
@@ -50,13 +58,13 @@ def _total(
             break
         whole, scatter, place = 0.0, 0.0, item(out.starts, cluster)
         for member in range(item(clusters.starts, cluster), item(clusters.starts, cluster + 1)):
-            row = item(clusters.rows, member)
+            row = _fetched(points, clusters, member)
             weight = item(weights, row) if weights.size else 1.0
             whole += weight
             for entry in range(item(points.starts, row), item(points.starts, row + 1) if weight > 0 else 0):
                 slot, value = item(points.slots, entry), item(points.data, entry)
                 present = item(table, 4 * slot + 1)
-                anchor = item(table, 4 * slot) if present > 0 else value
+                anchor = item(table, 4 * slot) + value * (present == 0)  # A branch here could not be predicted.
                 offset = value - anchor
                 store(table, 4 * slot, anchor)
                 store(table, 4 * slot + 1, present + weight)
@@ -126,7 +134,7 @@ def _measure_own(
             store(table, item(centers.slots, entry), item(centers.data, entry))
             norm += item(centers.data, entry) * item(centers.data, entry)
         for member in range(item(clusters.starts, cluster), item(clusters.starts, cluster + 1)):
-            row, covered, apart = item(clusters.rows, member), 0.0, 0.0
+            row, covered, apart = _fetched(points, clusters, member), 0.0, 0.0
             for entry in range(item(points.starts, row), item(points.starts, row + 1)):
                 theirs = item(table, item(points.slots, entry))
                 difference = item(points.data, entry) - theirs
