@@ -3,8 +3,6 @@
 Segment j is `starts[j]:starts[j + 1]`, and may be empty. The array API standard has no functions for these jobs.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gpuclust._backend.arrays import STAND_IN, Array
@@ -51,19 +49,21 @@ def segment_sums(backend: Backend, terms: Array, starts: Array, owners: Array) -
     """Sum each segment of float64 terms. The CPU adds them in order, as its kernels do, and no device uses atomics."""
     if backend.on_host:
         return np.bincount(owners, terms, len(starts) - 1).astype(np.float64, copy=False)
-    return _fold(backend, backend.xp.add, terms, starts, owners)
+    return fold(backend, "add", terms, starts, owners)
 
 
-def segment_peaks(backend: Backend, sizes: Array, starts: Array, owners: Array) -> Array:
-    """Find the largest of each segment's non-negative terms, or zero if it is empty."""
-    if backend.on_host:
-        return np.where(starts[1:] > starts[:-1], np.maximum.reduceat(np.append(sizes, 0), starts[:-1]), 0)
-    return _fold(backend, backend.xp.maximum, sizes, starts, owners)
+def fold(backend: Backend, function: str, terms: Array, starts: Array, owners: Array | None = None) -> Array:
+    """Reduce each segment by "add" or "maximum", in a fixed order. An empty one gives zero.
 
-
-def _fold(backend: Backend, combine: Any, terms: Array, starts: Array, owners: Array) -> Array:
-    """Combine each term with those 1, 2, 4, ... places after it, until each segment's first term holds them all."""
+    Off the CPU, each term is combined with those 1, 2, 4, ... places after it, until the first holds them all.
+    """
     xp, n_terms, lengths = backend.xp, terms.shape[0], starts[1:] - starts[:-1]
+    combine = getattr(np if backend.on_host else xp, function)
+    if backend.on_host:
+        folded = np.zeros(len(lengths), terms.dtype)
+        folded[lengths > 0] = combine.reduceat(terms, starts[:-1][lengths > 0])
+        return folded
+    owners = owners_of(backend, starts, n_terms) if owners is None else owners
     folded, step = xp.concat([terms, backend.full(1, 0, terms.dtype)]), 1
     longest = int(xp.max(lengths)) if n_terms else 0
     while step < longest:

@@ -60,7 +60,7 @@ class SparseNamespace:
     def vecdot(self, left: Array, right: Array) -> Array:
         """For sparse rows, only each row's product with itself is offered."""
         if isinstance(left, SparseRows) and left is right:
-            return left.row_sums(left.values * left.values)
+            return left.squared_lengths()
         return self._dense.vecdot(left, right)
 
     def max(self, array: Array, **options: Any) -> Array:

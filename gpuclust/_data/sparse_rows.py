@@ -3,7 +3,8 @@
 The mean of some sparse rows has no more entries than they have together, so centres stay sparse throughout a fit.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
@@ -13,6 +14,8 @@ import numpy as np
 from gpuclust._backend import segments
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
+
+_LONG_ROW = 100  # The CPU copies rows of this many entries one at a time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,17 +108,26 @@ class SparseRows:
         return SparseRows(self.backend, starts, xp.take(self.columns, kept), xp.take(self.values, kept), self.n_columns)
 
     def row_sums(self, terms: Array) -> Array:
-        """Sum a float64 term for each entry along the rows."""
+        """Sum a float64 term for each entry along the rows, in the order that the CPU's kernels keep."""
         return segments.segment_sums(self.backend, terms, self.starts, self.rows)
+
+    def squared_lengths(self) -> Array:
+        return segments.fold(self.backend, "add", self.values * self.values, self.starts)
 
     def row_peaks(self) -> Array:
         """Find each row's largest absolute value."""
-        return segments.segment_peaks(self.backend, self.backend.xp.abs(self.values), self.starts, self.rows)
+        return segments.fold(self.backend, "maximum", self.backend.xp.abs(self.values), self.starts)
 
     def take(self, rows: Array) -> "SparseRows":
         xp, rows = self.backend.xp, self.backend.asarray(rows)
-        firsts = xp.take(self.starts, rows)
-        starts, owners, entries = segments.ranges(self.backend, firsts, xp.take(self.starts, rows + 1) - firsts)
+        firsts, lasts = xp.take(self.starts, rows), xp.take(self.starts, rows + 1)
+        if self.backend.on_host and len(rows) and self.n_entries >= _LONG_ROW * len(self):
+            parts = list(map(slice, firsts.tolist(), lasts.tolist()))
+            columns, values = (np.concatenate([own[part] for part in parts]) for own in (self.columns, self.values))
+            return replace(
+                self, starts=segments.starts_of(self.backend, lasts - firsts), columns=columns, values=values
+            )
+        starts, owners, entries = segments.ranges(self.backend, firsts, lasts - firsts)
         columns, values = xp.take(self.columns, entries), xp.take(self.values, entries)
         taken = SparseRows(self.backend, starts, columns, values, self.n_columns)
         vars(taken)["rows"] = owners
@@ -167,17 +179,21 @@ class SparseRows:
         return self.with_values(self.values / self._for_entries(divisors))
 
     def __add__(self, other: "SparseRows") -> "SparseRows":
-        """Add row to row. If `other` is a single row, it is added to every row."""
-        backend, xp = self.backend, self.backend.xp
-        if other.shape[0] < self.shape[0]:
-            other = other.take(backend.full(self.shape[0], 0, xp.int64))
-        if backend.on_host:
-            return SparseRows.from_scipy(backend, self.to_scipy() + other.to_scipy())
-        entries = (xp.concat([getattr(self, name), getattr(other, name)]) for name in ("rows", "columns", "values"))
-        return SparseRows.from_entries(backend, next(entries), next(entries), next(entries), self.shape)
+        return self._combined(operator.add, other)
 
     def __sub__(self, other: "SparseRows") -> "SparseRows":
-        return self + other.with_values(-other.values)
+        return self._combined(operator.sub, other)
+
+    def _combined(self, combine: Callable[[Any, Any], Any], other: "SparseRows") -> "SparseRows":
+        """Add or subtract row by row. If `other` is a single row, it serves for every row."""
+        backend, xp = self.backend, self.backend.xp
+        if len(other) < len(self):
+            other = other.take(backend.full(len(self), 0, xp.int64))
+        if backend.on_host:
+            return SparseRows.from_scipy(backend, combine(self.to_scipy(), other.to_scipy()))
+        rows, columns = xp.concat([self.rows, other.rows]), xp.concat([self.columns, other.columns])
+        values = xp.concat([self.values, combine(0.0, other.values)])
+        return SparseRows.from_entries(backend, rows, columns, values, self.shape)
 
     def _for_entries(self, per_row: Any) -> Any:
         """Give each entry its row's number from a column of shape (n_rows, 1). A scalar serves them all."""

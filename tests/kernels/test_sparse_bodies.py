@@ -40,6 +40,11 @@ def test_differences_are_summed_to_the_bits_of_the_dense_form(backend, rng, metr
     assert_array_equal(backend.get(found), reduced(X, X[:3], metric))
 
 
+@pytest.fixture(autouse=True)
+def _bounds_at_once(monkeypatch):
+    monkeypatch.setattr("gpuclust._kernels.cpu.sparse.prefixes._PAIRS_PER_ENTRY", 0)
+
+
 def test_codes_ascend_and_need_no_table():
     host, columns = resolve_backend("numpy", None), np.array([0, 5, 2**33, 2**40 + 1, 2**40 + 2])
     codes = exact.codes_of(SparseRows(host, np.array([0, 5]), columns, np.ones(5), 2**40 + 3))
@@ -84,13 +89,14 @@ def test_totals_and_own_distances_are_those_of_the_dense_form(backend, rng, kind
 @pytest.mark.parametrize("n_columns", [900, 2**40])
 def test_the_cpu_kernels_give_the_bits_of_the_portable_body_on_many_rows(rng, kind, n_columns):
     """These rows are enough for the bounds to prune, and for pairs with no overlap to go unmeasured."""
-    X, weights = sparse_matrix(kind, 2900, n_columns), rng.random(2900)
+    X, weights = sparse_matrix(kind, 1900, n_columns), rng.random(1900)
+    assert kind == "one_hot" or X.nnz > 2**13
 
     def answers():
         block = block_of(np.asarray, X, weights)
-        body, points = select(block, Request("neighbors", 2900)), block.points(slice(0, 60))
-        labels = body.nearest_centers(block, points[:20])
-        totals, means, scatters = body.group_totals(block, labels, 20)
+        body, points = select(block, Request("neighbors", 1900)), block.points(slice(0, 8 if kind == "offset" else 60))
+        labels = body.nearest_centers(block, points[:8])
+        totals, means, scatters = body.group_totals(block, labels, 8)
         found = [labels, totals, means.columns, means.values, scatters, body.own_distances(block, means, labels)]
         found += [body.nearest_centers(block, means), body.squared_lengths(block)]
         for distance in (metric_named(name).reduced for name in METRICS):

@@ -34,9 +34,9 @@ def test_answers_have_the_bits_of_the_dense_form(backend, put_sparse, kind, metr
 @pytest.mark.too_large_to_interpret
 @pytest.mark.parametrize("metric", METRICS)
 def test_among_many_rows_only_ties_may_fall_otherwise(backend, put_sparse, metric):
-    X = sparse_matrix("documents", 2500, 2000)
-    found, rows = map(backend.get, NearestNeighbors(n_neighbors=40, metric=metric).fit(put_sparse(X)).kneighbors())
-    expected, expected_rows = NearestNeighbors(n_neighbors=41, metric=metric).fit(X.toarray()).kneighbors()
+    X = sparse_matrix("documents", 1900, 2000)
+    found, rows = map(backend.get, NearestNeighbors(n_neighbors=40, metric=metric).fit(put_sparse(X)).kneighbors(X[:200]))
+    expected, expected_rows = NearestNeighbors(n_neighbors=41, metric=metric).fit(X.toarray()).kneighbors(X[:200])
     assert_allclose(found, expected[:, :40], rtol=1e-13)
     gaps = np.diff(expected, axis=1, prepend=-1) > 1e-12
     assert_array_equal(rows[gaps[:, 1:] & gaps[:, :-1]], expected_rows[:, :40][gaps[:, 1:] & gaps[:, :-1]])

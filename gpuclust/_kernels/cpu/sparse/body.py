@@ -8,10 +8,11 @@ from gpuclust._backend.arrays import Array
 from gpuclust._data.block import Block
 from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._kernels.cpu.engine.heaps import Heaps
+from gpuclust._kernels.cpu.launch import readonly
 from gpuclust._kernels.cpu.reductions import neighbors
 from gpuclust._kernels.cpu.sparse import exact, nearest, search, totals
 from gpuclust._kernels.cpu.sparse.overlaps import Queries, index_of, queries_of
-from gpuclust._kernels.cpu.sparse.prefixes import prefixes_of
+from gpuclust._kernels.cpu.sparse.prefixes import PrefixesOncePaid
 from gpuclust._kernels.portable.sparse.body import SparseBody, ToSearch, points_of
 from gpuclust._kernels.portable.sparse.overlaps import Searched
 from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
@@ -26,7 +27,7 @@ def _search(block: Block, distance: ReducedDistance) -> neighbors.Search:
     searched = block.derived(ToSearch(distance))
 
     def fill(points: SparseRows, heaps: Heaps) -> None:
-        indexes = searched.derived(index_of), searched.derived(prefixes_of)
+        indexes = searched.derived(index_of), searched.derived(PrefixesOncePaid).for_queries(searched, points)
         search.search(*indexes, queries_of(searched, points), heaps, block.backend.threads)
 
     return fill
@@ -40,7 +41,7 @@ class CpuSparseBody(SparseBody):
 
     def nearest_centers(self, block: Block, centers: SparseRows) -> Array:
         searched, own = Searched(SQUARES, centers), block.derived(_own_entries)
-        entries = exact.entries_of(points_of(block), searched.vocabulary, own.entries.codes)
+        entries = own.entries._replace(slots=readonly(searched.vocabulary.slots(points_of(block))))
         return nearest.nearest(index_of(searched), own._replace(entries=entries), block.backend.threads)
 
     def group_totals(self, block: Block, labels: Array, n_labels: int) -> tuple[Array, SparseRows, Array]:

@@ -10,8 +10,8 @@ from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.launch import launch, readonly
 from gpuclust._kernels.cpu.simd.intrinsics import next_ticket, prefetch, stack_array
 from gpuclust._kernels.cpu.simd.vectors import as_index, item, load, minimum, select, splat, store, total
-from gpuclust._kernels.portable.sparse.exact import POSITION_BITS, codes_of
-from gpuclust._kernels.portable.sparse.vocabulary import Vocabulary
+from gpuclust._kernels.portable.sparse.exact import POSITION_BITS, code_table, codes_of
+from gpuclust._kernels.portable.sparse.vocabulary import TABLE_COLUMNS, Vocabulary
 
 _PAST_THE_END = 2**63 - 1
 _LANES = np.arange(8)
@@ -19,17 +19,19 @@ _PIECE = 1024
 
 
 class Entries(NamedTuple):
-    """Kernels read sparse rows in this form. Each entry has the slot and the code of its column, and a value."""
+    """Kernels read sparse rows in this form. Each entry has the slot of its column, a value, and a place in `codes`."""
 
     starts: Array
     slots: Array
-    codes: Array
     data: Array
+    places: Array
+    codes: Array
 
 
-def entries_of(rows: SparseRows, vocabulary: Vocabulary, codes: Array | None = None) -> Entries:
-    arrays = rows.starts, vocabulary.slots(rows), codes_of(rows) if codes is None else codes, rows.values
-    return Entries(*map(readonly, arrays))
+def entries_of(rows: SparseRows, vocabulary: Vocabulary) -> Entries:
+    tabled = rows.n_columns <= TABLE_COLUMNS
+    codes = (rows.columns, code_table(rows.n_columns)) if tabled else (np.arange(rows.n_entries), codes_of(rows))
+    return Entries(*map(readonly, (rows.starts, vocabulary.slots(rows), rows.values, *codes)))
 
 
 @inlined
@@ -41,8 +43,8 @@ def exact_distance(absolute: bool, left: Entries, ours: int, right: Entries, the
     waiting, joints, n_waiting = stack_array(64, np.float64), stack_array(64, np.int64), as_index(0)
     lanes, numbers, leaf = splat(0.0, 8), load(_LANES, 0, 8), as_index(-1)
     while True:
-        code = item(left.codes, at) if at < stop else _PAST_THE_END
-        other_code = item(right.codes, other) if other < other_stop else _PAST_THE_END
+        code = item(left.codes, item(left.places, at)) if at < stop else _PAST_THE_END
+        other_code = item(right.codes, item(right.places, other)) if other < other_stop else _PAST_THE_END
         first = minimum(code, other_code)
         if leaf >= 0 and first >> POSITION_BITS != leaf:
             summed, joint, lanes = total(lanes), (first >> POSITION_BITS) ^ leaf, splat(0.0, 8)

@@ -8,7 +8,7 @@ from gpuclust._kernels.cpu.launch import aligned, launch
 from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket
 from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, load, minimum, smallest, splat, store
 from gpuclust._kernels.cpu.sparse.exact import exact_distance
-from gpuclust._kernels.cpu.sparse.overlaps import Index, Queries, cycles_of, piece_of, sum_overlaps
+from gpuclust._kernels.cpu.sparse.overlaps import Index, Queries, cycles_of, is_final, piece_of, sum_overlaps
 from gpuclust._kernels.portable.sparse.overlaps import UNDERFLOW
 from gpuclust._kernels.portable.sparse.search import NEAR
 
@@ -37,8 +37,8 @@ def _label(
             best, least = item(candidates, 0), np.inf
             for place in range(n_candidates if n_candidates > 1 else 0):
                 center = item(candidates, place)
-                if index.trusts_norms and item(sums, center) == 0:
-                    reduced = norm + item(index.norms, center)
+                if is_final(index, queries, item(sums, center)):
+                    reduced = norm + item(index.norms, center) - 2 * item(sums, center)
                 else:
                     reduced = exact_distance(index.absolute, queries.entries, query, index.entries, center)
                 if reduced < least:
@@ -72,7 +72,7 @@ def _measure(tickets: Array, index: Index, queries: Queries, same_bits: bool, su
             n_near += estimate < NEAR * norms + UNDERFLOW
         for row in range(n_rows if n_near or same_bits else 0):
             near = item(out, query * n_rows + row) < NEAR * (norm + item(index.norms, row)) + UNDERFLOW
-            if (near or same_bits) and not (index.trusts_norms and item(sums, row) == 0):
+            if (near or same_bits) and not is_final(index, queries, item(sums, row)):
                 reduced = exact_distance(index.absolute, queries.entries, query, index.entries, row)
                 store(out, query * n_rows + row, reduced)
 

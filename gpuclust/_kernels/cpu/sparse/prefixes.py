@@ -11,9 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._kernels.cpu.compiler import kernel
 from gpuclust._kernels.cpu.simd.vectors import as_index, item, maximum, store
+from gpuclust._kernels.cpu.sparse.overlaps import index_of
 from gpuclust._kernels.portable.sparse.overlaps import Searched
+
+
+LONGEST_BOUNDED = 64
+"""The bounds are too loose for a query with this many entries."""
+_PAIRS_PER_ENTRY = 256  # Indexing an entry takes about as long as a search without bounds takes for this many pairs.
 
 
 class Prefixes(NamedTuple):
@@ -52,7 +59,21 @@ def _carry_back(starts: Array, reaches: Array) -> None:
             store(reaches, place, maximum(item(reaches, place), item(reaches, place + 1)))
 
 
-def prefixes_of(searched: Searched) -> Prefixes:
+class PrefixesOncePaid:
+    """This builds the index once the queries that it could have served have cost as much. Until then it is empty."""
+
+    def __init__(self, searched: Searched) -> None:
+        self._n_pairs = 0
+
+    def for_queries(self, searched: Searched, queries: SparseRows) -> Prefixes:
+        self._n_pairs += int((queries.lengths < LONGEST_BOUNDED).sum()) * searched.rows.shape[0]
+        return searched.derived(_prefixes_of) if self._n_pairs > _PAIRS_PER_ENTRY * searched.rows.n_entries else _EMPTY
+
+
+_EMPTY = Prefixes(*(np.empty(0, dtype) for dtype in [np.int64] * 3 + [np.float64] * 4 + [np.int64] * 2))
+
+
+def _prefixes_of(searched: Searched) -> Prefixes:
     postings, squares = searched.postings, searched.distance.has_product_form
     ranked, terms = postings.lengths.argsort(stable=True), postings.values**2 if squares else abs(postings.values)
     ranks, tails = np.empty_like(ranked), np.empty_like(terms)
@@ -64,6 +85,7 @@ def prefixes_of(searched: Searched) -> Prefixes:
         np.append(own, np.zeros(1, own.dtype))[order] for own in (postings.columns, postings.values, tails, reaches)
     )
     _carry_back(postings.starts, reaches)
-    by_norm = searched.norms.argsort(stable=True)
-    next_norms = np.searchsorted(ascending := searched.norms[by_norm], ascending, side="right")
-    return Prefixes(ranks, postings.starts, rows, data, tails, searched.norms[rows], reaches, by_norm, next_norms)
+    norms = searched.derived(index_of).norms[: postings.n_columns]
+    by_norm = norms.argsort(stable=True)
+    next_norms = np.searchsorted(ascending := norms[by_norm], ascending, side="right")
+    return Prefixes(ranks, postings.starts, rows, data, tails, norms[rows], reaches, by_norm, next_norms)

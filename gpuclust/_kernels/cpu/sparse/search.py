@@ -14,14 +14,21 @@ from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel, spliced
 from gpuclust._kernels.cpu.engine.heaps import Heaps, cannot_enter, clear, new_heaps, offer, put_in_order, worst_wanted
 from gpuclust._kernels.cpu.launch import aligned, launch
-from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket, prefetch, stack_array
+from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket, stack_array
 from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, load, minimum, store
 from gpuclust._kernels.cpu.sparse.exact import exact_distance, fetch_row
-from gpuclust._kernels.cpu.sparse.overlaps import Index, Queries, cycles_of, overlap_of, piece_of, sum_overlaps
-from gpuclust._kernels.cpu.sparse.prefixes import Prefixes
+from gpuclust._kernels.cpu.sparse.overlaps import (
+    Index,
+    Queries,
+    cycles_of,
+    is_final,
+    overlap_of,
+    piece_of,
+    sum_overlaps,
+)
+from gpuclust._kernels.cpu.sparse.prefixes import LONGEST_BOUNDED, Prefixes
 from gpuclust._kernels.portable.sparse.overlaps import UNDERFLOW
 
-_LONGEST_BOUNDED = 64  # The bounds are too loose for a query with this many entries.
 _VISIT = 24  # Fetching a row costs about as much as adding this many terms.
 _RETRY = 16  # After the bounds have failed a few times running, only one query in this many tries them.
 
@@ -44,16 +51,15 @@ class _Scratch(NamedTuple):
 
 
 @inlined
-def _consider(index: Index, norm: float, rounding: float, row: int, overlap: float, scratch: _Scratch) -> None:
-    norms = norm + item(index.norms, row)
-    estimate, slack = norms - 2 * overlap, 0.0 if index.trusts_norms and overlap == 0 else rounding * norms + UNDERFLOW
+def _consider(index: Index, queries: Queries, norm: float, row: int, overlap: float, scratch: _Scratch) -> None:
+    norms, rounding = norm + item(index.norms, row), index.rounding + queries.rounding
+    estimate, slack = norms - 2 * overlap, 0.0 if is_final(index, queries, overlap) else rounding * norms + UNDERFLOW
     if estimate - slack <= worst_wanted(scratch.uppers, as_index(0)):
         place = item(scratch.count, 0)
         store(scratch.rows, place, row)
         store(scratch.estimates, place, estimate)
         store(scratch.slacks, place, slack)
         store(scratch.count, 0, place + 1)
-        prefetch(index.entries.codes, item(index.entries.starts, row))
         if scratch.uppers.radius < 0:
             offer(scratch.uppers, as_index(0), estimate + slack, row)
 
@@ -71,10 +77,11 @@ def _overlap_with(index: Index, row: int, table: Array) -> Any:
 @spliced
 def _search_by_bounds(index: Index, prefixes: Prefixes, queries: Queries, query: int, scratch: _Scratch) -> bool:
     """Consider every row that the bounds leave, and say whether that was finished within the budget."""
-    entries, absolute, rounding = queries.entries, index.absolute, index.rounding + queries.rounding
+    # Roots are rounded even where estimates are not.
+    entries, absolute, rounding = queries.entries, index.absolute, index.rounding + queries.rounding + 2.0**-45
     first, norm = item(entries.starts, query), item(queries.norms, query)
     length, budget = item(entries.starts, query + 1) - first, index.n_rows // 4 + 256
-    order, sizes = stack_array(_LONGEST_BOUNDED, np.int64), stack_array(_LONGEST_BOUNDED, np.float64)
+    order, sizes = stack_array(LONGEST_BOUNDED, np.int64), stack_array(LONGEST_BOUNDED, np.float64)
     for entry in range(first, first + length):
         slot, place = item(entries.slots, entry), entry - first
         budget += minimum(item(prefixes.starts, slot + 1) - item(prefixes.starts, slot), index.n_rows // 8) // 2
@@ -111,7 +118,7 @@ def _search_by_bounds(index: Index, prefixes: Prefixes, queries: Queries, query:
                 row, passed = item(prefixes.rows, start + lowest_bit(passed)), passed & (passed - 1)
                 if item(scratch.met_by, row) != query:
                     store(scratch.met_by, row, query)
-                    _consider(index, norm, rounding, row, _overlap_with(index, row, scratch.table), scratch)
+                    _consider(index, queries, norm, row, _overlap_with(index, row, scratch.table), scratch)
                     budget -= visit
             if budget < 0:
                 return False
@@ -125,8 +132,8 @@ def _search_by_bounds(index: Index, prefixes: Prefixes, queries: Queries, query:
         if item(scratch.met_by, row) != query:
             store(scratch.met_by, row, query)
             overlap, budget = _overlap_with(index, row, scratch.table), budget - visit
-            _consider(index, norm, rounding, row, overlap, scratch)
-            n_tied += index.trusts_norms and overlap == 0 and scratch.uppers.radius < 0
+            _consider(index, queries, norm, row, overlap, scratch)
+            n_tied += overlap == 0 and is_final(index, queries, overlap) and scratch.uppers.radius < 0
         place = following if n_tied == k else place + 1
         n_tied *= place < following
     return place == index.n_rows
@@ -143,7 +150,7 @@ def _search_all(index: Index, queries: Queries, query: int, scratch: _Scratch) -
         while passed:
             row, passed = first + lowest_bit(passed), passed & (passed - 1)
             if row < index.n_rows and item(scratch.met_by, row) != query:
-                _consider(index, norm, rounding, row, item(scratch.sums, row), scratch)
+                _consider(index, queries, norm, row, item(scratch.sums, row), scratch)
 
 
 @spliced
@@ -172,7 +179,7 @@ def _search(
             clear(heaps, query)
             clear(scratch.uppers, as_index(0))
             store(scratch.count, 0, 0)
-            if last - first < _LONGEST_BOUNDED and (n_failures < 4 or query % _RETRY == 0):
+            if prefixes.ranks.size and last - first < LONGEST_BOUNDED and (n_failures < 4 or query % _RETRY == 0):
                 for entry in range(first, last):
                     store(scratch.table, item(entries.slots, entry), item(entries.data, entry))
                 finished = _search_by_bounds(index, prefixes, queries, query, scratch)
@@ -190,7 +197,7 @@ def search(index: Index, prefixes: Prefixes, queries: Queries, heaps: Heaps, thr
     n_rows, piece, k = index.n_rows, piece_of(index), int(heaps.starts[1]) if heaps.radius < 0 else 1
 
     def run(tickets: Array, worker: int) -> None:
-        table, sums, met_by = np.zeros(len(index.offsets)), aligned(len(index.norms), float), np.full(n_rows, -1)
+        table, sums, met_by = np.zeros(len(index.extents) // 2), aligned(len(index.norms), float), np.full(n_rows, -1)
         candidates = np.empty(n_rows, np.int64), np.empty(n_rows), np.empty(n_rows), aligned(8, np.int64)
         scratch = _Scratch(table, sums, met_by, new_heaps(1, k, heaps.radius), *candidates)
         _search(tickets, index, prefixes, queries, piece, scratch, heaps)

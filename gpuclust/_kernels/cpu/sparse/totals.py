@@ -9,9 +9,9 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.launch import aligned, launch, readonly
+from gpuclust._kernels.cpu.launch import aligned, launch, readonly, round_up
 from gpuclust._kernels.cpu.simd.intrinsics import lowest_bit, next_ticket, prefetch
-from gpuclust._kernels.cpu.simd.vectors import as_index, item, maximum, minimum, splat, store
+from gpuclust._kernels.cpu.simd.vectors import as_index, bits, item, load, maximum, minimum, splat, store
 from gpuclust._kernels.cpu.sparse.exact import Entries, exact_distance, fetch_row
 from gpuclust._kernels.portable.sparse.search import NEAR
 
@@ -70,15 +70,15 @@ def _total(
                 store(table, 4 * slot + 1, present + weight)
                 store(table, 4 * slot + 2, item(table, 4 * slot + 2) + weight * offset)
                 store(table, 4 * slot + 3, item(table, 4 * slot + 3) + weight * offset * offset)
-                store(marks, slot >> 6, item(marks, slot >> 6) | as_index(1) << (slot & 63))
-        for word in range(len(marks) if whole > 0 else 0):
-            marked = item(marks, word)
+                store(marks, slot, 1)
+        for first in range(0, len(marks) if whole > 0 else 0, 64):
+            marked = bits(load(marks, first, 64) != 0)
             while marked:
-                slot, marked = 64 * word + lowest_bit(marked), marked & (marked - 1)
+                slot, marked = first + lowest_bit(marked), marked & (marked - 1)
                 anchor, present = item(table, 4 * slot), item(table, 4 * slot + 1)
                 sums, squares = item(table, 4 * slot + 2), item(table, 4 * slot + 3)
                 store(table, 4 * slot, splat(0.0, 4))
-                store(marks, word, 0)
+                store(marks, slot, 0)
                 shift, absent = sums / present, maximum(whole - present, 0.0)
                 mean = anchor + shift
                 scatter += maximum(squares - sums * shift, 0.0) + mean * mean * (present * (absent / whole))
@@ -111,7 +111,13 @@ def group_totals(
 
     def run(tickets: Array, worker: int) -> None:
         _total(
-            tickets, points, weights, clusters, aligned(4 * n_slots, float), np.zeros(n_slots // 64 + 1, np.int64), out
+            tickets,
+            points,
+            weights,
+            clusters,
+            aligned(4 * n_slots, float),
+            aligned(round_up(n_slots, 64), np.int8),
+            out,
         )
 
     launch(run, n_labels, 16 * (len(points.data) - n_slots), threads)

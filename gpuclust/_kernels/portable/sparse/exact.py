@@ -30,12 +30,13 @@ POSITION_BITS = _LEFTOVER_BITS = 7
 def codes_of(rows: SparseRows) -> Array:
     """Give each entry the code of its column."""
     if rows.backend.on_host and rows.n_columns <= TABLE_COLUMNS:
-        return _table(rows.n_columns).take(rows.columns)
+        return code_table(rows.n_columns).take(rows.columns)
     return _codes(rows.backend, rows.columns, rows.n_columns)
 
 
 @lru_cache(maxsize=2)
-def _table(n_columns: int) -> Array:
+def code_table(n_columns: int) -> Array:
+    """List the code of every column, on the host."""
     return _codes(resolve_backend("numpy", None), np.arange(n_columns), n_columns)
 
 

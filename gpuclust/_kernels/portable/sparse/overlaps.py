@@ -6,7 +6,7 @@ in which the rows have one sign adds the smaller absolute value to the overlap.
 
 A sum of m terms errs by at most m 2^-53 of the sum of their sizes, and the terms of twice an overlap are together no
 larger than the two norms. So `rounding` times the two norms bounds an estimate's error, with room to spare for the
-rounding of a direct measurement and for `_UNIT`.
+rounding of a direct measurement and for `UNIT`.
 """
 
 from collections.abc import Callable
@@ -26,19 +26,31 @@ Derived = TypeVar("Derived")
 
 UNDERFLOW = 2.0**-1000
 """Products that underflow add at most this to an estimate's error."""
-_UNIT = 2.0**-46  # A norm this near to 1 counts as 1, so that normalised rows with no overlap tie exactly.
+UNIT = 2.0**-46
+"""A norm this near to 1 counts as 1, so that normalised rows with no overlap tie exactly."""
+LARGEST_COUNT = 2.0**15
 _FEW_ENTRIES = 2**13
 
 
 def norms_of(distance: ReducedDistance, rows: SparseRows) -> Array:
     xp = rows.backend.xp
     norms = rows.row_sums(rows.values * rows.values if distance.has_product_form else xp.abs(rows.values))
-    return xp.where(xp.abs(norms - 1) <= _UNIT, 1.0, norms)
+    return xp.where(xp.abs(norms - 1) <= UNIT, 1.0, norms)
+
+
+def rounding_for(longest: int, whole: bool) -> float:
+    """Bound the part that rows of up to this many entries have in an estimate's error, as a share of the two norms.
+
+    `whole` says that the values are whole numbers of up to `LARGEST_COUNT`. Between two such rows nothing is rounded.
+    """
+    return 0.0 if whole and longest < 2**20 else (longest + 64) * 2.0**-51
 
 
 def rounding_of(rows: SparseRows) -> float:
-    """Bound these rows' part in the error of an estimate, as a share of the pair's norms."""
-    return (int(rows.backend.xp.max(rows.lengths)) + 64) * 2.0**-51
+    xp, values = rows.backend.xp, rows.values
+    whole = xp.all((values == xp.round(values)) & (xp.abs(values) <= LARGEST_COUNT))
+    longest, whole = rows.backend.fetch(xp.max(rows.lengths), whole)
+    return rounding_for(int(longest), bool(whole))
 
 
 @dataclass(frozen=True, eq=False)

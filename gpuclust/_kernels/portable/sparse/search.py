@@ -18,6 +18,7 @@ class _Tile(NamedTuple):
     estimates: Array
     slacks: Array
     """This is zero where the estimate stands as the answer."""
+    rounding: float
 
     def settled(self, wanted: Array) -> Matches:
         """List the wanted pairs with their true reduced distances, by query and then by row."""
@@ -34,13 +35,14 @@ class _Tile(NamedTuple):
 def _estimate(overlaps: Overlaps, searched: Searched, queries: SparseRows) -> _Tile:
     xp, shared = queries.backend.xp, overlaps(searched, queries)
     norms = norms_of(searched.distance, queries)[:, None] + searched.norms
-    slacks = norms * (searched.rounding + rounding_of(queries))
-    slacks += UNDERFLOW
+    rounding = searched.rounding + rounding_of(queries)
+    slacks = norms * rounding
+    slacks += UNDERFLOW if rounding else 0.0
     if searched.trusts_norms:
         slacks *= xp.astype(shared != 0, xp.float64)
     shared *= -2
     shared += norms
-    return _Tile(searched, queries, shared, slacks)
+    return _Tile(searched, queries, shared, slacks, rounding)
 
 
 def _over_tiles(
@@ -127,8 +129,7 @@ def all_pairs(overlaps: Overlaps, searched: Searched, queries: SparseRows, same_
     """Measure the (n_queries, n_searched) reduced distances to 14 digits, or with `same_bits`, as searches do."""
     xp = queries.backend.xp
     tile = _estimate(overlaps, searched, queries)
-    share = NEAR / (searched.rounding + rounding_of(queries))
-    wanted = tile.slacks > 0 if same_bits else tile.estimates < share * tile.slacks
+    wanted = tile.slacks > 0 if same_bits else tile.estimates < NEAR / (tile.rounding or 1) * tile.slacks
     if xp.any(wanted):
         tile.estimates[wanted] = tile.settled(wanted).reduced
     return tile.estimates
