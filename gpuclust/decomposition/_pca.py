@@ -3,41 +3,45 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable
-from functools import partial
 from itertools import accumulate
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.memory import checked_matrix, require_memory
 from gpuclust._backend.parameters import check_choice
+from gpuclust._backend.segments import placed
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.blockwise import blockwise
 from gpuclust._base.capabilities import supports
-from gpuclust._base.estimator import Estimator, Fields, Transformer
+from gpuclust._base.estimator import Estimator, Fields
 from gpuclust._base.fields import Count, Floats, Number, require
 from gpuclust._base.scaled_data import in_safe_units
-from gpuclust._base.validation import Matrix, as_matrix, as_rows
-from gpuclust._data.stores import Store
+from gpuclust._base.validation import Matrix
+from gpuclust._data.block import Block
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._data.streamed import source_of
 from gpuclust.decomposition._principal_axes import principal_axes, scree_elbow
-from gpuclust.decomposition._projection import product, project_rows
+from gpuclust.decomposition._projection import product, project_rows, sparse_offsets
+from gpuclust.decomposition._projector import IN_ANY_ORDER, Projector
+from gpuclust.decomposition._singular_axes import sparse_principal_axes
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
-_IN_ANY_ORDER = partial(as_rows, any_order=True)
 
 
-@supports(streams=True)
-class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ignore[misc]
+@supports(streams=True, sparse=True)
+class PCA(Projector):
     """Principal component analysis that centres the data first, and so is accurate at any offset.
 
     With m the smaller of n_samples and n_features, a fit takes O(n_samples * n_features * m) time, and memory for a few
     m x m matrices. Data with more columns than rows is also held whole, as float64.
+
+    Sparse X stays sparse, and is centred as it is multiplied. A count or a share for `n_components` then costs what it
+    does in `TruncatedSVD` with algorithm="arpack". None and "elbow" need every variance, and so the m x m matrices.
 
     Parameters
     ----------
@@ -134,88 +138,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         self.random_state = random_state
         self.backend = backend
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the principal components of X.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The training rows.
-        y : None
-            Ignored. It is accepted so that the estimator works in a pipeline.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
-        with self._fitting(X) as (backend, matrix):
-            self._fit(backend, matrix)
-        return self
-
-    def fit_transform(self, X: Any, y: Any = None) -> Array:
-        """Find the principal components of X, and project X onto them.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The training rows.
-        y : None
-            Ignored. It is accepted so that the estimator works in a pipeline.
-
-        Returns
-        -------
-        array of shape (n_samples, n_components)
-            The same as ``transform(X)``.
-        """
-        with self._fitting(X) as (backend, matrix):
-            self._fit(backend, matrix)
-            if not isinstance(matrix.values, Store):
-                return to_input_type(self._transform(backend, matrix), X)
-        return self.transform(X)
-
-    @blockwise
-    def transform(self, X: Any) -> Array:
-        """Project rows onto the components, in O(n_samples * n_features * n_components) time.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows with the columns that were seen in `fit`.
-
-        Returns
-        -------
-        array of shape (n_samples, n_components)
-            The coordinates. They are float32 if that holds the dtype of X exactly, and otherwise float64.
-        """
-        with self._applying(X, _IN_ANY_ORDER) as (backend, matrix):
-            return to_input_type(self._transform(backend, matrix), X)
-
-    @blockwise
-    def inverse_transform(self, X: Any) -> Array:
-        """Map coordinates back to the original columns, at the cost of `transform`.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_components)
-            Coordinates along the components.
-
-        Returns
-        -------
-        array of shape (n_samples, n_features)
-            The rows that have these coordinates, and none along the components that were left out.
-        """
-        self._check_fitted()
-        backend = resolve_backend(self.backend, X)
-        with backend.active():
-            matrix = as_matrix(X, backend)
-            if matrix.values.shape[1] != self._n_features_out:
-                raise ValueError(
-                    f"X has {matrix.values.shape[1]} columns, but there are {self._n_features_out} components."
-                )
-            basis = self.components_ * self._deviations()[:, None] if self.whiten else self.components_
-            return to_input_type(project_rows(backend, matrix.values, None, basis, self.mean_), X)
-
     def get_covariance(self) -> Array:
         """Compute the covariance of the probabilistic PCA model.
 
@@ -247,7 +169,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             Rows with the columns that were seen in `fit`.
 
         Returns
@@ -255,15 +177,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         array of shape (n_samples,), float64
             The log densities.
         """
-        with self._applying(X, _IN_ANY_ORDER) as (backend, matrix):
+        with self._applying(X, IN_ANY_ORDER) as (backend, matrix):
             (variances, noise), (k, d), xp = self._model_variances(), self.components_.shape, backend.xp
             constant = float(np.log(variances).sum()) + (d - k) * math.log(noise or 1) + d * math.log(2 * math.pi)
             mean, basis, precisions = map(backend.asarray, (self.mean_, self.components_, 1 / variances))
             axes = backend.transposed(basis)
             noise_precisions = backend.full(d, 1 / noise if noise else 0.0)
 
-            def measure(rows: slice) -> Array:
-                offsets = backend.minus_row(matrix.values[rows, :], mean, xp.float64)
+            def measure(values: Array) -> Array:
+                offsets = backend.minus_row(values, mean, xp.float64)
                 along = product(offsets, axes)
                 if noise:
                     offsets -= product(along, basis)
@@ -274,16 +196,24 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
                 squares *= -0.5
                 return squares
 
-            return to_input_type(
-                backend.fill_tiles(backend.empty(matrix.values.shape[0]), measure, backend.tile_rows(2 * d)), X
-            )
+            out, tile_rows = backend.empty(matrix.values.shape[0]), backend.tile_rows(2 * d)
+            if not isinstance(matrix.values, SparseRows):
+                return to_input_type(backend.fill_tiles(out, lambda rows: measure(matrix.values[rows, :]), tile_rows), X)
+            along, across, doubtful = sparse_offsets(Block(backend, matrix.values, matrix.magnitude), mean, axes)
+            out = -0.5 * (along @ precisions + (across / noise if noise else 0.0) + constant)
+            if noise and (n_doubtful := doubtful.shape[0]):
+                few = matrix.values.take(doubtful)
+                again = backend.fill_tiles(backend.empty(n_doubtful), lambda rows: measure(few[rows, :].to_dense()), tile_rows)
+                is_doubtful = placed(backend, out.shape[0], doubtful, xp.ones_like(again)) > 0
+                out = xp.where(is_doubtful, placed(backend, out.shape[0], doubtful, again), out)
+            return to_input_type(out, X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Compute the mean log density of the rows under the probabilistic PCA model.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             Rows with the columns that were seen in `fit`.
         y : None
             Ignored. It is accepted so that the estimator works in a pipeline.
@@ -308,13 +238,18 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         n, d = matrix.values.shape
         if n < 2:
             raise ValueError("n_samples=1 is too few: a variance needs at least 2 rows.")
-        how_many, n_bytes = self._check_parameters(min(n, d)), 48 * min(n, d) * d
-        require_memory(backend, n_bytes, f"The components of {n:,} x {d:,} data", "Use fewer rows or columns.")
+        how_many = self._check_parameters(min(n, d))
         block, scale = in_safe_units(backend, matrix.values, matrix.magnitude)
         count = int(self.n_components) if isinstance(self.n_components, Integral) else None
-        axes = principal_axes(source_of(block), how_many, count)
+        if block.is_sparse:
+            axes = sparse_principal_axes(source_of(block), how_many, count if self.n_components else min(n, d))
+            self.components_ = to_host(axes.directions)  # Products with sparse rows need them column by column.
+        else:
+            n_bytes = 48 * min(n, d) * d
+            require_memory(backend, n_bytes, f"The components of {n:,} x {d:,} data", "Use fewer rows or columns.")
+            axes = principal_axes(source_of(block), how_many, count)
+            self.components_ = np.ascontiguousarray(to_host(axes.directions))
         squares, k = np.array(axes.squares[:n]), axes.directions.shape[0]
-        self.components_: Array = np.ascontiguousarray(to_host(axes.directions))
         self.mean_: Array = to_host(axes.mean) / scale
         self.spectrum_ = squares[: axes.n_resolved] / (squares.sum() or 1)
         self.explained_variance_ratio_ = self.spectrum_[:k].copy()
@@ -338,13 +273,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         )
 
     def _transform(self, backend: Backend, matrix: Matrix) -> Array:
-        basis, deviations = np.ascontiguousarray(self.components_.T), self._deviations()
+        basis, deviations = self.components_.T, self._deviations()
         if self.whiten:
             basis = basis / np.where(deviations > 0, deviations, np.inf)
-        # Float32 arithmetic would leave a component far smaller than the first with few digits.
-        in_range = 2**-40 < deviations[0] < 2**40 and matrix.magnitude < 2**40
-        rounded = bool(in_range and deviations[-1] > deviations[0] / 64)
-        return project_rows(backend, matrix.values, self.mean_, basis, None, rounded)
+        return project_rows(backend, matrix.values, self.mean_, basis, None, self._may_round(deviations, matrix))
+
+    def _inverse(self) -> tuple[Array, Array | None]:
+        return self.components_ * self._deviations()[:, None] if self.whiten else self.components_, self.mean_
 
     def _deviations(self) -> Array:
         return self.singular_values_ / math.sqrt(self.n_samples_ - 1)
@@ -366,10 +301,3 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):  # type: ign
         np.matmul(self.components_.T * (along - across), self.components_, out=out)
         out.reshape(-1)[:: d + 1] += across
         return out
-
-    def _n_columns(self) -> int:
-        return len(self.mean_)
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)

@@ -14,7 +14,7 @@ from gpuclust._data.source import Source
 from gpuclust._kernels.gaussians import mirrored
 from gpuclust._primitives.columns import column_spreads
 from gpuclust._primitives.mixture import total_moments
-from gpuclust.decomposition._lanczos import affordable_passes, lanczos, leading_eigenpairs
+from gpuclust.decomposition._lanczos import affordable_passes, leading_eigenpairs, within_steps
 
 _ANCHOR_ROWS = 33
 _MAX_PASSES = 4
@@ -51,15 +51,15 @@ def principal_axes(data: Source, how_many: Callable[[list[float]], int], count: 
         # The rows are smaller than their covariance, so they are held even if they were streamed.
         return _axes_of_wide_data(data.in_memory(), how_many, count)
     for dtype, least in precisions:
-        mean, weight, scatter = _centred_scatter(data, dtype)
+        mean, weight, scatter = centred_scatter(data, dtype)
         squares, vectors = _spectrum(data, scatter, count, data.n_features)
         n_kept, directions = how_many(squares), vectors.T
         if _least_needed(squares, n_kept, how_many) > max(
             least * squares[0], _input_rounding(data, mean, weight, xp.linalg.trace(scatter))
         ):
-            return Axes(mean, weight, squares, _fix_signs(data, directions[:n_kept, :]), vectors.shape[1])
+            return Axes(mean, weight, squares, fix_signs(data, directions[:n_kept, :]), vectors.shape[1])
     squares, directions = _axes_from_correlations(data, mean, weight, scatter)
-    return Axes(mean, weight, squares, _fix_signs(data, directions[: how_many(squares), :]))
+    return Axes(mean, weight, squares, fix_signs(data, directions[: how_many(squares), :]))
 
 
 def _leading_axes_from_rows(data: Source, count: int, dtype: Array, least: float) -> Axes | None:
@@ -72,34 +72,35 @@ def _leading_axes_from_rows(data: Source, count: int, dtype: Array, least: float
     shift, total = (spreads.means - anchor)[:, None], weight * float(xp.sum(spreads.deviations**2))
 
     def times(vectors: Array) -> Array:
-        return data.reduce(_scatter_times, anchor, vectors) - shift * (weight * shift.T @ vectors)
+        return data.reduce(scatter_times, anchor, vectors) - shift * (weight * shift.T @ vectors)
 
     rounding = 4 * float(xp.finfo(dtype).eps)
-    if not (found := lanczos(backend, times, data.n_features, count, max_passes, _tolerance(data), rounding)):
+    if not (found := within_steps(backend, times, data.n_features, count, max_passes, tolerance_for(data), rounding)):
         return None
     squares = _with_equal_rest(to_host(found[0]).tolist(), total, min(data.n_rows, data.n_features))
     if squares[-1] <= max(least * squares[0], _input_rounding(data, spreads.means, weight, total)):
         return None
-    return Axes(spreads.means, weight, squares, _fix_signs(data, found[1].T), count)
+    return Axes(spreads.means, weight, squares, fix_signs(data, found[1].T), count)
 
 
-def _scatter_times(block: Block, anchor: Array, vectors: Array) -> Array:
-    """Multiply the rows' scatter about `anchor` by some columns. Each tile is multiplied in the anchor's dtype."""
+def scatter_times(block: Block, anchor: Array | None, vectors: Array) -> Array:
+    """Multiply the rows' scatter about `anchor`, or else zero, by some columns. Tiles take the anchor's dtype."""
     backend, xp = block.backend, block.backend.xp
-    narrowed, tile_rows = xp.astype(vectors, anchor.dtype), backend.tile_rows(4 * block.n_features, at_least=16)
+    dtype = xp.float64 if anchor is None else anchor.dtype
+    narrowed, tile_rows = xp.astype(vectors, dtype), backend.tile_rows(4 * block.n_features, at_least=16)
 
     def multiply(part: slice) -> Array:
         total = backend.full(vectors.shape[::-1], 0.0)
         for rows in spans(part.stop, tile_rows, part.start):
-            points = block.values[rows, :] if anchor.dtype == xp.float32 else block.points(rows)
-            offsets = backend.minus_row(points, anchor, anchor.dtype)
+            points = block.values[rows, :] if dtype == xp.float32 else block.points(rows)
+            offsets = points if anchor is None else backend.minus_row(points, anchor, dtype)
             total += (offsets @ narrowed).T @ offsets
         return total.T
 
     return sum(backend.map_tiles(multiply, block.n_rows, 16 * tile_rows))
 
 
-def _tolerance(data: Source) -> float:
+def tolerance_for(data: Source) -> float:
     return 1e-7 if data.stored_in_float32 else 1e-11
 
 
@@ -112,7 +113,7 @@ def _with_equal_rest(squares: list[float], total: float, rank: int) -> list[floa
 def _spectrum(data: Source, matrix: Array, count: int | None, rank: int) -> tuple[list[float], Array]:
     """Find the `rank` largest eigenvalues and their vectors, as columns; or only `count`, if that is far quicker."""
     xp = data.backend.xp
-    leading = count and leading_eigenpairs(data.backend, matrix, count, _tolerance(data))
+    leading = count and leading_eigenpairs(data.backend, matrix, count, tolerance_for(data))
     values, vectors = leading or descending_eigenpairs(data.backend, matrix, count)
     squares = to_host(xp.maximum(values, 0.0)).tolist()[:rank]
     return _with_equal_rest(squares, float(xp.linalg.trace(matrix)), rank), vectors
@@ -123,7 +124,7 @@ def _least_needed(squares: list[float], n_kept: int, how_many: Callable[[list[fl
     return squares[-1] if how_many is scree_elbow or n_kept >= len(squares) else statistics.fmean(squares[n_kept:])
 
 
-def _centred_scatter(data: Source, dtype: Array) -> tuple[Array, float, Array]:
+def centred_scatter(data: Source, dtype: Array) -> tuple[Array, float, Array]:
     """Compute the mean, the weight and the scatter matrix. Sums start from a median, so constants give zeros."""
     xp, step = data.backend.xp, -(-data.n_rows // _ANCHOR_ROWS)
     sample = xp.sort(data.take(data.backend.indices(range(0, data.n_rows, step))), axis=0)
@@ -138,13 +139,13 @@ def _centred_scatter(data: Source, dtype: Array) -> tuple[Array, float, Array]:
     return mean, weight, mirrored(xp, scatter)
 
 
-def _precision(data: Source) -> float:
+def stored_precision(data: Source) -> float:
     return 2.0**-24 if data.stored_in_float32 else 2.0**-53
 
 
 def _input_rounding(data: Source, mean: Array, weight: float, total: Array) -> float:
     """Bound the sum of squares that the rounding of the stored values could give any direction."""
-    return _precision(data) ** 2 * float(weight * data.backend.xp.sum(mean * mean) + total)
+    return stored_precision(data) ** 2 * float(weight * data.backend.xp.sum(mean * mean) + total)
 
 
 def _axes_from_correlations(data: Source, mean: Array, weight: float, scatter: Array) -> tuple[list[float], Array]:
@@ -153,7 +154,7 @@ def _axes_from_correlations(data: Source, mean: Array, weight: float, scatter: A
     scales = xp.sqrt(xp.where(own > 0, own, 1.0))
     values, vectors = xp.linalg.eigh(scatter / scales / scales[:, None])
     # A value is stored to within its precision, which as a uniform error gives at most a third of this.
-    noise = (_precision(data) * xp.where(own > 0, mean, 0.0) / scales) ** 2 * weight + _precision(data) ** 2
+    noise = (stored_precision(data) * xp.where(own > 0, mean, 0.0) / scales) ** 2 * weight + stored_precision(data) ** 2
     real = values > _ROUNDING * data.n_features * xp.max(values) + xp.minimum(noise @ (vectors * vectors), 1e-3)
     root = xp.sqrt(xp.where(real, values, 0.0))[:, None] * vectors.T * scales
     order = xp.argsort(-scales)  # Putting the largest columns first keeps the small singular values' digits.
@@ -174,9 +175,9 @@ def _axes_of_wide_data(data: Source, how_many: Callable[[list[float]], int], cou
     n_kept, noise = how_many(squares), _input_rounding(data, mean, weight, sum(squares))
     if _least_needed(squares[:-1] or [0.0], n_kept, how_many) > max(_LEAST_FROM_SQUARES * squares[0], noise):
         directions = xp.linalg.qr(centred.T @ vectors[:, :n_kept])[0].T
-        return Axes(mean, weight, squares, _fix_signs(data, directions), vectors.shape[1])
+        return Axes(mean, weight, squares, fix_signs(data, directions), vectors.shape[1])
     _, lengths, directions = xp.linalg.svd(centred, full_matrices=False)
-    levels = _precision(data) ** 2 * ((directions * directions) @ row_dots(xp, points.T, points.T))
+    levels = stored_precision(data) ** 2 * ((directions * directions) @ row_dots(xp, points.T, points.T))
     real = (lengths > _ROUNDING * data.n_rows * lengths[0]) & (
         lengths * lengths > xp.minimum(2 * levels, 1e-3 * lengths[0] ** 2)
     )
@@ -184,14 +185,19 @@ def _axes_of_wide_data(data: Source, how_many: Callable[[list[float]], int], cou
     order = sorted(range(data.n_rows), key=lambda axis: -squares[axis])
     squares = [squares[axis] for axis in order]
     kept = xp.take(directions, data.backend.indices(order[: how_many(squares)]), axis=0)
-    return Axes(mean, weight, squares, _fix_signs(data, kept))
+    return Axes(mean, weight, squares, fix_signs(data, kept))
 
 
-def _fix_signs(data: Source, directions: Array) -> Array:
-    """Make each direction's largest entry positive. Of entries that differ only by rounding, the first counts."""
-    xp, sizes = data.backend.xp, data.backend.xp.abs(directions)
-    largest = xp.astype(sizes >= xp.max(sizes, axis=1, keepdims=True) * (1 - 1e-6), xp.int8)
-    return directions * xp.sign(xp.take_along_axis(directions, xp.argmax(largest, axis=1, keepdims=True), axis=1))
+def fix_signs(data: Source, directions: Array) -> Array:
+    """Make each direction's largest entry positive, in place. Of entries equal but for rounding, the first counts."""
+    xp = data.backend.xp
+    highs, lows = xp.max(directions, axis=1, keepdims=True), xp.min(directions, axis=1, keepdims=True)
+    least, signs = xp.maximum(highs, -lows) * (1 - 1e-6), xp.sign(highs + lows)
+    if xp.any(xp.minimum(highs, -lows) >= least):
+        largest = xp.astype((directions >= least) | (directions <= -least), xp.int8)
+        signs = xp.sign(xp.take_along_axis(directions, xp.argmax(largest, axis=1, keepdims=True), axis=1))
+    directions *= signs
+    return directions
 
 
 def scree_elbow(squares: list[float]) -> int:

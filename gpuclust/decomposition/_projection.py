@@ -2,9 +2,13 @@
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array
+from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
-from gpuclust._backend.memory import checked_matrix
+from gpuclust._backend.memory import checked_matrix, require_memory
+from gpuclust._data.block import Block
+from gpuclust._data.sparse_rows import SparseRows
+from gpuclust._primitives.sparse_columns import partly_centred
+from gpuclust._primitives.sparse_product import sparse_offsets_product, sparse_product
 
 _MATMUL_ROWS = 256
 
@@ -21,7 +25,9 @@ def project_rows(
 
     With `may_round`, float32 values are multiplied in float32, after subtracting the nearest float32 to the origin.
     """
-    xp, (n_in, n_out) = backend.xp, basis.shape
+    if isinstance(values, SparseRows):
+        return _project_sparse_rows(values, origin, basis)
+    xp, (n_in, n_out), basis = backend.xp, basis.shape, np.ascontiguousarray(basis)
     out = checked_matrix(backend, (values.shape[0], n_out), values.dtype, "coordinates", "Pass fewer rows at a time.")
     dtype = values.dtype if may_round and backend.true_float32 else xp.float64
     near = None if origin is None else origin.astype(np.float32 if dtype == xp.float32 else np.float64)
@@ -45,3 +51,27 @@ def project_rows(
 
     least_rows = min(_MATMUL_ROWS, 8 * min(n_in, n_out))
     return backend.fill_tiles(out, project, backend.tile_rows(2 * (n_in + n_out), at_least=least_rows))
+
+
+def _project_sparse_rows(rows: SparseRows, origin: Array | None, basis: Array) -> Array:
+    backend, xp, shape = rows.backend, rows.backend.xp, (rows.shape[0], basis.shape[1])
+    require_memory(backend, 12 * shape[0] * shape[1], "{:,} x {:,} coordinates".format(*shape), "Pass fewer rows at a time.")
+    if origin is not None:
+        product = sparse_offsets_product(Block(backend, rows, 0.0), *map(backend.asarray, (origin, basis)))
+        return xp.astype(product, rows.dtype, copy=False)
+    if 0 < rows.n_entries < rows.n_columns // 4:  # A few rows need only their own part of the basis.
+        basis = basis[to_host(rows.columns)]
+        rows = SparseRows(backend, rows.starts, backend.arange(rows.n_entries), rows.values, rows.n_entries)
+    return xp.astype(sparse_product(Block(backend, rows, 0.0), backend.asarray(basis)), rows.dtype, copy=False)
+
+
+def sparse_offsets(block: Block, origin: Array, axes: Array) -> tuple[Array, Array, Array]:
+    """Split each sparse point's squared distance from `origin` into its parts along orthonormal `axes`, and the rest.
+
+    The rest is a difference. The third result lists the rows for which that has lost too many digits.
+    """
+    xp, (rows, left) = block.backend.xp, partly_centred(block.points(), origin)
+    along = sparse_offsets_product(block, origin, axes) ** 2
+    terms = rows.row_sums(rows.values * rows.values) + left @ left
+    across = terms - 2 * rows.row_sums(rows.values * xp.take(left, rows.columns)) - xp.sum(along, axis=1)
+    return along, across, xp.nonzero(across < 2.0**-20 * terms)[0]

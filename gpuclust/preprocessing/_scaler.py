@@ -1,6 +1,8 @@
 """The base of the scalers, which apply an affine map to each column."""
 
 import math
+import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,8 +15,10 @@ from gpuclust._backend.memory import require_memory
 from gpuclust._base.blockwise import blockwise
 from gpuclust._base.capabilities import supports
 from gpuclust._base.estimator import Converter, Estimator, Transformer
+from gpuclust._base.sparse_input import to_sparse_input_type
 from gpuclust._base.validation import Matrix, as_rows
 from gpuclust._data.block import Block
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._primitives.columns import ColumnMap, map_columns
 
 AS_STORED = partial(as_rows, any_order=True, allow_nan=True)
@@ -45,7 +49,7 @@ class Scaler(OneToOneFeatureMixin, Transformer, Estimator):  # type: ignore[misc
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Rows with the columns that were seen in `fit`.
+            Rows with the columns that were seen in `fit`. If they are sparse, the result is too, in CSR form.
         copy : bool, optional
             Accepted for compatibility with scikit-learn. X is never modified.
 
@@ -56,6 +60,8 @@ class Scaler(OneToOneFeatureMixin, Transformer, Estimator):  # type: ignore[misc
         """
         with self._applying(X, AS_STORED) as (backend, matrix):
             affine = self._affine()
+            if isinstance(matrix.values, SparseRows):
+                return to_sparse_input_type(_by_column(matrix.values, operator.truediv, affine.units), X)
             half, limits = _headroom(matrix, affine.origins), affine.limits or (-math.inf, math.inf)
             terms = _terms(affine.origins * half, affine.units * half, affine.stretch, affine.start)
             return to_input_type(_apply(backend, matrix, ColumnMap(terms, before=half, limits=limits)), X)
@@ -78,7 +84,8 @@ class Scaler(OneToOneFeatureMixin, Transformer, Estimator):  # type: ignore[misc
         """
         with self._applying(X, AS_STORED, names_optional=True) as (backend, matrix):
             affine = self._affine()
-
+            if isinstance(matrix.values, SparseRows):
+                return to_sparse_input_type(_by_column(matrix.values, operator.mul, affine.units), X)
             reach = (matrix.magnitude + abs(affine.start)) / affine.stretch * float(np.fmax.reduce(abs(affine.units)))
             half = 1.0 if reach < 1e300 else 0.5
             terms = _terms(affine.start, affine.stretch, affine.units * half, affine.origins * half)
@@ -121,6 +128,13 @@ def _terms(*terms: Any) -> Array:
     out = np.empty((4, max(map(np.size, terms))))
     out[0], out[1], out[2], out[3] = terms
     return out
+
+
+def _by_column(rows: SparseRows, operation: Callable[[Array, Array], Array], units: Array) -> SparseRows:
+    """Multiply or divide each entry by its column's unit, in float64."""
+    xp = rows.backend.xp
+    scaled = operation(xp.astype(rows.values, xp.float64, copy=False), xp.take(rows.backend.asarray(units), rows.columns))
+    return rows.with_values(xp.astype(scaled, rows.dtype, copy=False))
 
 
 def _apply(backend: Backend, X: Matrix, formula: ColumnMap) -> Array:

@@ -4,16 +4,20 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, to_host
-from gpuclust._base.estimator import Fields
+from gpuclust._backend.arrays import Array, is_sparse, to_host
+from gpuclust._backend.backend import Backend
+from gpuclust._base.capabilities import supports
+from gpuclust._base.estimator import Converter, Fields
 from gpuclust._base.fields import Floats
-from gpuclust._base.validation import as_weights
+from gpuclust._base.validation import Matrix, as_weights
 from gpuclust._data.block import Block
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.columns import SpreadsWithGaps, column_spreads, column_spreads_with_gaps
+from gpuclust._primitives.sparse_columns import sparse_column_spreads
 from gpuclust.preprocessing._scaler import Affine, Scaler, divisors, per_column
 
 
+@supports(streams=True, sparse=True, note="sparse input needs with_mean=False")
 class StandardScaler(Scaler):
     """Centre each column and scale it to unit variance, in any units. A constant column becomes zeros.
 
@@ -24,7 +28,7 @@ class StandardScaler(Scaler):
     copy : bool, default=True
         Accepted for compatibility with scikit-learn. X is never modified.
     with_mean : bool, default=True
-        Whether to subtract each column's mean.
+        Whether to subtract each column's mean. It must be False for sparse X, which then stays sparse.
     with_std : bool, default=True
         Whether to divide by each column's standard deviation.
     backend : {"numpy", "cupy", "auto"} or None, default=None
@@ -90,7 +94,7 @@ class StandardScaler(Scaler):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             The training rows.
         y : None
             Ignored. It is accepted so that the estimator works in a pipeline.
@@ -109,7 +113,7 @@ class StandardScaler(Scaler):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             The next batch of rows.
         y : None
             Ignored. It is accepted so that the estimator works in a pipeline.
@@ -123,12 +127,24 @@ class StandardScaler(Scaler):
         """
         return self._update(X, sample_weight, fresh=not hasattr(self, "scale_"))
 
+    def _convert_input(self, X: Any, backend: Backend, convert: Converter | None) -> Matrix:
+        if self.with_mean and is_sparse(X):
+            raise ValueError(
+                "StandardScaler cannot centre sparse input, because that would make it dense. Pass with_mean=False."
+            )
+        return super()._convert_input(X, backend, convert)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not self.with_mean
+        return tags
+
     def _update(self, X: Any, sample_weight: Any, fresh: bool) -> Self:
         with self._updating(X, fresh) as (backend, matrix):
             weights = as_weights(sample_weight, matrix.values.shape[0], backend, may_be_zero=not fresh)
-            data = source_of(Block(backend, matrix.values, matrix.magnitude, weights.values))
-            if matrix.has_nan:
-                gapped = data.reduce(column_spreads_with_gaps)
+            data = source_of(block := Block(backend, matrix.values, matrix.magnitude, weights.values))
+            if matrix.has_nan or block.is_sparse:
+                gapped = data.reduce(sparse_column_spreads if block.is_sparse else column_spreads_with_gaps)
                 totals, means, deviations = map(to_host, (gapped.weights, gapped.means, gapped.deviations))
             else:
                 found = data.reduce(column_spreads)
