@@ -72,7 +72,10 @@ def _spreads(block: Block) -> SpreadsWithGaps:
     totals = zeros + weight
     if xp.any(gaps := xp.isnan(values)):
         weights = backend.full(rows.n_entries, 1.0) if weights is None else weights
-        missing, weights, values = add(xp.where(gaps, weights, 0.0)), *(xp.where(gaps, 0.0, a) for a in (weights, values))
+        missing, weights, values = (
+            add(xp.where(gaps, weights, 0.0)),
+            *(xp.where(gaps, 0.0, a) for a in (weights, values)),
+        )
         stored = add(weights)
         totals = xp.where(missing > 0, stored + absent, weight)
     divisors = xp.where(stored > 0, stored, 1.0)

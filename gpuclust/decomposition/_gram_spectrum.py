@@ -86,7 +86,9 @@ def _deflated(backend: Backend, times: Times, found: Array, vectors: Array) -> A
 def _decompose(backend: Backend, times: Times, size: int, basis: Array | None) -> tuple[list[float], Array]:
     """Form the matrix, in the coordinates of an orthonormal `basis` if there is one, and find all its eigenpairs."""
     require_memory(backend, 48 * size * size, f"All {size:,} components", "Give n_components as a smaller count.")
-    matrix = times(backend.xp.eye(size, device=backend.device)) if basis is None else inner(backend, basis, times(basis))
+    matrix = (
+        times(backend.xp.eye(size, device=backend.device)) if basis is None else inner(backend, basis, times(basis))
+    )
     values, vectors = descending_eigenpairs(backend, matrix)
     return to_host(values).tolist(), vectors if basis is None else basis @ vectors
 
@@ -108,7 +110,9 @@ class _Stage:
         beyond = values[min(self.count + accuracy.n_oversamples, len(values) - 1)]
         if n_kept < self.count:  # The next stage needs these vectors in full.
             accuracy = Accuracy(0.0)
-        elif len(values) < 2 * self.count + 4 * width:  # A short search can have small residuals, yet be far from the top.
+        elif (
+            len(values) < 2 * self.count + 4 * width
+        ):  # A short search can have small residuals, yet be far from the top.
             accuracy = Accuracy(accuracy.tolerance)
         self.bounds = [
             (value, residual + rounding, accuracy.allowed(value, beyond) + 2 * rounding)

@@ -198,12 +198,16 @@ class PCA(Projector):
 
             out, tile_rows = backend.empty(matrix.values.shape[0]), backend.tile_rows(2 * d)
             if not isinstance(matrix.values, SparseRows):
-                return to_input_type(backend.fill_tiles(out, lambda rows: measure(matrix.values[rows, :]), tile_rows), X)
+                return to_input_type(
+                    backend.fill_tiles(out, lambda rows: measure(matrix.values[rows, :]), tile_rows), X
+                )
             along, across, doubtful = sparse_offsets(Block(backend, matrix.values, matrix.magnitude), mean, axes)
             out = -0.5 * (along @ precisions + (across / noise if noise else 0.0) + constant)
             if noise and (n_doubtful := doubtful.shape[0]):
                 few = matrix.values.take(doubtful)
-                again = backend.fill_tiles(backend.empty(n_doubtful), lambda rows: measure(few[rows, :].to_dense()), tile_rows)
+                again = backend.fill_tiles(
+                    backend.empty(n_doubtful), lambda rows: measure(few[rows, :].to_dense()), tile_rows
+                )
                 is_doubtful = placed(backend, out.shape[0], doubtful, xp.ones_like(again)) > 0
                 out = xp.where(is_doubtful, placed(backend, out.shape[0], doubtful, again), out)
             return to_input_type(out, X)

@@ -55,7 +55,9 @@ def project_rows(
 
 def _project_sparse_rows(rows: SparseRows, origin: Array | None, basis: Array) -> Array:
     backend, xp, shape = rows.backend, rows.backend.xp, (rows.shape[0], basis.shape[1])
-    require_memory(backend, 12 * shape[0] * shape[1], "{:,} x {:,} coordinates".format(*shape), "Pass fewer rows at a time.")
+    require_memory(
+        backend, 12 * shape[0] * shape[1], "{:,} x {:,} coordinates".format(*shape), "Pass fewer rows at a time."
+    )
     if origin is not None:
         product = sparse_offsets_product(Block(backend, rows, 0.0), *map(backend.asarray, (origin, basis)))
         return xp.astype(product, rows.dtype, copy=False)

@@ -15,7 +15,9 @@ from gpuclust.decomposition._gram_spectrum import Accuracy, gram_eigenpairs, sea
 from gpuclust.decomposition._principal_axes import Axes, fix_signs, scree_elbow, stored_precision, tolerance_for
 
 _WHOLE_SPECTRUM_BELOW = 256  # As for dense rows, a smaller side than this gets its whole spectrum.
-_FIRST_GUESS = 16  # A share of the variance is sought with this many axes, and then with three times as many, and so on.
+_FIRST_GUESS = (
+    16  # A share of the variance is sought with this many axes, and then with three times as many, and so on.
+)
 _FEW_DIGITS = 2.0**-12  # A difference that is under this share of its terms is worked out another way.
 
 
@@ -31,12 +33,12 @@ class SingularAxes(NamedTuple):
     total_variance: float
 
 
-def singular_axes(data: Source, is_sparse: bool, count: int, accuracy: Accuracy) -> SingularAxes:
+def singular_axes(data: Source, count: int, accuracy: Accuracy) -> SingularAxes:
     """Find `count` singular vectors. Sparse and dense rows take the same steps, so they agree at any accuracy."""
     backend, xp, n_rows = data.backend, data.backend.xp, data.n_rows
     _check_memory(data, count)
     n_vectors = search_for(min(n_rows, data.n_features), count).capacity
-    gram = sparse_gram(data.whole(), centred=False) if is_sparse else dense_gram(data, n_vectors)
+    gram = sparse_gram(data.whole(), centred=False) if data.is_sparse else dense_gram(data, n_vectors)
     accuracy = accuracy._replace(tolerance=max(accuracy.tolerance, tolerance_for(data)))
     squares, vectors = gram_eigenpairs(backend, gram, count, accuracy)
     directions = _directions(data, gram, squares, vectors, count)
@@ -56,7 +58,9 @@ def _spreads_along(block: Block, vectors: Array) -> Spreads:
     if block.is_sparse:
         return column_spreads(Block(backend, sparse_product(block, vectors), 0.0))
     out, tile_rows = backend.empty((block.n_rows, vectors.shape[1])), backend.tile_rows(block.n_features, at_least=32)
-    return column_spreads(Block(backend, backend.fill_tiles(out, lambda rows: block.points(rows) @ vectors, tile_rows), 0.0))
+    return column_spreads(
+        Block(backend, backend.fill_tiles(out, lambda rows: block.points(rows) @ vectors, tile_rows), 0.0)
+    )
 
 
 def _check_memory(data: Source, count: int) -> None:
@@ -104,7 +108,9 @@ def _rounding_of_columns(data: Source, gram: Gram) -> Array:
     return stored_precision(data) ** 2 * data.n_rows * (gram.means**2 + gram.variances)
 
 
-def _without_input_rounding(data: Source, gram: Gram, squares: list[float], vectors: Array) -> tuple[list[float], Array]:
+def _without_input_rounding(
+    data: Source, gram: Gram, squares: list[float], vectors: Array
+) -> tuple[list[float], Array]:
     """Drop the axes along which the rows vary by no more than the rounding of their values."""
     xp, rounding = data.backend.xp, _rounding_of_columns(data, gram)
     if not squares or squares[-1] > 2 * float(xp.max(rounding)):

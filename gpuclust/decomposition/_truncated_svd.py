@@ -120,7 +120,7 @@ class TruncatedSVD(Projector):
         block, scale = in_safe_units(backend, matrix.values, matrix.magnitude)
         if d > n and not block.is_sparse:
             require_memory(backend, 16 * n * d, f"Holding {n:,} x {d:,} values", "Pass a sparse matrix, or fewer rows.")
-        axes = singular_axes(source_of(block), block.is_sparse, min(count, n), accuracy)
+        axes = singular_axes(source_of(block), min(count, n), accuracy)
         self.components_ = to_host(axes.directions)
         variances = to_host(axes.variances)
         self.explained_variance_ratio_: Array = variances / (axes.total_variance or np.inf)

@@ -133,7 +133,9 @@ def _terms(*terms: Any) -> Array:
 def _by_column(rows: SparseRows, operation: Callable[[Array, Array], Array], units: Array) -> SparseRows:
     """Multiply or divide each entry by its column's unit, in float64."""
     xp = rows.backend.xp
-    scaled = operation(xp.astype(rows.values, xp.float64, copy=False), xp.take(rows.backend.asarray(units), rows.columns))
+    scaled = operation(
+        xp.astype(rows.values, xp.float64, copy=False), xp.take(rows.backend.asarray(units), rows.columns)
+    )
     return rows.with_values(xp.astype(scaled, rows.dtype, copy=False))
 
 

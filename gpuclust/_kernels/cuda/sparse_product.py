@@ -41,7 +41,9 @@ def _sparse_product(
             sums += terms * tl.load(values + entry, mask=inside, other=0.0)[:, None]
             entry += 1
         n_left -= ENTRIES
-    tl.store(out + row[:, None] * width + column[None, :], sums, mask=(row[:, None] < n_rows) & (column[None, :] < width))
+    tl.store(
+        out + row[:, None] * width + column[None, :], sums, mask=(row[:, None] < n_rows) & (column[None, :] < width)
+    )
 
 
 def _factors_of(block: Block) -> list[SparseRows]:
