@@ -8,13 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import csr_array
 from tqdm import tqdm
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.selection import use_backend
 from gpuclust._backend.threads import default_threads
 from gpuclust.cluster import DBSCAN, HDBSCAN, AgglomerativeClustering, DivisiveClustering, KMeans, KMedoids
-from gpuclust.decomposition import PCA
+from gpuclust.decomposition import PCA, TruncatedSVD
 from gpuclust.ensemble import AdaBoostClassifier
 from gpuclust.metrics import pairwise_distances, silhouette_score
 from gpuclust.mixture import GaussianMixture
@@ -47,6 +48,7 @@ def _centers(rows: Rows) -> None:
         GaussianMixture(8, max_iter=2, random_state=0).fit(X).predict(X)
     for X in (rows(3000, 8), rows(30_000, 100)):
         PCA(2).fit(X)
+    TruncatedSVD().fit(csr_array(rows(300, 8)))
     for X in (rows(300, 8), np.asfortranarray(rows(300, 8))):
         StandardScaler().fit_transform(X)
     AdaBoostClassifier(n_estimators=2).fit(X, X[:, 0] > X[0, 0])

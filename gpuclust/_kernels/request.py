@@ -25,6 +25,7 @@ Operation: TypeAlias = Literal[
     "total_moments",
     "map_columns",
     "best_cuts",
+    "sparse_product",
 ]
 
 

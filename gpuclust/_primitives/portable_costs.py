@@ -14,6 +14,8 @@ def portable_seconds(block: Block, request: Request) -> float:
     The nanoseconds for each row were measured on two cores, for 2 to 256 columns and 8 to 256 other points.
     """
     operation, d, k = request.operation, block.n_features, request.n_others
+    if operation == "sparse_product":
+        return block.n_rows * (10 + block.width * (1 + k / 4)) / 1e9
     if block.is_sparse:
         compares = operation in (*_SCREENED, *_MEASURED)
         return block.n_rows * (k * (12 + block.width / 2) if compares else 50 + 60 * block.width) / 1e9

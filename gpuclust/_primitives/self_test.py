@@ -13,6 +13,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._data.block import Block
+from gpuclust._data.sparse_namespace import for_sparse_rows
 from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._kernels import portable
 from gpuclust._kernels.cuda import body as cuda
@@ -48,7 +49,9 @@ def case_like(block: Block, request: Request) -> Case:
     def standing_for(size: int, limits: tuple[int, ...]) -> int:
         return next((limit - 1 for limit in limits if size <= limit), 137)
 
-    if block.is_sparse:  # One kernel serves every operation.
+    if request.operation == "sparse_product":
+        return Case(Request("sparse_product"), False, 300)
+    if block.is_sparse:  # One kernel serves every other operation.
         return Case(Request("cross_distances", distance=request.distance), False, _SPARSE_COLUMNS, sparse=True)
     n_centers = standing_for(request.n_others, _CENTER_COUNTS) if request.operation == "nearest_centers" else 1
     single = block.values.dtype == block.backend.xp.float32
@@ -140,6 +143,14 @@ def _total_moments(body: Body, block: Block, request: Request) -> list[Array]:
     return [found.masses, found.firsts, xp.tril(found.seconds)]
 
 
+def _sparse_product(body: Body, block: Block, request: Request) -> list[Array]:
+    """Some rows are empty, and some are long enough to be cut up. The dense matrix is wider than one tile."""
+    backend, points = for_sparse_rows(block.backend), block.points(slice(0, 37))
+    kept = backend.arange(block.n_features) < backend.arange(37)[:, None] ** 2 // 4
+    rows = Block(backend, SparseRows.from_dense(backend, backend.xp.where(kept, points, 0.0)), block.magnitude)
+    return [(cuda_sparse if body is cuda else portable_sparse).BODY.sparse_product(rows, points[:19, :].T)]
+
+
 CHECKS: dict[Operation, Callable[[Body, Block, Request], list[Array]]] = {
     **self_test_kmeans.CHECKS,
     "own_distances": _own,
@@ -150,4 +161,5 @@ CHECKS: dict[Operation, Callable[[Body, Block, Request], list[Array]]] = {
     "label_sums": _sums,
     "mixture": _mixture,
     "total_moments": _total_moments,
+    "sparse_product": _sparse_product,
 }

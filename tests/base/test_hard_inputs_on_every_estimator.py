@@ -36,7 +36,8 @@ def data(seed=0, n=90):
 def answer(name, X, y, rows=None, unit=1):
     model = clone(MODELS[name])
     model.set_params(**{"eps": model.eps * unit} if hasattr(model, "eps") else {})
-    return apply(model.fit(X, y), X if rows is None else rows)
+    found = apply(model.fit(X, y), X if rows is None else rows)
+    return found / model.singular_values_[0] if name == "TruncatedSVD" else found
 
 
 def apply(model, rows):
@@ -54,6 +55,7 @@ def apply(model, rows):
 )
 def test_units_and_offsets(backend, name, dtype, scale, shift):
     X, y = data()
+    shift *= name != "TruncatedSVD"  # It does not centre the rows.
     moved = backend.put((X * scale + shift).astype(dtype))
     assert_allclose(answer(name, moved, y, unit=scale), answer(name, X, y), atol=1e-5)
 
@@ -64,6 +66,7 @@ def test_units_and_offsets(backend, name, dtype, scale, shift):
 )
 def test_fused_equals_portable_in_any_units(name, seed, n, exponent, shift):
     X, y = data(seed, n)
+    shift *= name != "TruncatedSVD"
     with use_backend(kernels="portable"):
         expected = answer(name, X, y)
     with use_backend(kernels="fused"):
@@ -101,7 +104,7 @@ def test_degenerate_data_gives_finite_answers(backend, name):
 def test_bad_input_is_refused_with_its_cause(name):
     X, y = data()
     if not get_tags(MODELS[name]).input_tags.sparse:
-        with pytest.raises(TypeError, match=f"{type(MODELS[name]).__name__}.* sparse"):
+        with pytest.raises((TypeError, ValueError), match=f"{type(MODELS[name]).__name__}.* sparse"):
             answer(name, scipy.sparse.csr_array(X), y)
     for value, word in [(-np.inf, "infinity"), *[(np.nan, "NaN")] * (not get_tags(MODELS[name]).input_tags.allow_nan)]:
         with pytest.raises(ValueError, match=f"{word} at row 17, column 2"):

@@ -8,8 +8,10 @@ import triton
 import triton.language as tl
 
 from gpuclust._backend.arrays import Array
+from gpuclust._data.block import Block
 from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._kernels.cuda.launcher import Launcher
+from gpuclust._kernels.cuda.sparse_product import sparse_product
 from gpuclust._kernels.portable.sparse.body import SparseBody
 from gpuclust._kernels.portable.sparse.overlaps import Searched
 
@@ -49,6 +51,9 @@ def _add_overlaps(
 
 class CudaSparseBody(SparseBody):
     FUSED = True
+
+    def sparse_product(self, block: Block, dense: Array) -> Array:
+        return sparse_product(block, dense)
 
     def overlaps(self, searched: Searched, queries: SparseRows) -> Array:
         backend, lists, n_searched = queries.backend, searched.postings, searched.rows.shape[0]

@@ -9,7 +9,7 @@ from gpuclust._data.block import Block
 from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._kernels.cpu.engine.heaps import Heaps
 from gpuclust._kernels.cpu.reductions import neighbors
-from gpuclust._kernels.cpu.sparse import exact, nearest, search, totals
+from gpuclust._kernels.cpu.sparse import exact, nearest, product, search, totals
 from gpuclust._kernels.cpu.sparse.overlaps import Queries, index_of, queries_of
 from gpuclust._kernels.cpu.sparse.prefixes import prefixes_of
 from gpuclust._kernels.portable.sparse.body import SparseBody, ToSearch, points_of
@@ -34,6 +34,9 @@ def _search(block: Block, distance: ReducedDistance) -> neighbors.Search:
 
 class CpuSparseBody(SparseBody):
     FUSED = True
+
+    def sparse_product(self, block: Block, dense: Array) -> Array:
+        return product.sparse_product(block, dense)
 
     def squared_lengths(self, block: Block) -> Array:
         return exact.squared_lengths(points_of(block))

@@ -12,7 +12,7 @@ from gpuclust._backend.scatter_add import scatter_add
 from gpuclust._data.block import Block
 from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._kernels.label_groups import Groups
-from gpuclust._kernels.portable.sparse import exact, search, totals
+from gpuclust._kernels.portable.sparse import exact, product, search, totals
 from gpuclust._kernels.portable.sparse.overlaps import Searched, overlaps
 from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
 from gpuclust._kernels.request import Request
@@ -45,6 +45,9 @@ class SparseBody:
 
     def overlaps(self, searched: Searched, queries: SparseRows) -> Array:
         return overlaps(searched, queries)
+
+    def sparse_product(self, block: Block, dense: Array) -> Array:
+        return product.sparse_product(block, dense)
 
     def squared_lengths(self, block: Block) -> Array:
         return exact.lengths(SQUARES, points_of(block))
