@@ -1,4 +1,4 @@
-"""Products and orthonormal bases of tall matrices. Threads share their rows, in tiles that depend on the shape alone."""
+"""Products and orthonormal bases of tall matrices. Threads share tiles that depend on the shape alone."""
 
 from gpuclust._backend.arrays import Array, is_stored_by_columns
 from gpuclust._backend.backend import Backend, spans

@@ -4,7 +4,6 @@ Squaring the singular values loses the digits of those that are far below the la
 of which keeps those near its own largest, and takes their vectors out of the matrix for the next.
 """
 
-import math
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.eigenpairs import descending_eigenpairs
 from gpuclust._backend.memory import require_memory
-from gpuclust.decomposition._bases import inner, project_out
+from gpuclust.decomposition._bases import inner, orthonormalised, project_out
 from gpuclust.decomposition._gram import Gram
 from gpuclust.decomposition._lanczos import Search, Times, lanczos
 
@@ -36,8 +35,8 @@ class Accuracy(NamedTuple):
     def allowed(self, value: float, beyond: float) -> float:
         """Return the residual that `value` may have, given the largest eigenvalue `beyond` the power iterations' block.
 
-        Those damp the part along an eigenvalue m by (m / value)^(n_iter + 1), and it adds (value - m) times what is left
-        to the residual (Halko, Martinsson and Tropp, 2011). This takes the m for which that is largest.
+        Those damp the part along an eigenvalue m by (m / value)^(n_iter + 1), and it adds (value - m) times what is
+        left to the residual (Halko, Martinsson and Tropp, 2011). This takes the m for which that is largest.
         """
         if self.n_iter is None:
             return self.tolerance * value
@@ -51,7 +50,7 @@ def search_for(size: int, count: int) -> Search:
 
 
 def gram_eigenpairs(backend: Backend, gram: Gram, count: int, accuracy: Accuracy) -> tuple[list[float], Array]:
-    """Find up to `count` eigenvalues, descending, and their vectors as columns. Any that are only rounding are left out."""
+    """Find up to `count` eigenvalues that are more than rounding, descending, and their vectors as columns."""
     xp, times, floor = backend.xp, gram.quickly, 0.0
     values: list[float] = []
     found, unresolved = backend.empty((gram.size, 0)), None
@@ -61,11 +60,14 @@ def gram_eigenpairs(backend: Backend, gram: Gram, count: int, accuracy: Accuracy
         new, vectors = searched or _decompose(backend, times, gram.size, unresolved)
         if not (n_kept := _n_resolved(new[:wanted], floor)):
             break
-        found = xp.concat([found, vectors[:, :n_kept]], axis=1) if values else vectors[:, :n_kept]
+        kept = vectors[:, :n_kept]
+        found = xp.concat([found, orthonormalised(backend, kept, found)], axis=1) if values else kept
         values += new[:n_kept]
         unresolved, times = None if searched else vectors[:, n_kept:], partial(_deflated, backend, gram.times, found)
         # The vectors are off by rounding times new[0] / value, and that much of each value stays in the matrix.
         floor = max(floor, (16 * _ROUNDING) ** 2 * new[0] * (new[0] / values[-1]))
+        if searched and len(values) < count:
+            floor = max(floor, 4 * _left_behind(backend, gram.times, found, values))
     order = sorted(range(len(values)), key=lambda place: -values[place])
     if order != sorted(order):  # A later stage may find a value that an earlier one underrated.
         return [values[place] for place in order], xp.take(found, backend.indices(order), axis=1)
@@ -74,6 +76,13 @@ def gram_eigenpairs(backend: Backend, gram: Gram, count: int, accuracy: Accuracy
 
 def _n_resolved(values: list[float], floor: float) -> int:
     return sum(value > max(floor, _STAGE * values[0]) for value in values)
+
+
+def _left_behind(backend: Backend, times: Times, found: Array, values: list[float]) -> float:
+    """Measure how much of these eigenvalues stays in the matrix when their inexact vectors are taken out."""
+    residuals = times(found / backend.xp.asarray(values, device=backend.device) ** 0.5)
+    project_out(backend, residuals, found)
+    return float(backend.xp.sum(residuals * residuals))
 
 
 def _deflated(backend: Backend, times: Times, found: Array, vectors: Array) -> Array:
@@ -106,13 +115,11 @@ class _Stage:
 
     def accepts(self, width: int, values: list[float], residuals: list[float]) -> bool:
         n_kept, accuracy = _n_resolved(values[: self.count], self.floor), self.accuracy
-        rounding = _ROUNDING * values[0] + math.sqrt(self.floor) * math.sqrt(abs(values[0])) / 16
+        rounding = _ROUNDING * values[0]
         beyond = values[min(self.count + accuracy.n_oversamples, len(values) - 1)]
         if n_kept < self.count:  # The next stage needs these vectors in full.
             accuracy = Accuracy(0.0)
-        elif (
-            len(values) < 2 * self.count + 4 * width
-        ):  # A short search can have small residuals, yet be far from the top.
+        elif len(values) < 2 * self.count + 4 * width:  # A short search can have small residuals far from the top.
             accuracy = Accuracy(accuracy.tolerance)
         self.bounds = [
             (value, residual + rounding, accuracy.allowed(value, beyond) + 2 * rounding)

@@ -1,7 +1,7 @@
 """The largest eigenvalues of a covariance, by block Lanczos (Golub and Underwood, 1977).
 
-Blocks are reorthogonalised when they have drifted (Simon, 1984), and a full basis restarts from its best vectors (Wu and
-Simon, 2000).
+Blocks are reorthogonalised when they have drifted (Simon, 1984), and a full basis restarts from its best vectors
+(Wu and Simon, 2000).
 """
 
 import itertools

@@ -69,7 +69,7 @@ def _check_memory(data: Source, count: int) -> None:
 
 
 def _directions(data: Source, gram: Gram, squares: list[float], vectors: Array, count: int) -> Array:
-    """Turn eigenvectors into `count` orthonormal rows in the space of the columns. Any beyond `squares` are arbitrary."""
+    """Turn eigenvectors into `count` orthonormal rows in the space of the columns. Any past `squares` are random."""
     backend, n_found = data.backend, min(count, len(squares))
     if not n_found:
         return fix_signs(data, backend.xp.eye(count, data.n_features, device=backend.device))

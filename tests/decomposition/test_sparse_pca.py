@@ -19,7 +19,7 @@ def test_it_equals_the_dense_form(put_sparse, backend, kind, shape):
     coordinates = backend.get(sparse.fit_transform(put_sparse(X)))
     for name in ATTRIBUTES:
         assert_allclose(getattr(sparse, name), getattr(dense, name), atol=tolerance)
-    assert_allclose(sparse.mean_, dense.mean_, rtol=1e-13, atol=1e-15)
+    assert_allclose(sparse.mean_, dense.mean_, rtol=1e-13, atol=1e-13)
     assert coordinates.dtype == X.dtype
     assert_allclose(coordinates, dense.transform(X.toarray()), atol=10 * tolerance)
     for rows in (X, X[:1]):

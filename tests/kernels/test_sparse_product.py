@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
