@@ -48,7 +48,6 @@ def _centers(rows: Rows) -> None:
         GaussianMixture(8, max_iter=2, random_state=0).fit(X).predict(X)
     for X in (rows(3000, 8), rows(30_000, 100)):
         PCA(2).fit(X)
-    TruncatedSVD().fit(csr_array(rows(300, 8)))
     for X in (rows(300, 8), np.asfortranarray(rows(300, 8))):
         StandardScaler().fit_transform(X)
     AdaBoostClassifier(n_estimators=2).fit(X, X[:, 0] > X[0, 0])
@@ -62,6 +61,13 @@ def _distances(rows: Rows) -> None:
             silhouette_score(data, np.arange(len(data)) % 2, metric=metric, sample_size=64, random_state=0)
 
 
+def _sparse(rows: Rows) -> None:
+    X = csr_array(rows(3000, 8))
+    KMeans(40, metric="cosine", random_state=0).fit(X).transform(X)
+    NearestNeighbors().fit(X).kneighbors()
+    TruncatedSVD().fit(X)
+
+
 def _trees(rows: Rows) -> None:
     for X in (rows(3000, 2), rows(3000, 50)):
         for linkage in _LINKAGES:
@@ -72,7 +78,7 @@ def _trees(rows: Rows) -> None:
         KMedoids(method=method, random_state=0).fit(rows(300, 8))
 
 
-JOBS = {"searches": _searches, "centers": _centers, "trees": _trees, "distances": _distances}
+JOBS = {"searches": _searches, "centers": _centers, "trees": _trees, "distances": _distances, "sparse": _sparse}
 """The jobs, longest first, have few kernels in common, so processes can run them side by side."""
 
 

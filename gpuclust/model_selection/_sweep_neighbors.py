@@ -13,7 +13,7 @@ from gpuclust._backend.backend import Backend
 from gpuclust._backend.memory import require_memory
 from gpuclust._backend.parameters import check_choice, check_integer
 from gpuclust._backend.selection import resolve_backend
-from gpuclust._base.capabilities import check_holdable, supports
+from gpuclust._base.capabilities import backend_for, check_holdable, supports
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._base.targets import as_classes, host_labels
 from gpuclust._base.validation import Matrix
@@ -69,7 +69,7 @@ class NeighborSweep:
         )
 
 
-@supports(streams=False)
+@supports(streams=False, sparse=True)
 def sweep_neighbors(
     X: Any,
     y: Any,
@@ -120,7 +120,7 @@ def sweep_neighbors(
     """
     check_choice("weights", weights, ("uniform", "distance"))
     chosen = None if ks is None else _checked_ks(ks)
-    reader, resolved = MetricInput(metric_named(metric, p)), resolve_backend(backend, X)
+    reader, resolved = MetricInput(metric_named(metric, p)), backend_for(backend, X)
     with resolved.active():
         check_holdable(X, resolved, "sweep_neighbors")
         matrix = reader.first(X, resolved)

@@ -92,9 +92,12 @@ def test_the_docs_show_the_table():
     assert {name for name, member in functions.items() if "X" in inspect.signature(member).parameters} <= {
         *CAPABILITIES
     }
+    said = {True: "yes", False: "no"}
     rows = {
-        f"| `{name}` | yes | yes | {'yes | yes' if streams else 'no | no'} | {downloads} | {note} |".replace("  ", " ")
-        for name, (streams, note, downloads) in CAPABILITIES.items()
+        " | ".join(["", f"`{name}`", "yes | yes", said[streams], said[streams], said[sparse], downloads, note, ""])
+        .replace("  ", " ")
+        .strip()
+        for name, (streams, note, downloads, sparse) in CAPABILITIES.items()
     }
     lines = (ROOT / "docs" / "scale.md").read_text(encoding="utf-8").splitlines()
     assert rows == {line for line in lines if "` | yes | yes |" in line}

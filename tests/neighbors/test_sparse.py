@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuclust import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from gpuclust import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, sweep_neighbors
 from tests.support.sparse_data import sparse_matrix
 
 METRICS = ["euclidean", "cosine", "manhattan"]
@@ -35,7 +35,9 @@ def test_answers_have_the_bits_of_the_dense_form(backend, put_sparse, kind, metr
 @pytest.mark.parametrize("metric", METRICS)
 def test_among_many_rows_only_ties_may_fall_otherwise(backend, put_sparse, metric):
     X = sparse_matrix("documents", 1900, 2000)
-    found, rows = map(backend.get, NearestNeighbors(n_neighbors=40, metric=metric).fit(put_sparse(X)).kneighbors(X[:200]))
+    found, rows = map(
+        backend.get, NearestNeighbors(n_neighbors=40, metric=metric).fit(put_sparse(X)).kneighbors(X[:200])
+    )
     expected, expected_rows = NearestNeighbors(n_neighbors=41, metric=metric).fit(X.toarray()).kneighbors(X[:200])
     assert_allclose(found, expected[:, :40], rtol=1e-13)
     gaps = np.diff(expected, axis=1, prepend=-1) > 1e-12
@@ -57,3 +59,11 @@ def test_predictions(backend, put_sparse, kind):
     X, y, queries = sparse_matrix("signed"), np.arange(120) % 3, sparse_matrix("signed", 20, seed=1)
     found = kind(weights="distance").fit(put_sparse(X), y).predict(put_sparse(queries))
     assert_allclose(backend.get(found), kind(weights="distance").fit(X.toarray(), y).predict(queries.toarray()))
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_a_sweep(put_sparse, cv):
+    X, y = sparse_matrix("signed", 60), np.arange(60) % 3
+    assert_array_equal(
+        sweep_neighbors(put_sparse(X), y, cv=cv).accuracy, sweep_neighbors(X.toarray(), y, cv=cv).accuracy
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from sklearn.base import clone
 
 import gpuclust
@@ -30,6 +31,7 @@ MODELS = {name: (getattr(gpuclust, name)(), X, Y) for name in ESTIMATOR_NAMES} |
     "outputs": (gpuclust.KNeighborsClassifier(metric="minkowski", p=3), X.astype("f4"), np.c_[Y, Y % 2]),
     "gaps": (gpuclust.StandardScaler().set_output(transform="pandas"), np.where(X > 3.9, np.nan, X), None),
     "tied": (gpuclust.GaussianMixture(2, covariance_type="tied", means_init=X[:2], warm_start=True), X, None),
+    "sparse": (gpuclust.KNeighborsRegressor(metric="cosine"), scipy.sparse.csr_array(X * (X > 1)), Y),
     "stopped": (gpuclust.DivisiveClustering(3, compute_full_tree=False), X, None),
 }
 

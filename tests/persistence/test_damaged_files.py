@@ -129,6 +129,24 @@ def test_a_value_out_of_range(name, field, value, tmp_path):
         load(pack(tmp_path / "model", manifest, arrays))
 
 
+@pytest.mark.parametrize(
+    ("array", "place", "value"),
+    [
+        ("starts", 0, 1),
+        ("starts", 3, 10**6),
+        ("starts", -1, 2),
+        ("columns", 0, -1),
+        ("columns", -1, 3),
+        ("values", 0, np.nan),
+    ],
+)
+def test_sparse_rows_out_of_range(array, place, value, tmp_path):
+    manifest, arrays = unpack(FOLDER / "version-2" / "sparse.gpuclust")
+    arrays[dict(manifest["fields"]["training_rows"]["dict"])[array]["array"]][place] = value
+    with pytest.raises(ValueError, match="damaged"):
+        load(pack(tmp_path / "model", manifest, arrays))
+
+
 def test_cosine_centres_count_only_by_their_direction(backend):
     model, rows = fit("frame"), backend.put(MODELS["KMeans"][1])
     del model.feature_names_in_

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import product
 from tempfile import NamedTemporaryFile
 
@@ -18,6 +19,7 @@ import cupy
 import triton
 
 from gpuclust._backend.backend import Backend
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._kernels.cuda import body as cuda
 from gpuclust._kernels.cuda import launcher
 from gpuclust._kernels.request import Request
@@ -48,6 +50,8 @@ def every_configuration(architecture):
         block_of(np.ones((1, d), dtype), cupy.asarray) for d in range(1, 200) for dtype in (np.float32, np.float64)
     ]
     cases = {self_test.case_like(block, request) for block, request in product(blocks, REQUESTS)}
+    sparse = replace(blocks[0], values=SparseRows.from_dense(blocks[0].backend, blocks[0].values))
+    cases |= {self_test.case_like(sparse, Request("neighbors", 1, distance)) for distance in DISTANCES[:2]}
     for case in cases:
         self_test.answers(blocks[0].backend, case, cuda)
     return launched

@@ -11,6 +11,7 @@ from gpuclust.cluster._kmeans.kmeans_path import enforce_monotone, grow, improve
 from gpuclust.cluster._kmeans.lloyd import Lloyd, Stopping, no_progress
 from tests.support import emulator
 from tests.support.blocks import source_of
+from tests.support.sparse_data import sparse_matrix
 
 pytestmark = pytest.mark.emulator_only
 
@@ -101,3 +102,17 @@ def test_the_fits_of_a_sweep_and_of_its_noise(backend):
     counts = counted(fit)
     assert counts.launches <= 3000, counts
     assert counts.waits <= 200, counts
+
+
+def test_a_lloyd_iteration_on_sparse_rows(put_sparse):
+    X = sparse_matrix("signed", 300, 40)
+    rows = put_sparse(X)
+
+    def count(n_iter):
+        with emulator.counting() as counts:
+            KMeans(8, init=X[4:12], max_iter=n_iter, tol=0).fit(rows)
+        return counts
+
+    few, more = count(2), count(3)
+    assert 0 < more.launches - few.launches <= 520
+    assert more.waits - few.waits <= 25

@@ -15,7 +15,7 @@ HALVES = {"_screen", "_settle", "_group_minima", "_list_candidates"}
 KMEANS = {"_frame", "_pack", "_pack_centers", "_label", "_screen", "_settle", "_tally", "_update", "_own"}
 KMEANS |= {"_step", "_directions", "_merge", "_recombine", "_merge_costs", "_draw", "_try"}
 KMEANS |= {"_cut_weights", "_first_halves", "_nearer_halves", "_split_gains"}
-OTHERS = KMEANS | {"_cross", "_kth_least", "_rank", "_run_sums", "_sparse_product"}
+OTHERS = KMEANS | {"_cross", "_kth_least", "_rank", "_run_sums", "_sparse_product", "_add_overlaps"}
 MIXTURE = {"_posteriors", "_diagonal_sums", "_full_sums", "_pad_rows", "_pad_components"}
 MIXTURE |= {"_maximise", "_factor_diagonal", "_factor_full"}
 

@@ -17,7 +17,6 @@ from gpuclust._kernels.cpu.simd.vectors import as_index, item, maximum, store
 from gpuclust._kernels.cpu.sparse.overlaps import index_of
 from gpuclust._kernels.portable.sparse.overlaps import Searched
 
-
 LONGEST_BOUNDED = 64
 """The bounds are too loose for a query with this many entries."""
 _PAIRS_PER_ENTRY = 256  # Indexing an entry takes about as long as a search without bounds takes for this many pairs.
