@@ -88,11 +88,11 @@ class CoordinateInput(MetricInput):
     """This reader takes finite numbers."""
 
     def to_keep(self, X: Any, backend: Backend) -> Matrix:
-        return as_stored_rows(X, backend) if self._streams else self.first(X, backend)
+        return as_stored_rows(X, backend, self.metric.on_directions) if self._streams else self.first(X, backend)
 
     def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
         if self._streams:
-            return as_rows(X, backend, name)
+            return as_rows(X, backend, name, find_zero_rows=self.metric.on_directions)
         self._check_holdable(X, backend)
         return as_matrix(X, backend, name)
 

@@ -33,7 +33,7 @@ def scale_data(backend: Backend, X: Matrix, weights: Array | None, others: Matri
     xp = backend.xp
     points = None if others is None else xp.astype(others.values, xp.float64, copy=False)
     if cosine:
-        return ScaledData(_directions(backend, X.values, weights, "X"), points, 1.0)
+        return ScaledData(_directions(backend, X.values, weights), points, 1.0)
     magnitude = max(X.magnitude, 0.0 if others is None else others.magnitude)
     block, scale = in_safe_units(backend, X.values, magnitude, weights)
     return ScaledData(block, points if points is None or scale == 1 else points * scale, scale)
@@ -47,7 +47,7 @@ def in_safe_units(
     if _LEAST_EXPONENT <= exponent <= _GREATEST_EXPONENT:
         return Block(backend, values, magnitude, weights), 1.0
     scale = 2.0 ** (_GREATEST_EXPONENT - exponent if exponent > 0 else min(-exponent, 1000))
-    factors = _factors(backend, values, weights, partial(_by_scale, scale))
+    factors = _factors(backend, values, partial(_by_scale, scale))
     return Block(backend, values, magnitude * scale, weights, factors), scale
 
 
@@ -56,21 +56,18 @@ def user_inertia(inertia: float, scale: float, cosine: bool, weight_unit: float 
     return inertia / scale * weight_unit / scale / (2 if cosine else 1)
 
 
-def _directions(backend: Backend, values: Array, weights: Array | None, name: str) -> Block:
-    factors = _factors(backend, values, weights, partial(_to_unit_length, name))
-    return Block(backend, values, 1.0, weights, factors, resolution=_DIRECTION_ROUNDING)
+def _directions(backend: Backend, values: Array, weights: Array | None) -> Block:
+    factors = _factors(backend, values, unit_factors)
+    has_empty_rows = values.has_zero_rows if isinstance(values, Store) else bool(backend.xp.any(factors == 0))
+    return Block(backend, values, 1.0, weights, factors, resolution=_DIRECTION_ROUNDING, has_empty_rows=has_empty_rows)
 
 
-def _factors(backend: Backend, values: Array, weights: Array | None, rule: Callable[..., Array]) -> Array:
+def _factors(backend: Backend, values: Array, rule: Callable[..., Array]) -> Array:
     """Compute each row's factor by `rule`. For a store, return the rule, which is applied to each block as it loads."""
-    return rule if isinstance(values, Store) else rule(backend, values, weights, 0)
+    return rule if isinstance(values, Store) else rule(backend, values)
 
 
-def _to_unit_length(name: str, backend: Backend, values: Array, weights: Array | None, start: int) -> Array:
-    return unit_factors(backend, values, name, weights, start)
-
-
-def _by_scale(scale: float, backend: Backend, values: Array, weights: Array | None, start: int) -> Array:
+def _by_scale(scale: float, backend: Backend, values: Array) -> Array:
     if scale < 1:
         _refuse_vanishing(backend, values, 2.0**-450 / scale)
     return backend.full(values.shape[0], scale)
@@ -91,14 +88,14 @@ def _refuse_vanishing(backend: Backend, values: Array, least: float) -> None:
 def for_metric(backend: Backend, metric: Metric, values: Array, magnitude: float, name: str) -> tuple[Block, float]:
     """Make a block to measure with `metric`, and return it with its scale. `magnitude` must cover both sides."""
     if metric.on_directions:
-        return _directions(backend, values, None, name), 1.0
+        return _directions(backend, values, None), 1.0
     if isinstance(metric, Haversine):
         return Block(backend, backend.asarray(metric.unit_vectors(to_host(values))), 1.0), 1.0
     return in_safe_units(backend, values, magnitude)
 
 
-def unit_factors(backend: Backend, values: Array, name: str, weights: Array | None = None, start: int = 0) -> Array:
-    """Compute one over the length of each row. A row of zeros is refused, unless its weight is zero."""
+def unit_factors(backend: Backend, values: Array) -> Array:
+    """Compute one over the length of each row, or 0 for a row of zeros."""
     xp = backend.xp
 
     def invert(rows: slice) -> Array:
@@ -111,11 +108,15 @@ def unit_factors(backend: Backend, values: Array, name: str, weights: Array | No
         lengths = xp.sqrt(row_dots(xp, points, points))
         return 1 / xp.where(lengths * peaks > 2.0**-1000, lengths, xp.inf) / peaks
 
-    factors = backend.fill_tiles(backend.empty(values.shape[0]), invert, backend.tile_rows(2 * values.shape[1]))
-    zero_rows = factors == 0 if weights is None else (factors == 0) & (weights > 0)
-    if xp.any(zero_rows):
+    return backend.fill_tiles(backend.empty(values.shape[0]), invert, backend.tile_rows(2 * values.shape[1]))
+
+
+def unit_centers(backend: Backend, centers: Array, name: str) -> Array:
+    """Scale centres that the user gave to unit length. Unlike a row of the data, a centre must have a direction."""
+    xp, factors = backend.xp, unit_factors(backend, centers)
+    if xp.any(factors == 0):
         raise ValueError(
-            f"Row {start + int(xp.nonzero(zero_rows)[0][0])} of {name} is all zeros, so it has no direction and no "
-            'cosine distance. Drop such rows, or use metric="euclidean".'
+            f'Row {int(xp.nonzero(factors == 0)[0][0])} of {name} is all zeros, but with metric="cosine" a centre '
+            "needs a direction. Choose another in its place."
         )
-    return factors
+    return centers * factors[:, None]

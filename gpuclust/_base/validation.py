@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend.arrays import Array, is_lazy, is_sparse, library_of, native, to_host
-from gpuclust._backend.backend import Backend
+from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.convert import in_working_form
 from gpuclust._base.sparse_input import sparse_rows_from
 from gpuclust._data.choose_store import store_for
@@ -68,21 +68,32 @@ def as_unchecked_rows(X: Any, backend: Backend) -> Matrix:
     return Matrix(values, math.inf)
 
 
-def as_stored_rows(X: Any, backend: Backend) -> Matrix:
+def as_stored_rows(X: Any, backend: Backend, find_zero_rows: bool = False) -> Matrix:
     """Do as `as_rows` does, but on the CPU leave bytes and short integers as they are, for a caller that keeps them."""
     narrow = type(X) is np.ndarray and X.dtype in (np.uint8, np.int8, np.uint16, np.int16)
     if narrow and backend.on_host and store_for(X, backend, keep=True) is None:
         return check_values(_as_real_matrix(X, "X"), backend, "X", None, 0, allow_nan=False)
-    return as_rows(X, backend)
+    return as_rows(X, backend, find_zero_rows=find_zero_rows)
 
 
-def as_rows(X: Any, backend: Backend, name: str = "X", any_order: bool = False, allow_nan: bool = False) -> Matrix:
-    """Do as `as_matrix` does, but leave a Dask array, or data that is too large to hold, where it is."""
+def as_rows(
+    X: Any,
+    backend: Backend,
+    name: str = "X",
+    any_order: bool = False,
+    allow_nan: bool = False,
+    find_zero_rows: bool = False,
+) -> Matrix:
+    """Do as `as_matrix` does, but leave a Dask array, or data that is too large to hold, where it is.
+
+    With `find_zero_rows`, the pass that checks such data also sets its store's `has_zero_rows`.
+    """
     if (store := store_for(X, backend, keep=True)) is None:
         return as_matrix(X, backend, name, any_order, allow_nan)
-    found = store.reduce(partial(_check_block, name, column_labels(X), allow_nan))
+    found = store.reduce(partial(_check_block, name, column_labels(X), allow_nan, find_zero_rows))
     if found.fault:
         raise ValueError(found.fault)
+    store.has_zero_rows = found.has_zero_rows
     return Matrix(store, found.magnitude, found.has_nan)
 
 
@@ -92,21 +103,38 @@ class _BlockCheck:
 
     magnitude: float
     has_nan: bool
+    has_zero_rows: bool
     fault: str = ""
 
     def __add__(self, later: "_BlockCheck") -> "_BlockCheck":
-        magnitude = max(self.magnitude, later.magnitude)
-        return _BlockCheck(magnitude, self.has_nan or later.has_nan, self.fault or later.fault)
+        magnitude, has_zero_rows = max(self.magnitude, later.magnitude), self.has_zero_rows or later.has_zero_rows
+        return _BlockCheck(magnitude, self.has_nan or later.has_nan, has_zero_rows, self.fault or later.fault)
 
 
 def _check_block(
-    name: str, columns: Any, allow_nan: bool, backend: Backend, values: Array, rows: slice, weights: None
+    name: str,
+    columns: Any,
+    allow_nan: bool,
+    find_zero_rows: bool,
+    backend: Backend,
+    values: Array,
+    rows: slice,
+    weights: None,
 ) -> _BlockCheck:
     try:
         checked = check_values(values, backend, name, columns, rows.start, allow_nan)
     except ValueError as error:
-        return _BlockCheck(0.0, False, str(error))
-    return _BlockCheck(checked.magnitude, checked.has_nan)
+        return _BlockCheck(0.0, False, True, str(error))
+    return _BlockCheck(checked.magnitude, checked.has_nan, not find_zero_rows or _has_zero_rows(backend, values))
+
+
+def _has_zero_rows(backend: Backend, values: Array) -> bool:
+    """Look for a row of zeros, or of values too small to give it a length. One column mostly rules that out."""
+    xp, least = backend.xp, 2.0**-999 if values.dtype == backend.xp.float64 else 0.0
+    if not xp.any(xp.abs(values[:, 0]) <= least):
+        return False
+    tiles = spans(values.shape[0], backend.tile_rows(values.shape[1]))
+    return any(xp.any(xp.all(xp.abs(values[rows, :]) <= least, axis=1)) for rows in tiles)
 
 
 def check_shape(array: Array, name: str) -> None:

@@ -31,6 +31,8 @@ class Block:
     """Points within this squared distance may differ only by the rounding of their factors."""
     origin: Array | None = None
     """Screens are made sharpest near this float64 point. If it is None, they choose one from a sample of the rows."""
+    has_empty_rows: bool = False
+    """This says whether some rows may be zeros among rows of unit length, which `empty_rows.py` sets apart."""
     _derived: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -41,6 +41,7 @@ class Source:
         self.n_features = blocks[0].n_features
         self.magnitude = blocks[0].magnitude
         self.resolution = blocks[0].resolution
+        self.has_empty_rows = blocks[0].has_empty_rows
         self.stored_in_float32 = blocks[0].values.dtype == self.backend.xp.float32
         self.single = self.stored_in_float32 and blocks[0].factors is None
         """This says whether the points themselves are float32."""
@@ -87,7 +88,8 @@ class Source:
         if len(self._blocks) == 1:
             return self._blocks[0]
         weights = self.collect(self.map(Block.row_weights)) if self.weighted else None
-        return self.block_of(self.collect(self.map(Block.points)), weights)
+        block = self.block_of(self.collect(self.map(Block.points)), weights)
+        return replace(block, has_empty_rows=self.has_empty_rows)
 
     def block_of(self, points: Array, weights: Array | None) -> Block:
         """Make a block of some points that were taken from these rows."""

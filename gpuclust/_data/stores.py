@@ -30,6 +30,8 @@ class Store:
     """A store takes the place of a block's values when they are not held on the device. Its weights are on the host."""
 
     ndim = 2
+    has_zero_rows = True
+    """This is false once a check of all the rows has shown that none holds only zeros."""
 
     def __init__(self, shape: tuple[int, int], dtype: Any, backend: Backend) -> None:
         self.shape, self.dtype, self.backend = shape, working_dtype(dtype), backend

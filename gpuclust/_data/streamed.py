@@ -35,7 +35,7 @@ def _evaluate(step: Callable[..., Any], args: tuple[Any, ...], block: Block, kno
 class _Pass:
     """A pass is the task that a store runs to apply one step.
 
-    The pattern's `factors` are not an array, but a function of a backend, values, weights and their first row.
+    The pattern's `factors` are not an array, but a function of a backend and values.
     """
 
     pattern: Block
@@ -45,7 +45,7 @@ class _Pass:
 
     def __call__(self, backend: Backend, values: Array, rows: Any, weights: Array | None) -> Any:
         start = rows.start if isinstance(rows, slice) else 0
-        factors = self.pattern.factors and self.pattern.factors(backend, values, weights, start)
+        factors = self.pattern.factors and self.pattern.factors(backend, values)
         block = replace(self.pattern, backend=backend, values=values, weights=weights, factors=factors, start=start)
         parts = [block.subset(span, start + span.start) for span in spans(block.n_rows, self.max_rows)]
         return functools.reduce(operator.add, (_evaluate(self.step, self.args, part, {}) for part in parts))

@@ -1,17 +1,21 @@
 """These primitives measure distances from a block's rows to float64 points. Without a metric, they are squared."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.memory import checked_matrix
 from gpuclust._data.block import Block
+from gpuclust._data.empty_rows import empty_mask
 from gpuclust._kernels.label_groups import Groups, sums_in_float32
 from gpuclust._kernels.portable.distances import is_worth_a_product, squares_by_product
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.converted_sums import converted_label_sums
-from gpuclust._primitives.metrics import Metric
+from gpuclust._primitives.metrics import EMPTY_REDUCED, Metric
 from gpuclust._primitives.protocol import Body
 from gpuclust._primitives.router import run_on_body, select
+from gpuclust._primitives.totals import label_weights
 
 _PRODUCT_FEATURES = 96  # From this many features, a matrix product is quicker than a kernel (benchmark "calls").
 _PADDED_OTHERS = 64  # A kernel pads its rows of results to as many as this.
@@ -24,7 +28,10 @@ def own_distances(block: Block, centers: Array, labels: Array) -> Array:
 
 def inertia(block: Block, centers: Array, labels: Array) -> float:
     """Sum the weighted squared distances from the rows to their own centres."""
-    return float(block.backend.xp.sum(block.weigh(own_distances(block, centers, labels))))
+    xp, squares = block.backend.xp, own_distances(block, centers, labels)
+    if block.has_empty_rows:
+        squares = xp.where(empty_mask(block), EMPTY_REDUCED, squares)
+    return float(xp.sum(block.weigh(squares)))
 
 
 def capped_distances(block: Block, others: Array, caps: Array) -> Array:
@@ -32,8 +39,39 @@ def capped_distances(block: Block, others: Array, caps: Array) -> Array:
     return select(block, Request("capped_distances", others.shape[0])).capped_distances(block, others, caps)
 
 
-def all_distances(block: Block, metric: Metric, others: Array, scale: float, dtype: Any) -> Array:
-    """Measure the (n_rows, n_others) distances, good to `dtype`, between points that were multiplied by `scale`."""
+def with_empty_rows(
+    reduced: Callable[[Any], Array], block: Block, others: Block | None, first: int | None = None
+) -> Callable[[Any], Array]:
+    """Correct, for the empty rows on either side, a function from a block's rows to their reduced distances.
+
+    `others` holds the rows that they are measured to, or is None if no such row is empty. If those are consecutive rows
+    of the block itself, `first` is the number of the first, so that each stays at no distance from itself.
+    """
+    backend, xp = block.backend, block.backend.xp
+    if not block.has_empty_rows and not (others and others.has_empty_rows):
+        return reduced
+    is_empty, numbers = empty_mask(block), backend.arange(block.n_rows)
+    is_other_empty = None if others is None else empty_mask(others)
+
+    def corrected(rows: slice | Array) -> Array:
+        found, own = reduced(rows), numbers[rows] if isinstance(rows, slice) else rows
+        apart = xp.take(is_empty, own)[:, None]
+        if is_other_empty is not None:
+            apart = apart | is_other_empty
+        if first is not None:
+            apart = apart & (own[:, None] - first != backend.arange(found.shape[1]))
+        return xp.where(apart, EMPTY_REDUCED, found)
+
+    return corrected
+
+
+def all_distances(
+    block: Block, metric: Metric, others: Array, scale: float, dtype: Any, others_from: Block | None = None
+) -> Array:
+    """Measure the (n_rows, n_others) distances, good to `dtype`, between points that were multiplied by `scale`.
+
+    If some of the `others` may be empty rows, `others_from` must be the block whose points they are.
+    """
     backend, xp, n_others = block.backend, block.backend.xp, others.shape[0]
     alternative = "Pass fewer rows at a time, or ask only for the nearest, with predict or kneighbors."
     out = checked_matrix(backend, (block.n_rows, n_others), dtype, "distances", alternative)
@@ -44,6 +82,7 @@ def all_distances(block: Block, metric: Metric, others: Array, scale: float, dty
             reduced = squares_by_product(block, others, 30)
         else:
             reduced = body.reduced_distances_to(block, metric.reduced, others)
+        reduced = with_empty_rows(reduced, block, others_from, 0 if others_from is block else None)
 
         def measure(rows: slice) -> Array:
             return xp.astype(metric.from_reduced(xp, reduced(rows), scale, block.n_features), dtype, copy=False)
@@ -59,12 +98,13 @@ def all_distances(block: Block, metric: Metric, others: Array, scale: float, dty
 def label_sums(block: Block, metric: Metric, points: Array, groups: Groups) -> Array:
     """Sum each point's weighted distances to the rows of each group, giving shape (n_points, groups.n_columns).
 
-    The sums are in proportion to the distances. A kernel may measure float32 rows in float32.
+    The sums are in proportion to the distances. A kernel may measure float32 rows in float32. The block may have empty
+    rows, but the sums for an empty point mean nothing.
     """
     if not metric.proportional:
         return converted_label_sums(block, metric, points, groups)
     body = _body_for_sums(block, metric, points.shape[0])
-    return body.label_sums(block, metric.reduced, metric.rooted, points, groups)
+    return _with_empty_sums(body.label_sums(block, metric.reduced, metric.rooted, points, groups), block, groups)
 
 
 def self_label_sums(block: Block, metric: Metric, groups: Groups) -> Array | None:
@@ -72,7 +112,17 @@ def self_label_sums(block: Block, metric: Metric, groups: Groups) -> Array | Non
     if not metric.proportional:
         return None
     body = _body_for_sums(block, metric, block.n_rows)
-    return body.self_label_sums(block, metric.reduced, metric.rooted, groups)
+    sums = body.self_label_sums(block, metric.reduced, metric.rooted, groups)
+    return None if sums is None else _with_empty_sums(sums, block, groups)
+
+
+def _with_empty_sums(sums: Array, block: Block, groups: Groups) -> Array:
+    """Add what is missing for each empty row, which a body has measured at 1 from a unit vector, as the origin."""
+    if not block.has_empty_rows:
+        return sums
+    xp, n_labellings = block.backend.xp, groups.columns.shape[0]
+    missing = replace(block, weights=block.weigh(xp.astype(empty_mask(block), xp.float64) * (EMPTY_REDUCED - 1)))
+    return sums + sum(label_weights(missing, groups.columns[at, :], groups.n_columns) for at in range(n_labellings))
 
 
 def _body_for_sums(block: Block, metric: Metric, n_points: int) -> Body:

@@ -13,6 +13,9 @@ from gpuclust._backend.parameters import check_choice, check_number
 from gpuclust._kernels import reduced_distances
 from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
 
+EMPTY_REDUCED = 2.0
+"""Under cosine, a row of zeros is at right angles to every other row. So this is their reduced distance."""
+
 
 @dataclass(frozen=True)
 class Metric:

@@ -1,14 +1,15 @@
 """These primitives find each query's nearest rows of a block, exactly, ordered by reduced distance and then row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from gpuclust._backend.arrays import Array, library_of
 from gpuclust._backend.threads import SORT_CYCLES, interruptible
 from gpuclust._data.block import Block
 from gpuclust._kernels.portable.neighbors import Matches, in_order
 from gpuclust._kernels.request import Request
+from gpuclust._primitives.empty_search import EmptyRowSearch
 from gpuclust._primitives.late_choice import LateChoice
 from gpuclust._primitives.metrics import Metric
 from gpuclust._primitives.protocol import Body
@@ -27,7 +28,14 @@ class Search:
     @classmethod
     def plan(cls, block: Block, metric: Metric, n_queries: int, algorithm: str = "auto") -> "Search":
         """Ask the router how to search the block for this many queries."""
-        return cls(metric, select(block, Request("neighbors", n_queries, metric.reduced, algorithm)), algorithm)
+        body = select(block, Request("neighbors", n_queries, metric.reduced, algorithm))
+        return cls(metric, body, algorithm).allowing_for(block)
+
+    def allowing_for(self, block: Block) -> "Search":
+        """Return a search that also takes any empty rows of this block, whether they are searched or are queries."""
+        if not block.has_empty_rows or isinstance(self.body, EmptyRowSearch):
+            return self
+        return replace(self, body=cast(Body, EmptyRowSearch(self.body)))
 
     def top_k_again(self) -> Callable[..., tuple[Array, Array]]:
         """Return `body.top_k` for the same block as before. Once a kernel has answered, it need not be routed again."""

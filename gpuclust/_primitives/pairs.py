@@ -18,11 +18,13 @@ from gpuclust._backend.memory import checked_matrix
 from gpuclust._backend.selection import host_backend
 from gpuclust._backend.threads import until_cancelled
 from gpuclust._data.block import Block
+from gpuclust._data.empty_rows import empty_row_numbers
 from gpuclust._data.source import Source
 from gpuclust._data.streamed import source_of
 from gpuclust._kernels.request import Request
 from gpuclust._primitives.classical_scaling import classical_scaling
-from gpuclust._primitives.metrics import Metric
+from gpuclust._primitives.distances import with_empty_rows
+from gpuclust._primitives.metrics import EMPTY_REDUCED, Metric
 from gpuclust._primitives.neighbors import Search, count_rows_within, nearest_own_rows, nearest_rows
 from gpuclust._primitives.protocol import Body
 from gpuclust._primitives.router import select
@@ -138,6 +140,8 @@ class Pairs:
 
         def fill_and_mirror(columns: slice) -> None:
             reduced = self._body.reduced_distances_to(self.block, self.metric.reduced, self.block.points(columns), True)
+            if self.block.has_empty_rows:
+                reduced = with_empty_rows(reduced, self.block, self.block.subset(columns), columns.start)
             for rows in until_cancelled(spans(n, _SQUARE, columns.start)):
                 found = in_unit(self.distances(reduced(rows)))
                 out[rows, columns], out[columns, rows] = found, found.T
@@ -156,13 +160,13 @@ class Pairs:
         n_queries, (pool, points_of) = self.n_rows if queries is None else len(queries), self._pool(candidates)
         search = Search.plan(pool, self.metric, n_queries)
         if queries is None and pool is self.block and (found := nearest_own_rows(pool, search, k)):
-            return to_host(found.reduced), to_host(found.rows) - pool.start
+            return self._own_rows_first(queries, candidates, to_host(found.reduced), to_host(found.rows) - pool.start)
         reduced, positions = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
         for span in spans(n_queries, 8 * self.block.backend.tile_rows(self.block.n_features + 2 * k)):
             points = points_of(span if queries is None else self.block.backend.asarray(queries[span]))
             found = nearest_rows(pool, search, points, k)
             reduced[span], positions[span] = to_host(found.reduced), to_host(found.rows) - pool.start
-        return reduced, positions
+        return self._own_rows_first(queries, candidates, reduced, positions)
 
     def count_within(self, queries: Array, candidates: Array, radius: float) -> Array:
         """Count, for each query, the `candidates` whose reduced distances are at most `radius`."""
@@ -170,7 +174,10 @@ class Pairs:
         search = Search.plan(pool, self.metric, len(queries))
         batches = spans(len(queries), 8 * backend.tile_rows(self.block.n_features + 2))
         points = (points_of(backend.asarray(queries[span])) for span in batches)
-        return np.concatenate([to_host(count_rows_within(pool, search, some, radius)) for some in points])
+        counts = np.concatenate([to_host(count_rows_within(pool, search, some, radius)) for some in points])
+        if self.block.has_empty_rows and radius < EMPTY_REDUCED:
+            counts[self._empty_candidates(queries, candidates)[0]] = 1
+        return counts
 
     def embed_sample(self, draws: Draws, least_rows: int) -> Block:
         """Give a sample of the rows, of at least `least_rows` if there are so many, coordinates that keep distances."""
@@ -184,6 +191,27 @@ class Pairs:
     @property
     def _tile_rows(self) -> int:
         return self.block.backend.tile_rows(4 * self.n_rows, at_least=16)
+
+    def _empty_candidates(self, queries: Array | None, candidates: Array | None) -> tuple[Array, Array]:
+        """Find the empty rows that are both queries and candidates, and give their positions among each."""
+        empty, positions = empty_row_numbers(self.block), np.full(self.n_rows, -1)
+        if candidates is None:
+            positions[empty] = empty
+        else:
+            (among,) = np.nonzero(np.isin(candidates, empty))
+            positions[candidates[among]] = among
+        own = positions if queries is None else positions[queries]
+        return np.flatnonzero(own >= 0), own[own >= 0]
+
+    def _own_rows_first(
+        self, queries: Array | None, candidates: Array | None, reduced: Array, positions: Array
+    ) -> tuple[Array, Array]:
+        """Put each empty row at no distance from itself. A search, which takes it for a new row, does not."""
+        if self.block.has_empty_rows:
+            places, own = self._empty_candidates(queries, candidates)
+            later = np.arange(positions.shape[1] - 1)
+            reduced[places, 0], positions[places, 0], positions[places, 1:] = 0.0, own, later + (later >= own[:, None])
+        return reduced, positions
 
     def _on_device(self, rows: slice | Array, roughly: bool = False) -> Array:
         """Return the distances from these rows to all the rows, on the block's device."""
@@ -199,12 +227,14 @@ class Pairs:
 
     @cached_property
     def _reduced(self) -> Callable[[Any], Array]:
-        return self._body.reduced_distances_to(self.block, self.metric.reduced, self.block.points(), True)
+        reduced = self._body.reduced_distances_to(self.block, self.metric.reduced, self.block.points(), True)
+        return with_empty_rows(reduced, self.block, self.block, 0)
 
     @cached_property
     def _roughly_reduced(self) -> Callable[[Any], Array]:
         body = select(self.block, Request("cross_distances", self.n_rows, self.metric.reduced))
-        return body.reduced_distances_to(self.block, self.metric.reduced, self.block.points())
+        reduced = body.reduced_distances_to(self.block, self.metric.reduced, self.block.points())
+        return with_empty_rows(reduced, self.block, self.block, 0)
 
 
 @dataclass(frozen=True)

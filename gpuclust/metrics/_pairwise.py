@@ -37,7 +37,7 @@ def pairwise_distances(
         The distance to measure:
 
         - "euclidean" ("l2"), "sqeuclidean", "manhattan" ("l1", "cityblock"), "chebyshev", or "minkowski" with `p`.
-        - "cosine" is 1 - cos. A row of zeros has no direction and is refused.
+        - "cosine" is 1 - cos. A row of zeros is at distance 1 from every other row.
         - "haversine" is the angle between two places on a sphere, each a latitude and a longitude in radians.
         - "mismatch" is how many columns differ, and "hamming" is what share of them do. These two take any categories,
           count all missing values as one more, and split a list of equally long strings into characters.
@@ -88,8 +88,8 @@ def _measured_distances(reader: MetricInput, X: Any, Y: Any, backend: Backend) -
     metric, dtype = reader.metric, reader.distance_dtype(backend.xp, left.values, right.values)
     magnitude = max(left.magnitude, right.magnitude)
     first, scale = for_metric(backend, metric, left.values, magnitude, "X")
-    second = first if Y is None else for_metric(backend, metric, right.values, magnitude, "Y")[0]
+    second = first if Y is None or Y is X else for_metric(backend, metric, right.values, magnitude, "Y")[0]
     # One side is converted to float64 whole, so it should not be much the larger.
     if second.n_rows > 4 * first.n_rows:
-        return all_distances(second, metric, first.points(), scale, dtype).T
-    return all_distances(first, metric, second.points(), scale, dtype)
+        return all_distances(second, metric, first.points(), scale, dtype, first).T
+    return all_distances(first, metric, second.points(), scale, dtype, second)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._data.block import Block
+from gpuclust._data.empty_rows import are_empty
 from gpuclust._data.source import PerFit, Source
 from gpuclust._kernels.label_groups import Groups
 from gpuclust._primitives.distances import label_sums, self_label_sums
@@ -62,12 +63,15 @@ def silhouettes(
 
     for batch in batches:
         some = rows[batch]
-        sums, total = data.reduce(sums_of, kept, data.take(some) if every is None else None, extra)
+        points = data.take(some) if every is None or data.has_empty_rows else None
+        sums, total = data.reduce(sums_of, kept, points if every is None else None, extra)
         if extra:
             yield total
         own = labellings.of_rows(some) if columns is None else xp.take(columns, some, axis=1) - offsets
         sums, extra = sums if every is None else xp.take(every, some, axis=0), None
-        yield _all_widths(layout, sums.T, sizes, own)
+        widths = _all_widths(layout, sums.T, sizes, own)
+        # An empty row is as far from its own cluster as from any other.
+        yield xp.where(are_empty(xp, points), 0.0, widths) if data.has_empty_rows else widths
 
 
 def _all_widths(layout: FitLayout, sums: Array, sizes: Array, own: Array) -> Array:

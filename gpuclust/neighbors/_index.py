@@ -45,6 +45,8 @@ class NeighborIndex:
     """This empty array has the type and device of a training input that was not on the host."""
     _on_device: Array | None = None
     """This empty array lies on the device that the rows were fitted on, unless that was the host."""
+    _has_zero_rows = True
+    """This is what the check of streamed rows found, if they have since been copied."""
     _planned: tuple[Block, Search, float, float] | None = None
     """This holds the last search's block, plan, scale and reach, if `nearest_to_few` may follow that plan."""
 
@@ -55,7 +57,7 @@ class NeighborIndex:
             if shared_with is not None and may_share_memory(values, shared_with):
                 values = private_copy(values, backend)
         elif shared_with is not None and not may_be_referred_to(shared_with):
-            values = private_copy(shared_with, backend)
+            values, self._has_zero_rows = private_copy(shared_with, backend), values.has_zero_rows
         self._keep(metric, Matrix(values, rows.magnitude), algorithm, streamed)
         if not backend.on_host:
             self._on_device = backend.empty(0)
@@ -93,7 +95,7 @@ class NeighborIndex:
         plain = self._metric.input == "coordinates" and self._metric.reduced.rounds_alike and not self._streamed
         if plain and search.body.FUSED and backend.on_host:
             self._planned = block, search, scale, reach
-        return Query(source_of(block), queries, search, scale, leave_self_out=points is None)
+        return Query(source_of(block), queries, search.allowing_for(queries), scale, leave_self_out=points is None)
 
     def nearest_to_few(self, requested_backend: str | None, X: Any, k: Any) -> tuple[Array, Array] | None:
         """Find the distances and rows for a few plain queries by the last search's plan, which any body would equal.
@@ -112,7 +114,8 @@ class NeighborIndex:
         if scale == 1 and not metric.on_directions:
             points = X.astype(np.float64, "C")
         else:
-            points = for_metric(block.backend, metric, in_working_form(X, block.backend), reach, "X")[0].points()
+            queries = for_metric(block.backend, metric, in_working_form(X, block.backend), reach, "X")[0]
+            points, search = queries.points(), search.allowing_for(queries)
         reduced, rows = search.top_k_again()(block, metric.reduced, search.algorithm, points, k)
         return metric.from_reduced(np, reduced, scale, X.shape[1]), rows
 
@@ -149,7 +152,9 @@ class NeighborIndex:
         if not self.held:
             return self._values.on(backend)
         if self._streamed:
-            return SlicedStore(self._values, backend)
+            store = SlicedStore(self._values, backend)
+            store.has_zero_rows = self._has_zero_rows
+            return store
         if _are_integers(self._values):
             self._values = in_working_form(self._values, host_backend(backend))
         return backend.asarray(self._values)

@@ -90,13 +90,6 @@ def test_bad_weights(backend, weights, message):
         KMeans(2).fit(backend.put(X), sample_weight=backend.put(weights))
 
 
-def test_cosine_refuses_a_row_of_zeros_unless_it_has_no_weight(backend):
-    data = backend.put([[1.0, 0], [0, 0], [0, 1]])
-    with pytest.raises(ValueError, match="Row 1 of X is all zeros"):
-        KMeans(2, metric="cosine").fit(data)
-    assert KMeans(2, metric="cosine").fit(data, sample_weight=[1, 0, 1]).inertia_ == 0
-
-
 def test_the_wrong_number_of_columns(backend):
     with pytest.raises(ValueError, match="X has 1 features, but KMeans is expecting 2"):
         KMeans(2).fit(X).predict(backend.put(X[:, :1]))

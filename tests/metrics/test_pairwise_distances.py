@@ -89,7 +89,6 @@ def test_precomputed_is_returned():
         (([[1, 2]], [[1]]), {}, "X has 2 columns, but Y has 1"),
         (([[1, 2]], [[1]], "hamming"), {}, "X has 2 columns, but Y has 1"),
         (([[1]], [[np.nan]]), {}, "Y contains NaN at row 0"),
-        (([[1]], [[0]], "cosine"), {}, "Row 0 of Y is all zeros"),
         (([[1]], None, "minkowski"), {"p": 0.5}, "p must be"),
         (([[0], [1], [1e300]],), {}, "placeholder"),
         (([[1]], None, "mahalanobis"), {}, "metric must be one of"),

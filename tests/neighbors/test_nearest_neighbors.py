@@ -250,7 +250,6 @@ def test_results_too_large_for_memory_are_refused(backend, monkeypatch):
         (lambda model: model.kneighbors_graph(mode="weights"), "mode must be"),
         (lambda model: model.set_params(metric_params={"w": 1}).fit([[0]]), "only 'p'"),
         (lambda model: model.set_params(metric=len).fit([[0]]), "metric must be"),
-        (lambda model: model.set_params(metric="cosine").fit([[1], [0]]), "Row 1 of X is all zeros"),
     ],
 )
 def test_bad_input(call, message):

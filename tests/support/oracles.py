@@ -16,7 +16,8 @@ def nearest(X, centers):
 def distances(X, Y, metric, p=None):
     X, Y = np.asarray(X, np.float64), np.asarray(Y, np.float64)
     if metric == "cosine":
-        return squared_distances(unit(X), unit(Y)) / 2
+        with np.errstate(invalid="ignore"):  # A row of zeros is at distance 1 from everything.
+            return np.nan_to_num(squared_distances(unit(X), unit(Y)) / 2, nan=1.0)
     measure = {
         "euclidean": lambda gaps: np.sqrt((gaps**2).sum(axis=1)),
         "sqeuclidean": lambda gaps: (gaps**2).sum(axis=1),

@@ -1,5 +1,6 @@
 """The base of the estimators that label each row by its nearest centre."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
@@ -11,10 +12,13 @@ from gpuclust._backend.parameters import check_choice, check_integer
 from gpuclust._base.blockwise import blockwise
 from gpuclust._base.capabilities import supports
 from gpuclust._base.distance_matrices import warn_if_distances
-from gpuclust._base.estimator import Estimator, Fields, Transformer, fitted
+from gpuclust._base.estimator import Converter, Estimator, Fields, Transformer, fitted
 from gpuclust._base.fields import Count, Floats, Indices, Number, all_optional
-from gpuclust._base.scaled_data import ScaledData, scale_data, unit_factors, user_inertia
-from gpuclust._base.validation import Matrix, as_matrix, as_weights, check_same_columns
+from gpuclust._base.scaled_data import ScaledData, scale_data, unit_centers, user_inertia
+from gpuclust._base.validation import Matrix, as_matrix, as_rows, as_weights, check_same_columns
+from gpuclust._data.block import Block
+from gpuclust._data.empty_rows import without_empty_rows
+from gpuclust._data.source import Source
 from gpuclust._data.stores import Store
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.distances import all_distances, inertia
@@ -156,6 +160,21 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
             return 1 if check_choice("init", self.init, ("k-means++", "random")) == "k-means++" and automatic else asked
         return asked if callable(self.init) else 1
 
+    def _convert_input(self, X: Any, backend: Backend, convert: Converter | None) -> Matrix:
+        return super()._convert_input(X, backend, convert or partial(as_rows, find_zero_rows=self.metric == "cosine"))
+
+    def _rows_to_fit(self, block: Block) -> Source:
+        """Leave out the empty rows, which move no centre, and check that enough others remain."""
+        others = without_empty_rows(block)
+        if others is None or others.n_rows < self.n_clusters:
+            raise ValueError(
+                f"Only {others.n_rows if others else 0} of the {block.n_rows} rows of X are not all zeros, which is "
+                f'fewer than n_clusters={self.n_clusters}. With metric="cosine", a row of zeros cannot be a centre.'
+            )
+        if others.n_rows < block.n_rows and others.weights is not None and not block.backend.xp.any(others.weights > 0):
+            raise ValueError("sample_weight is zero for every row of X that is not all zeros.")
+        return source_of(others)
+
     def _scale_for_fit(
         self, backend: Backend, X: Any, matrix: Matrix, sample_weight: Any, draws: Draws, n_runs: int
     ) -> tuple[ScaledData, float]:
@@ -190,20 +209,20 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
                     "A callable init needs all the rows at once. Pass the centres that it gives on a sample."
                 )
             if callable(init):
-                init = init(xp.asarray(X.values, copy=True), self.n_clusters, random_state=draws.legacy_state())
+                rows = X.values
+                if self._metric.on_directions:
+                    rows = self._rows_to_fit(scale_data(backend, X, None, None, True).block).whole().values
+                init = init(xp.asarray(rows, copy=True), self.n_clusters, random_state=draws.legacy_state())
             start = as_matrix(init, backend, "init").values
             if start.shape != expected:
                 raise ValueError(f"init must have shape (n_clusters, n_features) = {expected}, got {start.shape}.")
-            starts.append(
-                start * unit_factors(backend, start, "init")[:, None] if self._metric.on_directions else start
-            )
+            starts.append(unit_centers(backend, start, "init") if self._metric.on_directions else start)
         return as_matrix(xp.concat(starts), backend)
 
     def _scale(self, backend: Backend, X: Matrix, weights: Array | None = None) -> ScaledData:
         centers, cosine = as_matrix(self.cluster_centers_, backend, "cluster_centers_"), self._metric.on_directions
         if cosine and centers.magnitude > 1 + 1e-6:  # Centres that were set by hand need not have unit length.
-            factors = unit_factors(backend, centers.values, "cluster_centers_")
-            centers = Matrix(centers.values * factors[:, None], 1.0)
+            centers = Matrix(unit_centers(backend, centers.values, "cluster_centers_"), 1.0)
         return scale_data(backend, X, weights, centers, cosine)
 
     def _in_user_units(self, inertia: float, scaled: ScaledData, weight_unit: float) -> float:

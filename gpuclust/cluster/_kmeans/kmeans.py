@@ -15,7 +15,6 @@ from gpuclust._base.estimator import fitted, progress
 from gpuclust._base.scaled_data import scale_data
 from gpuclust._base.validation import as_matrix
 from gpuclust._data.source import Source
-from gpuclust._data.streamed import source_of
 from gpuclust.cluster._kmeans.assignment import fits_with_kept_labels
 from gpuclust.cluster._kmeans.center_model import CenterModel
 from gpuclust.cluster._kmeans.kmeans_auto import kmeans_auto
@@ -55,7 +54,8 @@ class KMeans(CenterModel):
         it searches on samples, moving centres from where they do least to where they do most, averages over
         mini-batches, and finishes with a few iterations on all the rows.
     metric : {"euclidean", "cosine"}, default="euclidean"
-        "cosine" is spherical k-means: only a row's direction counts, and centres have unit length.
+        "cosine" is spherical k-means: only a row's direction counts, and centres have unit length. A row of
+        zeros is at distance 1 from every centre, so it moves none, has label 0, and is not shown to a callable `init`.
     backend : {"numpy", "cupy", "auto"} or None, default=None
         Where to compute. None follows `use_backend`, then ``GPUCLUST_BACKEND``, then the input.
 
@@ -140,15 +140,18 @@ class KMeans(CenterModel):
 
         with self._fitting(X) as (backend, matrix), progress(self.verbose, "k-means") as advance:
             scaled, weight_unit = self._scale_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
-            data = source_of(scaled.block)
+            data = self._rows_to_fit(scaled.block)
             # Runs advance together, in groups small enough for each run to keep its labels between iterations.
             groups = spans(n_runs, fits_with_kept_labels(data.n_rows))
             found = reduce(
                 _better, (self._best_run(data, scaled.others, runs, stop, draws, advance) for runs in groups)
             )
             self._store_centers(scaled, found.centers)
-            self.labels_ = fitted(data.collect(found.labels))
-            self.inertia_ = self._in_user_units(found.inertia, scaled, weight_unit)
+            if data.n_rows < scaled.block.n_rows:
+                self._store_labels(scaled, found.centers, weight_unit)
+            else:
+                self.labels_ = fitted(data.collect(found.labels))
+                self.inertia_ = self._in_user_units(found.inertia, scaled, weight_unit)
             self.n_iter_ = found.n_iter
         if found.n_filled < n_clusters:
             cause = "X has too few distinct rows" if found.converged else "max_iter was reached first"

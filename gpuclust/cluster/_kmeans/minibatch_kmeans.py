@@ -11,6 +11,7 @@ from gpuclust._base.estimator import Fields, progress
 from gpuclust._base.fields import Count, Floats, Number
 from gpuclust._base.scaled_data import ScaledData
 from gpuclust._base.validation import as_weights
+from gpuclust._data.empty_rows import without_empty_rows
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.sampling import even_sample
 from gpuclust.cluster._kmeans.center_model import CenterModel
@@ -54,7 +55,8 @@ class MiniBatchKMeans(CenterModel):
     reassignment_ratio : float, default=0.01
         A centre with less than this share of the largest one's rows moves to a far row, if that lowers the inertia.
     metric : {"euclidean", "cosine"}, default="euclidean"
-        "cosine" is spherical k-means: only a row's direction counts, and centres have unit length.
+        "cosine" is spherical k-means: only a row's direction counts, and centres have unit length. A row of
+        zeros is at distance 1 from every centre, so it moves none, has label 0, and is not shown to a callable `init`.
     backend : {"numpy", "cupy", "auto"} or None, default=None
         Where to compute. None follows `use_backend`, then ``GPUCLUST_BACKEND``, then the input.
 
@@ -147,7 +149,7 @@ class MiniBatchKMeans(CenterModel):
         plan, n_runs, draws = self._check_parameters(), self._n_runs(if_random=3), Draws(self.random_state)
         with self._fitting(X) as (backend, matrix), progress(self.verbose, "mini-batch k-means") as advance:
             scaled, weight_unit = self._scale_for_fit(backend, X, matrix, sample_weight, draws, n_runs)
-            data, start = source_of(scaled.block), self._start(scaled, n_runs, draws)
+            data, start = self._rows_to_fit(scaled.block), self._start(scaled, n_runs, draws)
             means, self.n_steps_ = mini_batches(data, start, plan, self._metric.on_directions, draws, advance)
             self.n_iter_ = math.ceil(self.n_steps_ * min(plan.batch_size, data.n_rows) / data.n_rows)
             self._store(scaled, means, weight_unit)
@@ -230,7 +232,7 @@ class MiniBatchKMeans(CenterModel):
         size = max(3 * batch_size, 16 * k) if self.init_size is None else int(self.init_size)
         if scaled.others is not None and n_runs == 1:
             return RunningMeans(scaled.others, scaled.block.backend.full(k, 0.0))
-        sample = even_sample(source_of(scaled.block), max(size, 3 * k), draws)
+        sample = even_sample(self._rows_to_fit(scaled.block), max(size, 3 * k), draws)
         if scaled.others is None:
             seeding = random_rows if self.init == "random" else spread_out
             lloyd = Lloyd(sample, [seeding(sample, k, draws) for _ in range(n_runs)], cosine)
@@ -241,8 +243,9 @@ class MiniBatchKMeans(CenterModel):
         return RunningMeans(best.centers, best.totals.weights * float(scaled.others is None))
 
     def _step(self, scaled: ScaledData, means: RunningMeans, weight_unit: float, n_steps: int) -> None:
-        batch, least_share = source_of(scaled.block), self._schedule().least_share
-        means, _ = take_batch(means, batch, self._metric.on_directions, least_share, n_steps)
+        batch, least_share = without_empty_rows(scaled.block), self._schedule().least_share
+        if batch:
+            means, _ = take_batch(means, source_of(batch), self._metric.on_directions, least_share, n_steps)
         self.n_steps_ = n_steps
         self._store(scaled, means, weight_unit)
 

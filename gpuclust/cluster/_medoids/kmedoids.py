@@ -221,8 +221,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, Transformer, DistanceClusterer):
             block, metric, xp = query.points, query.search.metric, query.data.backend.xp
             if metric.precomputed:
                 return to_input_type(block.values, X)
-            dtype = self._reader.distance_dtype(xp, block.values)
-            return to_input_type(all_distances(block, metric, query.data.whole().points(), query.scale, dtype), X)
+            dtype, medoids = self._reader.distance_dtype(xp, block.values), query.data.whole()
+            return to_input_type(all_distances(block, metric, medoids.points(), query.scale, dtype, medoids), X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Score the medoids on X, at the cost of `predict`.
