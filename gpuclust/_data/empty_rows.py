@@ -66,6 +66,11 @@ def _own_numbers(block: Block) -> list[Array]:
     return [np.flatnonzero(to_host(empty_mask(block))) + block.start]
 
 
+def numbers_among_all(dropped: Array, rows: Array) -> Array:
+    """Give rows the numbers that they had before the ascending rows `dropped` were left out. All are on the host."""
+    return rows + np.searchsorted(dropped - np.arange(len(dropped)), rows, side="right")
+
+
 def without_empty_rows(block: Block) -> Block | None:
     """Return a block of the other rows, numbered afresh, or None if there are none. A streamed block stays so."""
     if not isinstance(block.values, Store):
@@ -85,11 +90,10 @@ class _StoreWithoutRows(Store):
     def __init__(self, whole: Store, dropped: Array) -> None:
         super().__init__((whole.shape[0] - len(dropped), whole.shape[1]), whole.dtype, whole.backend)
         self._whole, self._dropped = whole, dropped
-        self._kept_before = dropped - np.arange(len(dropped))
 
     def reduce(self, task: Task, rows: Array | None = None) -> Any:
         if rows is not None:
-            return self._whole.reduce(task, rows + np.searchsorted(self._kept_before, rows, side="right"))
+            return self._whole.reduce(task, numbers_among_all(self._dropped, rows))
         return self._whole.reduce(_TaskWithoutRows(task, self._dropped)).result
 
     def each(self, task: Task, examples: list[Array]) -> list[Array]:
@@ -97,10 +101,8 @@ class _StoreWithoutRows(Store):
         return [np.concatenate(own) for own in zip(*parts, strict=True)]
 
     def with_weights(self, weights: Array | None) -> Self:
-        weighted = copy.copy(self)
-        weighted._whole = self._whole.with_weights(
-            None if weights is None else np.insert(weights, self._kept_before, 0)
-        )
+        weighted, places = copy.copy(self), self._dropped - np.arange(len(self._dropped))
+        weighted._whole = self._whole.with_weights(None if weights is None else np.insert(weights, places, 0))
         return weighted
 
 

@@ -26,13 +26,17 @@ from gpuclust.model_selection._dips import mixture_dips
 from gpuclust.model_selection._elbow import is_outlier_cluster
 from gpuclust.model_selection._job import Fits, Job, estimator_stability
 from gpuclust.model_selection._mixture_path import box_bic, fit_mixtures
+from gpuclust.model_selection._nonempty_rows import nonempty_rows
 from gpuclust.model_selection._recommendation import Choice
 
 _CLOSE_BIC = 10.0  # A larger difference is very strong evidence (Kass and Raftery, 1995).
 
 
 def kmeans_fits(job: Job) -> Fits:
-    """Carry the sample's k-means fits over to all the rows."""
+    """Carry the sample's k-means fits over to all the rows. Each empty row joins cluster 0, at a cost of 1."""
+    every = job.data
+    if every.has_empty_rows:
+        job = replace(job, data=nonempty_rows(job.rows.pairs).source.in_small_blocks(len(job.ks)))
     data, path = job.data, [job.sample_fits.path[k] for k in job.ks]
     if job.sample.n_rows == data.n_rows:
         path = _on_all_rows(job, path, [])
@@ -41,16 +45,26 @@ def kmeans_fits(job: Job) -> Fits:
             job, None, steadied(data, path, job.sample.n_rows, job.rows.pairs.metric.on_directions, job.draws)
         )
     totals = totals_on_host(data, [fit.totals for fit in path])
-    scores = {"inertia": [job.rows.inertia(fit.inertia) for fit in path]}
+    scores = {"inertia": [job.rows.inertia(fit.inertia) + (every.n_rows - data.n_rows) for fit in path]}
     scores["bic"] = [spherical_bic(data, own, job.rows.scale) for own in totals]
     centers = [fit.centers for fit in path]
     fits = {
         fit.k: (own / job.rows.scale, fit.n_iter, cost)
         for fit, own, cost in zip(path, all_to_host(data, centers), scores["inertia"], strict=True)
     }
-    labellings = _labellings(data, partial(nearest_in_fits, fits=centers), [fit.totals.weights for fit in path])
+    of_block, sizes = partial(nearest_in_fits, fits=centers), [fit.totals.weights for fit in path]
+    if data.n_rows < every.n_rows:
+        of_every_row = list(every.reduce(totals_by_labels, of_block, job.ks))
+        totals, sizes = totals_on_host(data, of_every_row), [own.weights for own in of_every_row]
+    labellings = _labellings(every, of_block, sizes)
     model = partial(_kmeans_model, job.X, job.parameters, fits)
     return Fits(labellings, totals, scores, job.finding, model, job.evidence.stability)
+
+
+def totals_by_labels(block: Block, of_block: Callable[[Block], Array], ks: list[int]) -> PerFit:
+    """Sum a block's clusters in each of the labellings that `of_block` gives."""
+    labels = of_block(block)
+    return PerFit(label_totals(block, labels[at, :], k) for at, k in enumerate(ks))
 
 
 def _on_all_rows(job: Job, path: list[KMeansFit] | None, starts: list[Array]) -> list[KMeansFit]:

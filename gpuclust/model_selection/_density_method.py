@@ -15,8 +15,9 @@ from gpuclust.cluster._density.density_tree import density_tree
 from gpuclust.cluster._density.hdbscan import HDBSCAN
 from gpuclust.cluster._medoids.nearest_medoid import NearestMedoid
 from gpuclust.model_selection._distance_methods import fits_from_table
-from gpuclust.model_selection._host_sample import some_rows, unrounded
+from gpuclust.model_selection._host_sample import unrounded
 from gpuclust.model_selection._job import Fits, Job
+from gpuclust.model_selection._nonempty_rows import some_nonempty_rows
 from gpuclust.model_selection._recommendation import Choice, nearest_in_range
 from gpuclust.model_selection._valleys import Valleys
 
@@ -34,7 +35,7 @@ class DensityPath:
     """The cuts of HDBSCAN's tree on up to `n_rows` of a job's rows, and the depth of the valleys that each makes."""
 
     def __init__(self, job: Job, n_rows: int) -> None:
-        self.rows = some_rows(job.data.n_rows, max(n_rows, job.ks[-1]))
+        self.rows = some_nonempty_rows(job.rows.pairs, max(n_rows, job.ks[-1]))
         self.pairs = pairs = job.rows.pairs.subset(self.rows)
         self.min_samples = min(_MIN_SAMPLES, max(1, len(self.rows) // _MIN_SAMPLES))
         self.labels = Cuts(density_tree(pairs, self.min_samples)).labels

@@ -14,9 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._data.block import Block
-from gpuclust._data.source import PerFit
-from gpuclust._primitives.totals import ClusterTotals, label_totals
+from gpuclust._primitives.totals import ClusterTotals
 from gpuclust.cluster._hierarchy.agnes import LINKAGES, agnes
 from gpuclust.cluster._hierarchy.diana import diana
 from gpuclust.cluster._hierarchy.estimators import AgglomerativeClustering, DivisiveClustering
@@ -27,9 +25,10 @@ from gpuclust.cluster._medoids.nearest_medoid import NearestMedoid
 from gpuclust.cluster._medoids.pam import Medoids
 from gpuclust.metrics._partition_scores import totals_on_host
 from gpuclust.metrics._silhouette import Labellings
-from gpuclust.model_selection._center_methods import changed_since_sweep, labellings_by
+from gpuclust.model_selection._center_methods import changed_since_sweep, labellings_by, totals_by_labels
 from gpuclust.model_selection._elbow import Step, elbows, steps_of
 from gpuclust.model_selection._job import Fits, Job, estimator_stability
+from gpuclust.model_selection._nonempty_rows import nonempty_rows, original_numbers
 from gpuclust.model_selection._recommendation import Choice, at_elbow, nearest_in_range
 
 _WIDE_GAP = 2.0  # A gap between two heights counts as wide if the higher is this many times the lower.
@@ -39,8 +38,8 @@ def medoid_fits(job: Job) -> Fits:
     """Choose medoids for each k on one sample, score them on all the rows, and take the k at the costs' elbow."""
     pairs, backend = job.rows.pairs, job.data.backend
     found, costs, sizes = {}, [], []
-    for medoids, on_sample in medoid_path(pairs, list(job.sample_fits.path), job.draws):
-        found[len(medoids.rows)] = Medoids(sorted(medoids.rows), medoids.n_iter)
+    for medoids, on_sample in medoid_path(nonempty_rows(pairs), list(job.sample_fits.path), job.draws):
+        found[len(medoids.rows)] = Medoids(sorted(original_numbers(pairs, medoids.rows).tolist()), medoids.n_iter)
         costs.append(on_sample.cost)
         sizes.append(on_sample.sizes.tolist())
         job.advance()
@@ -149,9 +148,6 @@ def _tree_model(make: Any, X: Any, parameters: dict[str, Any], tree: Array, k: i
 
 def _totals(job: Job, labellings: Labellings) -> list[ClusterTotals] | None:
     """Sum the clusters of each k, or return None if the rows have no coordinates to take means of."""
-
-    def of_block(block: Block) -> PerFit:
-        labels = labellings.of_block(block)
-        return PerFit(label_totals(block, labels[at, :], k) for at, k in enumerate(job.ks))
-
-    return totals_on_host(job.data, list(job.data.reduce(of_block))) if job.rows.pairs.has_coordinates else None
+    if not job.rows.pairs.has_coordinates:
+        return None
+    return totals_on_host(job.data, list(job.data.reduce(totals_by_labels, labellings.of_block, job.ks)))

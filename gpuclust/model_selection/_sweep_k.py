@@ -35,6 +35,7 @@ from gpuclust.model_selection._evidence import Evidence, rows_to_judge
 from gpuclust.model_selection._host_sample import some_rows
 from gpuclust.model_selection._job import Fits, Job, Plan
 from gpuclust.model_selection._k_sweep import Alternative, KSweep
+from gpuclust.model_selection._nonempty_rows import nonempty_rows, original_numbers
 from gpuclust.model_selection._recommendation import Choice, is_at_edge, picks_of, reason_for, runner_up_to
 from gpuclust.model_selection._select_k import SampleFits, plausible_ks, sample_size_for, with_margins
 
@@ -149,6 +150,8 @@ def sweep_k(
         if method == "gmm":
             check_mixture_fits(resolved, matrix, asked[-1] if ks is not None else 2, kind)
         rows = distance_data(resolved, matrix, measure)
+        if (n_nonempty := nonempty_rows(rows.pairs, 2 if ks is None else asked[-1]).n_rows) < n_rows and ks is None:
+            asked = plausible_ks(n_nonempty)
         if method == "agnes":
             LINKAGES[str(options["linkage"])].check_memory(rows.pairs)
         with progress(verbose, f"{'auto' if automatic else method} sweep", " fits") as advance:
@@ -173,7 +176,8 @@ def _first_look(
     options: dict[str, Any],
 ) -> Job:
     """Fit k-means to a weighted sample, and judge the fits on an even one. For mixtures, both are standardised."""
-    whole, fitted_ks = source_of(rows.pairs.block), with_margins(ks, rows.pairs.n_rows)
+    whole = nonempty_rows(rows.pairs).source
+    fitted_ks = with_margins(ks, whole.n_rows)
     mixture = _mixture_model(rows, whole, kind) if kind else None
     data = whole if rows.pairs.has_coordinates else source_of(rows.pairs.embed_sample(draws, 4 * fitted_ks[-1]))
     size = sample_size_for(data.n_features, fitted_ks[-1])
@@ -185,6 +189,8 @@ def _first_look(
     fits = SampleFits(seen, data.n_rows, fitted_ks, rows.pairs.metric.on_directions, draws, advance)
     evidence = Evidence(fits, to_host(judged.whole().points()))
     finding = evidence.choose(ks)
+    if rows.pairs.block.has_empty_rows:
+        whole, judged_rows = rows.pairs.source, original_numbers(rows.pairs, judged_rows)
     return Job(X, whole, rows, ks, sample, fits, mixture, judged_rows, evidence, finding, draws, advance, options)
 
 

@@ -237,3 +237,37 @@ def test_streamed_medoids(spread, name):
     between = among(X)[:, found.medoid_indices_]
     assert_array_equal(to_host(found.labels_), between.argmin(axis=1))
     assert found.inertia_ == pytest.approx(between.min(axis=1).sum())
+
+
+def check_sweep(data, method):
+    sweep = gpuclust.sweep_k(data, range(2, 6), method=method, metric="cosine", random_state=0)
+    expected = [oracles.silhouettes(among(X), to_host(sweep.labels(k))).mean() for k in sweep.ks]
+    assert_allclose(sweep.scores["silhouette"], expected, atol=1e-10)
+    if method in ("kmeans", "kmedoids"):
+        assert_allclose(sweep.scores["inertia"], [sweep.model(k).inertia_ for k in sweep.ks])
+    assert 0 <= sweep.stability(3) <= 1
+    if method not in ("agnes", "diana"):
+        assert sweep.best_k == 3
+        assert oracles.same_partition(to_host(sweep.labels())[FULL], X[FULL].argmax(axis=1))
+
+
+@pytest.mark.parametrize("method", ["kmedoids", "agnes", "diana", "hdbscan", "auto"])
+def test_sweeps(method):
+    check_sweep(X, method)
+
+
+@pytest.mark.slow
+def test_a_sweep_of_kmeans(backend):
+    check_sweep(backend.put(X), "kmeans")
+
+
+@pytest.mark.slow
+def test_a_streamed_sweep(spread):
+    check_sweep(spread(X), "kmeans")
+
+
+def test_a_sweep_needs_enough_other_rows():
+    assert gpuclust.sweep_k(X[17:47], metric="cosine").ks[-1] <= 5
+    for rows, ks, count in [(X[17:47], range(2, 7), 5), (X[19:45], None, 1), (X[20:45], None, 0)]:
+        with pytest.raises(ValueError, match=f"Only {count} of the {len(rows)} rows of X are not all zeros"):
+            gpuclust.sweep_k(rows, ks, metric="cosine")
