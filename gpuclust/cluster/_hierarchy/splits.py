@@ -66,11 +66,12 @@ class LargeCluster(Clusters):
     """This is one cluster that has too many rows for a matrix of distances.
 
     `inherited` holds each row's sum of distances to the others, and the larger sums that those were subtracted from.
+    `widest` is the diameter of the cluster that this one came from.
     """
 
-    def __init__(self, whole: Pairs, rows: Array, inherited: tuple[Array, Array] | None) -> None:
+    def __init__(self, whole: Pairs, rows: Array, inherited: tuple[Array, Array] | None, widest: float) -> None:
         super().__init__(whole, rows)
-        self._inherited = inherited
+        self._inherited, self._widest = inherited, widest
 
     @property
     def priority(self) -> float:
@@ -83,6 +84,8 @@ class LargeCluster(Clusters):
         radii = pairs.lengths(pairs.from_rows(self._sums[0].argmin(keepdims=True), roughly=True)[0])
         outermost = np.argsort(-radii)
         for span in spans(len(radii), _LOOK_AHEAD):
+            if largest >= self._widest:  # This spares a full search each time that one of many far rows is split off.
+                break
             if pairs.geometric and 2 * radii[outermost[span.start]] * (1 + 1e-12) <= pairs.lengths(largest):
                 break
             farthest = pairs.from_rows(outermost[span], roughly=True).max(axis=1)
@@ -96,8 +99,8 @@ class LargeCluster(Clusters):
             self.whole.host, "splinters", seconds, self._grow_splinter_group
         )
         splinter, rest = self.rows[moved], self.rows[~moved]
-        parts = _clusters_of(self.whole, splinter, (to_splinter[moved], to_splinter[moved]))
-        parts += _clusters_of(self.whole, rest, ((to_all - to_splinter)[~moved], origins[~moved]))
+        parts = _clusters_of(self.whole, splinter, (to_splinter[moved], to_splinter[moved]), self.diameter)
+        parts += _clusters_of(self.whole, rest, ((to_all - to_splinter)[~moved], origins[~moved]), self.diameter)
         return Merges(np.array([[splinter[0], rest[0]]]), np.array([self.diameter])), parts
 
     def leave_whole(self) -> Merges:
@@ -129,10 +132,10 @@ class LargeCluster(Clusters):
 
 def all_rows(pairs: Pairs) -> list[Clusters]:
     """Make the cluster of all the rows, unless there is only one row and so nothing to split."""
-    return _clusters_of(pairs, np.arange(pairs.n_rows), None)
+    return _clusters_of(pairs, np.arange(pairs.n_rows), None, math.inf)
 
 
-def _clusters_of(whole: Pairs, rows: Array, sums: tuple[Array, Array] | None) -> list[Clusters]:
+def _clusters_of(whole: Pairs, rows: Array, sums: tuple[Array, Array] | None, widest: float) -> list[Clusters]:
     if len(rows) == 1:
         return []
-    return [SmallClusters(whole, rows) if len(rows) <= MATRIX_ROWS else LargeCluster(whole, rows, sums)]
+    return [SmallClusters(whole, rows) if len(rows) <= MATRIX_ROWS else LargeCluster(whole, rows, sums, widest)]
