@@ -43,11 +43,13 @@ class Segmenter:
         for span in spans(len(out), 2**18 // matrix.shape[1] + 1):
             points, centers = matrix[span].astype(np.float64), self.centers[segments[span]]
             if metric.on_directions:
-                points, centers = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (points, centers))
+                points, centers = unit_rows(points), unit_rows(centers)
             with np.errstate(over="ignore"):
                 out[span] = metric.from_reduced(
                     np, metric.reduced.of_differences(np, points - centers), 1.0, matrix.shape[1]
                 )
+            if metric.on_directions:
+                out[span][~(points.any(axis=1) & centers.any(axis=1))] = 1  # Zeros are this far from everything.
         out[segments == NOISE] = np.nan
         return out / len(rows.used) if self.metric == "gower" else out
 
@@ -67,6 +69,12 @@ class Segmenter:
         """Assign the rows to segments, and return the columns of the output."""
         segments = self.renumber(self.estimator.predict(rows.matrix))
         return self.output_columns(rows, segments, self.distances(rows, segments))
+
+
+def unit_rows(X: Array) -> Array:
+    """Scale each row to unit length. A row of zeros stays as it is."""
+    lengths = np.linalg.norm(X, axis=1, keepdims=True)
+    return X / np.where(lengths > 0, lengths, 1)
 
 
 def rows_by_segment(segments: Array) -> dict[int, Array]:

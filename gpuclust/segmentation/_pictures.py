@@ -9,7 +9,7 @@ import gpuclust
 from gpuclust._backend.arrays import Array
 from gpuclust.segmentation._choices import library_metric
 from gpuclust.segmentation._findings import Study
-from gpuclust.segmentation._models import NOISE, rows_by_segment
+from gpuclust.segmentation._models import NOISE, rows_by_segment, unit_rows
 from gpuclust.segmentation._segmenting import mean_place
 
 _ROWS, _LEAST_ROWS, _SILHOUETTE_ROWS, _LEAVES, _COMPONENTS = 2000, 8, 800, 30, 12
@@ -69,7 +69,7 @@ def _plane(X: Array, study: Study) -> tuple[Array, list[str], Array]:
         latitude, meridian = mean_place(X)
         east = (X[:, 1] - meridian + np.pi) % (2 * np.pi) * np.cos(latitude)
         return np.column_stack([east, X[:, 0]]), ["west to east", "south to north"], np.empty(0)
-    X = X / (np.linalg.norm(X, axis=1, keepdims=True) if metric == "cosine" else np.abs(X).max() or 1)
+    X = unit_rows(X) if metric == "cosine" else X / (np.abs(X).max() or 1)
     names = preparation.output_names() if preparation else ["x0", "x1"]
     if X.shape[1] == 1:
         spread = np.random.default_rng(0).random(len(X)) * np.ptp(X) / 3

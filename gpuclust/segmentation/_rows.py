@@ -67,8 +67,13 @@ class Rows:
         return sum((column.is_present() for column in self.used), np.zeros(len(self.matrix), np.int32))
 
     def mostly_present(self, metric: str) -> Array:
-        """Tell for each row whether it has at least half of the values that are used. A place needs both."""
-        return self.n_present() >= (len(self.used) if metric == "haversine" else len(self.used) / 2)
+        """Tell for each row whether it has at least half of the values that are used. A place needs both.
+
+        Under cosine, a row of zeros has no direction and so counts as missing.
+        """
+        is_present = self.n_present() >= (len(self.used) if metric == "haversine" else len(self.used) / 2)
+        is_by_direction = metric == "cosine" and isinstance(self.matrix, np.ndarray)
+        return is_present & self.matrix.any(axis=1) if is_by_direction else is_present
 
     def notes(self) -> list[str]:
         """List what was decided about the file and about each column."""

@@ -213,8 +213,6 @@ class Clustering:
 
 def cluster_rows(rows: Rows, settings: Settings) -> Clustering:
     """Cluster the rows, and number the segments from the largest."""
-    if settings.metric == "cosine" and rows.table and not (is_nonzero := rows.matrix.any(axis=1)).all():
-        raise ValueError(f"Row {is_nonzero.argmin() + 1:,} is all zeros, so it has no direction for --metric cosine.")
     fitted, n_rows = _rows_to_fit(rows, settings), len(rows.matrix)
     unit = {"haversine": EARTH_RADIUS_KM, "gower": 1 / max(len(rows.used), 1)}.get(settings.metric, 1.0)
     if any(column.levels for column in rows.used):

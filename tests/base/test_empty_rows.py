@@ -4,6 +4,7 @@ import pickle
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
@@ -271,3 +272,14 @@ def test_a_sweep_needs_enough_other_rows():
     for rows, ks, count in [(X[17:47], range(2, 7), 5), (X[19:45], None, 1), (X[20:45], None, 0)]:
         with pytest.raises(ValueError, match=f"Only {count} of the {len(rows)} rows of X are not all zeros"):
             gpuclust.sweep_k(rows, ks, metric="cosine")
+
+
+@pytest.mark.parametrize("method", ["kmeans", "agnes"])
+def test_a_table_with_rows_of_zeros(method, tmp_path):
+    frame = pd.DataFrame(X).add_prefix("x")
+    found = gpuclust.segment(frame, 3, method=method, metric="cosine")
+    assert oracles.same_partition(found.labels[FULL], X[FULL].argmax(axis=1))
+    assert_array_equal(found.predict(frame), found.labels)
+    assert (found.assign(frame).loc[EMPTY, ["distance", "unusual"]] == 1).all(axis=None)
+    found.report(tmp_path / "report.html")
+    assert "NaN" not in (tmp_path / "report.html").read_text()
