@@ -11,12 +11,11 @@ class Selection(Source):
     """This stands for `parent.subset(rows)`. A primitive that can read the rows where they lie saves the copy."""
 
     def __init__(self, parent: Block, rows: Array) -> None:
-        vars(self).update(vars(Source([parent])), n_rows=rows.shape[0])
-        del self._blocks
+        self._describe(parent, rows.shape[0], 1)
         self.parent, self.rows = parent, rows
 
     @cached_property
-    def _blocks(self) -> list[Block]:  # type: ignore[override]
+    def _blocks(self) -> list[Block]:
         return [self.parent.subset(self.rows)]
 
 

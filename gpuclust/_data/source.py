@@ -34,19 +34,28 @@ class Source:
     """This says whether the results of `map` are kept, so that a step can change them for later passes."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
-        self._blocks = blocks
-        self.backend = blocks[0].backend
-        self.n_blocks = len(blocks)
-        self.n_rows = sum(block.n_rows for block in blocks)
-        self.n_features = blocks[0].n_features
-        self.magnitude = blocks[0].magnitude
-        self.resolution = blocks[0].resolution
-        self.has_empty_rows = blocks[0].has_empty_rows
-        self.stored_in_float32 = blocks[0].values.dtype == self.backend.xp.float32
-        self.single = self.stored_in_float32 and blocks[0].factors is None
+        self._held = blocks
+        self._describe(blocks[0], sum(block.n_rows for block in blocks), len(blocks))
+
+    def _describe(self, like: Block, n_rows: int, n_blocks: int) -> None:
+        """Set the attributes for rows like those of this block. A subclass that holds no blocks yet calls only this."""
+        self.backend = like.backend
+        self.n_blocks = n_blocks
+        self.n_rows = n_rows
+        self.n_features = like.n_features
+        self.magnitude = like.magnitude
+        self.resolution = like.resolution
+        self.has_empty_rows = like.has_empty_rows
+        self.stored_in_float32 = like.values.dtype == self.backend.xp.float32
+        self.single = self.stored_in_float32 and like.factors is None
         """This says whether the points themselves are float32."""
         self.backend.record.n_rows = max(self.backend.record.n_rows, self.n_rows)
-        self.weighted = blocks[0].weights is not None
+        self.weighted = like.weights is not None
+
+    @property
+    def _blocks(self) -> Sequence[Block]:
+        """Steps run on these blocks. A subclass may make them when they are first needed."""
+        return self._held
 
     def reduce(self, step: Callable[..., Result], *args: Any) -> Result:
         """Merge the small statistics `step(block, *args)` with `+`, in the order of the blocks."""

@@ -58,9 +58,9 @@ class StreamedSource(Source):
 
     def __init__(self, pattern: Block) -> None:
         """Make a source from `pattern`, which is a block whose values are a store."""
-        super().__init__([pattern])
+        self._describe(pattern, pattern.n_rows, 1)
         self._store: Store = pattern.values.with_weights(None if pattern.weights is None else to_host(pattern.weights))
-        self._pattern, self._blocks = replace(pattern, values=None, weights=None), []
+        self._pattern = replace(pattern, values=None, weights=None)
         self._max_rows = self.n_rows
         self._some_row: Block | None = None  # One row shows what shape a result for each row will have.
 
