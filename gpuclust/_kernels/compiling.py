@@ -42,15 +42,17 @@ class _Wait:
     """A wait is a run of compilations with no long pause between them."""
 
     def __init__(self) -> None:
-        self.start = self.end = time.monotonic()
+        self.end = time.monotonic()
+        self.seconds = 0.0
+        """The pauses do not count, so that kernels which are read from disk now and then add up to no wait."""
         self.explained = False
 
-    def explain(self) -> None:
+    def explain(self, notice: str) -> None:
         from tqdm import tqdm
 
         self.explained = True
         with suppress(OSError, ValueError):  # The stream may have been closed.
-            tqdm.write(_NOTICE, file=sys.stderr)  # This keeps the line clear of any progress bar.
+            tqdm.write(notice, file=sys.stderr)  # This keeps the line clear of any progress bar.
 
 
 _wait: _Wait | None = None
@@ -64,22 +66,34 @@ def _is_watched() -> bool:
 
 
 @contextmanager
-def compiling() -> Iterator[None]:
-    """Enclose one compilation, or refuse it if the call may not wait."""
+def explaining(notice: str) -> Iterator[None]:
+    """Enclose one call to a compiler, and print the `notice` once the calls in a row have taken long."""
     global _wait
-    if not may_compile.get():
-        raise NotCompiledError
-    if _wait is None or time.monotonic() - _wait.end > _PATIENCE:
+    now = time.monotonic()
+    if _wait is None or now - _wait.end > _PATIENCE:
         _wait = _Wait()
-    wait, collecting = _wait, gc.isenabled()
-    timer = threading.Timer(wait.start + _PATIENCE - time.monotonic(), wait.explain)
+    wait = _wait
+    timer = threading.Timer(_PATIENCE - wait.seconds, wait.explain, [notice])
     try:
         if _is_watched() and not wait.explained:
             timer.start()
-        gc.disable()  # A compiler makes so many objects that searching them for cycles takes a tenth of its time.
         yield
     finally:
         timer.cancel()
         wait.end = time.monotonic()
+        wait.seconds += wait.end - now
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Enclose one compilation for the CPU, or refuse it if the call may not wait."""
+    if not may_compile.get():
+        raise NotCompiledError
+    collecting = gc.isenabled()
+    try:
+        gc.disable()  # A compiler makes so many objects that searching them for cycles takes a tenth of its time.
+        with explaining(_NOTICE):
+            yield
+    finally:
         if collecting:
             gc.enable()

@@ -4,6 +4,8 @@ import io
 import sys
 import threading
 import time
+from types import SimpleNamespace
+from unittest.mock import Mock
 from collections import defaultdict
 from types import SimpleNamespace
 
@@ -161,3 +163,15 @@ def test_a_long_wait_is_explained_once_and_never_in_a_pipe(monkeypatch, terminal
         with compiling.compiling():
             time.sleep(seconds)
     assert stream.getvalue().count("gpuclust is compiling") == stream.getvalue().count("\n") == n_lines
+
+
+def test_quick_loads_with_work_between_them_are_no_wait(monkeypatch):
+    now, timers = [0.0], []
+    monkeypatch.setattr(compiling, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(compiling.threading, "Timer", lambda delay, *_: timers.append(delay) or Mock())
+    monkeypatch.setattr(compiling, "_wait", None)
+    for _ in range(4):
+        with compiling.explaining("A notice."):
+            now[0] += 0.125
+        now[0] += 1.5
+    assert timers == [2, 1.875, 1.75, 1.625]

@@ -18,8 +18,10 @@ from triton.compiler import ASTSource
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import Backend
+from gpuclust._kernels.compiling import explaining
 
 _TYPES = {"float16": "*fp16", "float32": "*fp32", "float64": "*fp64", "int32": "*i32", "int64": "*i64"}
+_NOTICE = "gpuclust is compiling kernels for this GPU, once. Triton keeps them on disk."
 _compiling = threading.RLock()
 
 Run: TypeAlias = Callable[[tuple[int, ...], tuple[Any, ...], int], None]
@@ -140,8 +142,9 @@ def despite_cache_trouble(build: Callable[[], Any]) -> Any:
     """Call `build`, which uses Triton's disk cache, so that a damaged, full or read-only cache does not make it fail.
 
     The second attempt compiles afresh, which overwrites a damaged entry. The third uses a temporary folder.
+    A long wait is explained.
     """
-    with _compiling:
+    with _compiling, explaining(_NOTICE):
         with suppress(Exception):
             return build()
         with suppress(Exception), triton.knobs.compilation.scope():

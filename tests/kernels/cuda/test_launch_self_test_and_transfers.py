@@ -1,8 +1,10 @@
 """What surrounds the CUDA kernels: the launch, the self-tests, the fall-back and the waits."""
 
+import io
 import re
 import subprocess
 import sys
+import time
 import warnings
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -14,6 +16,7 @@ from numpy.testing import assert_array_equal
 from gpuclust import GaussianMixture, KMeans, NearestNeighbors, use_backend
 from gpuclust._backend import gpu
 from gpuclust._backend.selection import resolve_backend
+from gpuclust._kernels import compiling
 from gpuclust._kernels.request import Request
 from gpuclust._primitives import gpu_status, mixture, router
 from tests.support import emulator, oracles
@@ -231,3 +234,17 @@ def test_kernels_follow_the_current_stream_without_pytorch(backend):
         print(model.kernels_, model.inertia_)
         """
     assert run_code(code) == "fused 0.0\n"
+
+
+@emulator_only
+def test_a_long_wait_for_triton_is_explained(backend, monkeypatch):
+    from gpuclust._kernels.cuda import launcher
+
+    stream = io.StringIO()
+    stream.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(compiling, "_wait", None)
+    monkeypatch.setattr(compiling, "_PATIENCE", 0.3)
+    for _ in range(5):
+        launcher.despite_cache_trouble(lambda: time.sleep(0.2))
+    assert stream.getvalue().count("compiling kernels for this GPU") == stream.getvalue().count("\n") == 1
