@@ -138,7 +138,8 @@ class DBSCAN(DensityClusterer):
     def predict(self, X: Any) -> Array:
         """Give each row the cluster of its nearest core row, if that is within `eps`. Training rows get `labels_`.
 
-        It takes the time of a search for one neighbour among the core rows.
+        It takes the time of a search for one neighbour among the core rows. Under cosine, a row of zeros is at
+        distance 1 even from the training row that it was.
 
         Parameters
         ----------
