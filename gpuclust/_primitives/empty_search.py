@@ -33,7 +33,9 @@ class EmptyRowSearch:
     def self_top_k(self, block: Block, distance: ReducedDistance, algorithm: str, k: int) -> tuple[Array, Array] | None:
         if (split := split_rows(block)) is None:
             return self._body.self_top_k(block, distance, algorithm, k)
-        found = split.others and self._body.self_top_k(split.others, distance, algorithm, min(k, split.others.n_rows))
+        if split.others is None:
+            return None
+        found = self._body.self_top_k(split.others, distance, algorithm, min(k, split.others.n_rows))
         return found and _nearest_of_all(block, split, split.is_empty, found, k)
 
     def count_within(

@@ -1,6 +1,7 @@
 """Under cosine, a row of zeros is at distance 1 from every other row, and at 0 from itself."""
 
 import pickle
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -283,3 +284,29 @@ def test_a_table_with_rows_of_zeros(method, tmp_path):
     assert (found.assign(frame).loc[EMPTY, ["distance", "unusual"]] == 1).all(axis=None)
     found.report(tmp_path / "report.html")
     assert "NaN" not in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("kernels", ["portable", "fused"])
+def test_thousands_of_empty_rows_are_never_measured(kernels, monkeypatch, rng):
+    from gpuclust._kernels import portable
+    from gpuclust._kernels.cpu import body
+
+    rows, searched = np.zeros((9000, 20)), []
+    rows[::3] = oracles.blobs(rng, 6 * np.eye(3, 20) + 1, 1000)[0]
+
+    def search(real, block, *args):
+        searched.append(block.values.any(axis=1).all() and (np.ndim(args[2]) < 2 or args[2].any(axis=1).all()))
+        return real(block, *args)
+
+    owner = portable if kernels == "portable" else body
+    for name in ("top_k", "self_top_k"):
+        monkeypatch.setattr(owner, name, partial(search, getattr(owner, name)))
+    with use_backend(kernels=kernels):
+        found = NearestNeighbors(metric="cosine").fit(rows).kneighbors()[1]
+        labels = gpuclust.HDBSCAN(min_cluster_size=50, min_samples=5, metric="cosine").fit(rows).labels_
+    between = oracles.distances(rows[:30], rows, "cosine") + 9 * np.eye(30, 9000)
+    assert_array_equal(found[:30], oracles.neighbors(between, 5)[1])
+    assert labels.max() == 2
+    assert (labels[~rows.any(axis=1)] == -1).all()
+    assert searched
+    assert all(searched)

@@ -4,10 +4,9 @@ import io
 import sys
 import threading
 import time
-from types import SimpleNamespace
-from unittest.mock import Mock
 from collections import defaultdict
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
