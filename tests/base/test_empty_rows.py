@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
@@ -73,11 +74,14 @@ def check_neighbors(rows, queries, put, ks):
             assert_allclose(to_host(own), expected[to_host(near)], atol=1e-14)
 
 
-@pytest.mark.parametrize(
+SEARCHES = pytest.mark.parametrize(
     ("rows", "queries"),
     [(X, QUERIES), (X, None), (X[FULL], QUERIES), (X, X[:1]), (0 * X[:9], QUERIES), (AXES, AXES), (AXES, None)],
     ids=["both", "own rows", "only queries", "no other query", "no other row", "ties", "own ties"],
 )
+
+
+@SEARCHES
 def test_neighbors(backend, rows, queries):
     check_neighbors(rows, queries, backend.put, [1, 4, len(rows) - 1])
 
@@ -310,3 +314,36 @@ def test_thousands_of_empty_rows_are_never_measured(kernels, monkeypatch, rng):
     assert (labels[~rows.any(axis=1)] == -1).all()
     assert searched
     assert all(searched)
+
+
+def test_sparse_distances_and_silhouettes(backend, put_sparse):
+    data = put_sparse(X)
+    assert_allclose(to_host(pairwise_distances(data, metric="cosine")), among(X), atol=1e-14)
+    for left, right in [(put_sparse(QUERIES), data), (backend.put(QUERIES), data), (put_sparse(QUERIES), X)]:
+        found = pairwise_distances(left, right, "cosine")
+        assert_allclose(to_host(found), oracles.distances(QUERIES, X, "cosine"), atol=1e-14)
+    found = gpuclust.silhouette_samples(data, LABELS, metric="cosine")
+    assert_allclose(to_host(found), oracles.silhouettes(among(X), LABELS), atol=1e-10)
+
+
+@SEARCHES
+def test_sparse_neighbors(backend, put_sparse, rows, queries):
+    check_neighbors(rows, queries, put_sparse, [1, len(rows) - 1])
+
+
+def test_sparse_and_dense_rows_search_each_other(backend, put_sparse):
+    expected = oracles.neighbors(oracles.distances(QUERIES, X, "cosine"), 40)[1]
+    for rows, queries in [(put_sparse(X), backend.put(QUERIES)), (backend.put(X), put_sparse(QUERIES))]:
+        assert_array_equal(to_host(NearestNeighbors(metric="cosine").fit(rows).kneighbors(queries, 40)[1]), expected)
+
+
+@pytest.mark.parametrize(("at", "weights"), [(0, None), (2, 1.0 + np.arange(90) % 3), (3, None)])
+def test_sparse_kmeans(backend, put_sparse, at, weights):
+    check_kmeans(KMEANS[at], put_sparse, weights)
+
+
+def test_a_stored_zero_leaves_a_row_empty():
+    rows = scipy.sparse.csr_array(([0.0, 2.0, 3.0], [0, 0, 1], [0, 1, 1, 2, 3]), shape=(4, 2))
+    assert_array_equal(pairwise_distances(rows, metric="cosine"), 1 - np.eye(4))
+    model = KMeans(2, metric="cosine", init=lambda given, k, random_state: given[:k]).fit(rows)
+    assert (model.labels_.tolist(), model.inertia_) == ([0, 0, 0, 1], 2)
