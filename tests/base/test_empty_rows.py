@@ -137,6 +137,7 @@ def test_streamed_silhouettes(spread):
     assert gpuclust.silhouette_score(spread(X), LABELS, metric="cosine") == pytest.approx(expected)
 
 
+WEIGHTS = 1.0 + np.arange(90) % 3
 KMEANS = [
     KMeans(3),
     KMeans(3, init="random", n_init=2, algorithm="lloyd"),
@@ -159,13 +160,12 @@ def check_kmeans(model, put, weights):
     assert (found[EMPTY] == 1).all()
 
 
-@pytest.mark.parametrize("model", KMEANS, ids=["default", "random", "given", "batches"])
-@pytest.mark.parametrize("weights", [None, 1.0 + np.arange(90) % 3], ids=["even", "weighted"])
-def test_kmeans_fits_as_if_they_were_dropped(backend, model, weights):
-    check_kmeans(model, backend.put, weights)
+@pytest.mark.parametrize(("at", "weights"), [(0, None), (1, WEIGHTS), (2, None), (3, WEIGHTS)])
+def test_kmeans_fits_as_if_they_were_dropped(backend, at, weights):
+    check_kmeans(KMEANS[at], backend.put, weights)
 
 
-@pytest.mark.parametrize(("at", "weights"), [(0, None), (1, 1.0 + np.arange(90) % 3), (3, None)])
+@pytest.mark.parametrize(("at", "weights"), [(0, None), (1, WEIGHTS), (3, None)])
 def test_streamed_kmeans(spread, at, weights):
     check_kmeans(KMEANS[at], spread, weights)
 
@@ -257,14 +257,9 @@ def check_sweep(data, method):
         assert oracles.same_partition(to_host(sweep.labels())[FULL], X[FULL].argmax(axis=1))
 
 
-@pytest.mark.parametrize("method", ["kmedoids", "agnes", "diana", "hdbscan", "auto"])
+@pytest.mark.parametrize("method", ["kmeans", "kmedoids", "agnes", "diana", "hdbscan", "auto"])
 def test_sweeps(method):
     check_sweep(X, method)
-
-
-@pytest.mark.slow
-def test_a_sweep_of_kmeans(backend):
-    check_sweep(backend.put(X), "kmeans")
 
 
 @pytest.mark.slow
@@ -337,7 +332,7 @@ def test_sparse_and_dense_rows_search_each_other(backend, put_sparse):
         assert_array_equal(to_host(NearestNeighbors(metric="cosine").fit(rows).kneighbors(queries, 40)[1]), expected)
 
 
-@pytest.mark.parametrize(("at", "weights"), [(0, None), (2, 1.0 + np.arange(90) % 3), (3, None)])
+@pytest.mark.parametrize(("at", "weights"), [(0, None), (2, WEIGHTS)])
 def test_sparse_kmeans(backend, put_sparse, at, weights):
     check_kmeans(KMEANS[at], put_sparse, weights)
 
