@@ -86,7 +86,7 @@ def _refuse_vanishing(backend: Backend, values: Array, least: float) -> None:
             )
 
 
-def for_metric(backend: Backend, metric: Metric, values: Array, magnitude: float, name: str) -> tuple[Block, float]:
+def for_metric(backend: Backend, metric: Metric, values: Array, magnitude: float) -> tuple[Block, float]:
     """Make a block to measure with `metric`, and return it with its scale. `magnitude` must cover both sides."""
     if metric.on_directions:
         return _directions(backend, values, None), 1.0

@@ -36,7 +36,7 @@ class DistanceData(NamedTuple):
 def distance_data(backend: Backend, matrix: Matrix, metric: Metric) -> DistanceData:
     """Check that the rows can be clustered in this metric, and scale them for it."""
     MetricInput(metric).check_for_clustering(backend, matrix)
-    block, scale = for_metric(backend, metric, matrix.values, matrix.magnitude, "X")
+    block, scale = for_metric(backend, metric, matrix.values, matrix.magnitude)
     return DistanceData(Pairs(block, metric), matrix, scale)
 
 

@@ -90,8 +90,8 @@ def _measured_distances(reader: MetricInput, X: Any, Y: Any, backend: Backend) -
     left, right = in_form_of(right.values, left, backend), in_form_of(left.values, right, backend)
     metric, dtype = reader.metric, reader.distance_dtype(backend.xp, left.values, right.values)
     magnitude = max(left.magnitude, right.magnitude)
-    first, scale = for_metric(backend, metric, left.values, magnitude, "X")
-    second = first if Y is None or Y is X else for_metric(backend, metric, right.values, magnitude, "Y")[0]
+    first, scale = for_metric(backend, metric, left.values, magnitude)
+    second = first if Y is None or Y is X else for_metric(backend, metric, right.values, magnitude)[0]
     # One side is converted to float64 whole, so it should not be much the larger.
     if second.n_rows > 4 * first.n_rows:
         return all_distances(second, metric, first.points(), scale, dtype, first).T

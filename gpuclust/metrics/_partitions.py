@@ -44,7 +44,7 @@ def labelled_data(X: Any, labels: Any, metric: Metric, backend: str | None) -> I
         names, codes = label_codes(labels, n_rows)
         if not 1 < len(names) < n_rows:
             raise ValueError(f"Number of labels is {len(names)}. A score needs from 2 to n_samples - 1 = {n_rows - 1}.")
-        data = source_of(for_metric(resolved, metric, matrix.values, matrix.magnitude, "X")[0]).in_small_blocks(1)
+        data = source_of(for_metric(resolved, metric, matrix.values, matrix.magnitude)[0]).in_small_blocks(1)
         yield LabelledData(data, stored_labellings(data, codes[None, :], [len(names)]))
 
 

@@ -93,7 +93,7 @@ class NeighborIndex:
     def query(self, backend: Backend, points: Matrix | None) -> Query:
         """Plan a search for `points`, or for each row among the others if that is None."""
         block, scale, reach = self._index(backend, max(self._magnitude, 0 if points is None else points.magnitude))
-        queries = block if points is None else for_metric(backend, self._metric, points.values, reach, "X")[0]
+        queries = block if points is None else for_metric(backend, self._metric, points.values, reach)[0]
         search = Search.plan(block, self._metric, queries.n_rows, self.algorithm)
         plain = self._metric.input == "coordinates" and self._metric.reduced.rounds_alike and not self._streamed
         if plain and not block.is_sparse and search.body.FUSED and backend.on_host:
@@ -117,7 +117,7 @@ class NeighborIndex:
         if scale == 1 and not metric.on_directions:
             points = X.astype(np.float64, "C")
         else:
-            queries = for_metric(block.backend, metric, in_working_form(X, block.backend), reach, "X")[0]
+            queries = for_metric(block.backend, metric, in_working_form(X, block.backend), reach)[0]
             points, search = queries.points(), search.allowing_for(queries)
         reduced, rows = search.top_k_again()(block, metric.reduced, search.algorithm, points, k)
         return metric.from_reduced(np, reduced, scale, X.shape[1]), rows
@@ -150,7 +150,7 @@ class NeighborIndex:
             backend = for_sparse_rows(backend)
         if indexed is None or indexed[0].backend != backend or not _suits(indexed[2], magnitude):
             reach = min(magnitude * _HEADROOM, sys.float_info.max)
-            block, scale = for_metric(backend, self._metric, self._rows_on(backend), reach, "X")
+            block, scale = for_metric(backend, self._metric, self._rows_on(backend), reach)
             indexed = self._indexed = block, scale, reach
             self._planned = None
         return indexed
