@@ -38,6 +38,9 @@ class EmptyRowSearch:
         found = self._body.self_top_k(split.others, distance, algorithm, min(k, split.others.n_rows))
         return found and _nearest_of_all(block, split, split.is_empty, found, k)
 
+    def top_k_outside(self, *request: Any) -> None:
+        """Decline to pass over a group of rows, so that the caller makes ordinary searches."""
+
     def count_within(
         self, block: Block, distance: ReducedDistance, algorithm: str, points: Array, radius: float
     ) -> Array:
