@@ -47,6 +47,8 @@ class NeighborIndex:
     """This empty array has the type and device of a training input that was not on the host."""
     _on_device: Array | None = None
     """This empty array lies on the device that the rows were fitted on, unless that was the host."""
+    _has_zero_rows = True
+    """This is what the check of streamed rows found, if they have since been copied."""
     _planned: tuple[Block, Search, float, float] | None = None
     """This holds the last search's block, plan, scale and reach, if `nearest_to_few` may follow that plan."""
 
@@ -57,7 +59,7 @@ class NeighborIndex:
             if shared_with is not None and may_share_memory(values, shared_with):
                 values = private_copy(values, backend)
         elif shared_with is not None and not may_be_referred_to(shared_with):
-            values = private_copy(shared_with, backend)
+            values, self._has_zero_rows = private_copy(shared_with, backend), values.has_zero_rows
         self._keep(metric, Matrix(values, rows.magnitude), algorithm, streamed)
         if not backend.on_host:
             self._on_device = backend.empty(0)
@@ -91,12 +93,12 @@ class NeighborIndex:
     def query(self, backend: Backend, points: Matrix | None) -> Query:
         """Plan a search for `points`, or for each row among the others if that is None."""
         block, scale, reach = self._index(backend, max(self._magnitude, 0 if points is None else points.magnitude))
-        queries = block if points is None else for_metric(backend, self._metric, points.values, reach, "X")[0]
+        queries = block if points is None else for_metric(backend, self._metric, points.values, reach)[0]
         search = Search.plan(block, self._metric, queries.n_rows, self.algorithm)
         plain = self._metric.input == "coordinates" and self._metric.reduced.rounds_alike and not self._streamed
         if plain and not block.is_sparse and search.body.FUSED and backend.on_host:
             self._planned = block, search, scale, reach
-        return Query(source_of(block), queries, search, scale, leave_self_out=points is None)
+        return Query(source_of(block), queries, search.allowing_for(queries), scale, leave_self_out=points is None)
 
     def nearest_to_few(self, requested_backend: str | None, X: Any, k: Any) -> tuple[Array, Array] | None:
         """Find the distances and rows for a few plain queries by the last search's plan, which any body would equal.
@@ -115,7 +117,8 @@ class NeighborIndex:
         if scale == 1 and not metric.on_directions:
             points = X.astype(np.float64, "C")
         else:
-            points = for_metric(block.backend, metric, in_working_form(X, block.backend), reach, "X")[0].points()
+            queries = for_metric(block.backend, metric, in_working_form(X, block.backend), reach)[0]
+            points, search = queries.points(), search.allowing_for(queries)
         reduced, rows = search.top_k_again()(block, metric.reduced, search.algorithm, points, k)
         return metric.from_reduced(np, reduced, scale, X.shape[1]), rows
 
@@ -147,7 +150,7 @@ class NeighborIndex:
             backend = for_sparse_rows(backend)
         if indexed is None or indexed[0].backend != backend or not _suits(indexed[2], magnitude):
             reach = min(magnitude * _HEADROOM, sys.float_info.max)
-            block, scale = for_metric(backend, self._metric, self._rows_on(backend), reach, "X")
+            block, scale = for_metric(backend, self._metric, self._rows_on(backend), reach)
             indexed = self._indexed = block, scale, reach
             self._planned = None
         return indexed
@@ -156,7 +159,9 @@ class NeighborIndex:
         if isinstance(self._values, Store | SparseRows):
             return self._values.on(backend)
         if self._streamed:
-            return SlicedStore(self._values, backend)
+            store = SlicedStore(self._values, backend)
+            store.has_zero_rows = self._has_zero_rows
+            return store
         if _are_integers(self._values):
             self._values = in_working_form(self._values, host_backend(backend))
         return backend.asarray(self._values)
