@@ -8,13 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import csr_array
 from tqdm import tqdm
 
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.selection import use_backend
 from gpuclust._backend.threads import default_threads
 from gpuclust.cluster import DBSCAN, HDBSCAN, AgglomerativeClustering, DivisiveClustering, KMeans, KMedoids
-from gpuclust.decomposition import PCA
+from gpuclust.decomposition import PCA, TruncatedSVD
 from gpuclust.ensemble import AdaBoostClassifier
 from gpuclust.metrics import pairwise_distances, silhouette_score
 from gpuclust.mixture import GaussianMixture
@@ -60,6 +61,13 @@ def _distances(rows: Rows) -> None:
             silhouette_score(data, np.arange(len(data)) % 2, metric=metric, sample_size=64, random_state=0)
 
 
+def _sparse(rows: Rows) -> None:
+    X = csr_array(rows(3000, 8))
+    KMeans(40, metric="cosine", random_state=0).fit(X).transform(X)
+    NearestNeighbors().fit(X).kneighbors()
+    TruncatedSVD().fit(X)
+
+
 def _trees(rows: Rows) -> None:
     for X in (rows(3000, 2), rows(3000, 50)):
         for linkage in _LINKAGES:
@@ -70,7 +78,7 @@ def _trees(rows: Rows) -> None:
         KMedoids(method=method, random_state=0).fit(rows(300, 8))
 
 
-JOBS = {"searches": _searches, "centers": _centers, "trees": _trees, "distances": _distances}
+JOBS = {"searches": _searches, "centers": _centers, "trees": _trees, "distances": _distances, "sparse": _sparse}
 """The jobs, longest first, have few kernels in common, so processes can run them side by side."""
 
 

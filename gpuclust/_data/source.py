@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.backend import spans
 from gpuclust._data.block import Block
+from gpuclust._data.sparse_rows import SparseRows
 
 Result = TypeVar("Result")
 
@@ -34,18 +35,29 @@ class Source:
     """This says whether the results of `map` are kept, so that a step can change them for later passes."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
-        self._blocks = blocks
-        self.backend = blocks[0].backend
-        self.n_blocks = len(blocks)
-        self.n_rows = sum(block.n_rows for block in blocks)
-        self.n_features = blocks[0].n_features
-        self.magnitude = blocks[0].magnitude
-        self.resolution = blocks[0].resolution
-        self.stored_in_float32 = blocks[0].values.dtype == self.backend.xp.float32
-        self.single = self.stored_in_float32 and blocks[0].factors is None
+        self._held = blocks
+        self._describe(blocks[0], sum(block.n_rows for block in blocks), len(blocks))
+
+    def _describe(self, like: Block, n_rows: int, n_blocks: int) -> None:
+        """Set the attributes for rows like those of this block. A subclass that holds no blocks yet calls only this."""
+        self.backend = like.backend
+        self.n_blocks = n_blocks
+        self.n_rows = n_rows
+        self.n_features = like.n_features
+        self.is_sparse, self.width = like.is_sparse, like.width
+        self.magnitude = like.magnitude
+        self.resolution = like.resolution
+        self.has_empty_rows = like.has_empty_rows
+        self.stored_in_float32 = like.values.dtype == self.backend.xp.float32
+        self.single = self.stored_in_float32 and like.factors is None
         """This says whether the points themselves are float32."""
         self.backend.record.n_rows = max(self.backend.record.n_rows, self.n_rows)
-        self.weighted = blocks[0].weights is not None
+        self.weighted = like.weights is not None
+
+    @property
+    def _blocks(self) -> Sequence[Block]:
+        """Steps run on these blocks. A subclass may make them when they are first needed."""
+        return self._held
 
     def reduce(self, step: Callable[..., Result], *args: Any) -> Result:
         """Merge the small statistics `step(block, *args)` with `+`, in the order of the blocks."""
@@ -72,7 +84,12 @@ class Source:
         return self
 
     def in_small_blocks(self, per_row: int) -> "Source":
-        """Cut the rows into blocks that stay in the cache, even with `per_row` more values for each row."""
+        """Cut the rows into blocks that stay in the cache, even with `per_row` more values for each row.
+
+        Sparse rows stay whole, because each block would need an index of its own.
+        """
+        if self.is_sparse:
+            return self
         n_rows = self._small_block_rows(per_row)
         return Source(
             [
@@ -87,18 +104,25 @@ class Source:
         if len(self._blocks) == 1:
             return self._blocks[0]
         weights = self.collect(self.map(Block.row_weights)) if self.weighted else None
-        return self.block_of(self.collect(self.map(Block.points)), weights)
+        block = self.block_of(self.collect(self.map(Block.points)), weights)
+        return replace(block, has_empty_rows=self.has_empty_rows)
 
     def block_of(self, points: Array, weights: Array | None) -> Block:
         """Make a block of some points that were taken from these rows."""
         return Block(self.backend, points, self.magnitude, weights, resolution=self.resolution)
+
+    def comparable(self, points: Array) -> Array:
+        """Make a batch of points sparse or dense, as these rows are."""
+        if self.is_sparse == isinstance(points, SparseRows):
+            return points
+        return SparseRows.from_dense(self.backend, points) if self.is_sparse else points.to_dense()
 
     def collect(self, per_row: PerBlock[Array]) -> Array:
         """Join the blocks' results for each row into one array."""
         return per_row.parts[0] if len(per_row.parts) == 1 else self.backend.xp.concat(per_row.parts)
 
     def _small_block_rows(self, per_row: int) -> int:
-        return 16 * self.backend.tile_rows(self.n_features + per_row, at_least=512)
+        return 16 * self.backend.tile_rows(self.width + per_row, at_least=512)
 
     def _results(self, step: Callable[..., Result], args: tuple[Any, ...]) -> Iterator[Result]:
         for index, block in enumerate(self._blocks):

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from gpuclust._backend.arrays import Array, to_input_type
+from gpuclust._backend.arrays import Array, is_sparse, to_input_type
 from gpuclust._backend.backend import Backend
-from gpuclust._backend.selection import resolve_backend
-from gpuclust._base.capabilities import check_holdable, supports
+from gpuclust._base.capabilities import backend_for, check_holdable, supports
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._base.scaled_data import for_metric
-from gpuclust._base.validation import check_same_columns
+from gpuclust._base.validation import check_same_columns, in_form_of
+from gpuclust._data.sparse_namespace import for_sparse_rows
 from gpuclust._primitives.distances import all_distances
 from gpuclust._primitives.metrics import metric_named
 
 
-@supports(streams=False)
+@supports(streams=False, sparse=True)
 def pairwise_distances(
     X: Any,
     Y: Any = None,
@@ -37,7 +37,7 @@ def pairwise_distances(
         The distance to measure:
 
         - "euclidean" ("l2"), "sqeuclidean", "manhattan" ("l1", "cityblock"), "chebyshev", or "minkowski" with `p`.
-        - "cosine" is 1 - cos. A row of zeros has no direction and is refused.
+        - "cosine" is 1 - cos. A row of zeros is at distance 1 from every other row.
         - "haversine" is the angle between two places on a sphere, each a latitude and a longitude in radians.
         - "mismatch" is how many columns differ, and "hamming" is what share of them do. These two take any categories,
           count all missing values as one more, and split a list of equally long strings into characters.
@@ -65,9 +65,11 @@ def pairwise_distances(
     >>> pairwise_distances(["hello bioz"], ["hallo bios"], "mismatch").tolist()
     [[2.0]]
     """
-    reader, resolved = MetricInput(metric_named(metric, p)), resolve_backend(backend, X)
+    reader, resolved = MetricInput(metric_named(metric, p)), backend_for(backend, X)
+    resolved = for_sparse_rows(resolved) if is_sparse(Y) else resolved
     with resolved.active():
         for rows in (X, Y):
+            reader.check_sparse(rows)
             check_holdable(rows, resolved, "pairwise_distances")
         compute = _given_distances if reader.metric.precomputed else _measured_distances
         return to_input_type(compute(reader, X, Y, resolved), X)
@@ -85,11 +87,12 @@ def _measured_distances(reader: MetricInput, X: Any, Y: Any, backend: Backend) -
     if left.values.shape[1] != right.values.shape[1]:
         raise ValueError(f"X has {left.values.shape[1]} columns, but Y has {right.values.shape[1]}.")
     check_same_columns(X, Y, "Y")
+    left, right = in_form_of(right.values, left, backend), in_form_of(left.values, right, backend)
     metric, dtype = reader.metric, reader.distance_dtype(backend.xp, left.values, right.values)
     magnitude = max(left.magnitude, right.magnitude)
-    first, scale = for_metric(backend, metric, left.values, magnitude, "X")
-    second = first if Y is None else for_metric(backend, metric, right.values, magnitude, "Y")[0]
+    first, scale = for_metric(backend, metric, left.values, magnitude)
+    second = first if Y is None or Y is X else for_metric(backend, metric, right.values, magnitude)[0]
     # One side is converted to float64 whole, so it should not be much the larger.
     if second.n_rows > 4 * first.n_rows:
-        return all_distances(second, metric, first.points(), scale, dtype).T
-    return all_distances(first, metric, second.points(), scale, dtype)
+        return all_distances(second, metric, first.points(), scale, dtype, first).T
+    return all_distances(first, metric, second.points(), scale, dtype, second)

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 from sklearn.exceptions import NotFittedError
 
 from gpuclust import KMeans
@@ -50,11 +49,6 @@ def test_a_start_with_its_columns_in_another_order():
         KMeans(2, init=frame[["b", "a"]][:2]).fit(frame)
 
 
-def test_sparse_data_is_refused():
-    with pytest.raises(TypeError, match=r"sparse.*toarray"):
-        KMeans(2).fit(scipy.sparse.csr_array(X))
-
-
 @pytest.mark.parametrize(
     ("name", "value"),
     [
@@ -88,13 +82,6 @@ def test_a_bad_parameter_is_named(name, value):
 def test_bad_weights(backend, weights, message):
     with pytest.raises(ValueError, match=message):
         KMeans(2).fit(backend.put(X), sample_weight=backend.put(weights))
-
-
-def test_cosine_refuses_a_row_of_zeros_unless_it_has_no_weight(backend):
-    data = backend.put([[1.0, 0], [0, 0], [0, 1]])
-    with pytest.raises(ValueError, match="Row 1 of X is all zeros"):
-        KMeans(2, metric="cosine").fit(data)
-    assert KMeans(2, metric="cosine").fit(data, sample_weight=[1, 0, 1]).inertia_ == 0
 
 
 def test_the_wrong_number_of_columns(backend):

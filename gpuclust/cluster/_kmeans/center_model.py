@@ -1,20 +1,25 @@
 """The base of the estimators that label each row by its nearest centre."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 
-from gpuclust._backend.arrays import Array, to_host, to_input_type
+from gpuclust._backend.arrays import Array, is_sparse, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer
 from gpuclust._base.blockwise import blockwise
 from gpuclust._base.capabilities import supports
 from gpuclust._base.distance_matrices import warn_if_distances
-from gpuclust._base.estimator import Estimator, Fields, Transformer, fitted
+from gpuclust._base.estimator import Converter, Estimator, Fields, Transformer, fitted
 from gpuclust._base.fields import Count, Floats, Indices, Number, all_optional
-from gpuclust._base.scaled_data import ScaledData, scale_data, unit_factors, user_inertia
-from gpuclust._base.validation import Matrix, as_matrix, as_weights, check_same_columns
+from gpuclust._base.scaled_data import ScaledData, scale_data, unit_centers, user_inertia
+from gpuclust._base.sparse_input import dense_on_host, require_room_for_dense, to_sparse_input_type
+from gpuclust._base.validation import Matrix, as_matrix, as_rows, as_weights, check_same_columns, in_form_of
+from gpuclust._data.block import Block
+from gpuclust._data.empty_rows import without_empty_rows
+from gpuclust._data.source import Source
 from gpuclust._data.stores import Store
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.distances import all_distances, inertia
@@ -24,7 +29,7 @@ from gpuclust._primitives.nearest import nearest_centers
 _METRICS = ("euclidean", "cosine")
 
 
-@supports(streams=True)
+@supports(streams=True, sparse=True)
 class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Estimator):  # type: ignore[misc]
     """A clusterer whose model is a set of centres. Subclasses differ in how they find them."""
 
@@ -156,6 +161,21 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
             return 1 if check_choice("init", self.init, ("k-means++", "random")) == "k-means++" and automatic else asked
         return asked if callable(self.init) else 1
 
+    def _convert_input(self, X: Any, backend: Backend, convert: Converter | None) -> Matrix:
+        return super()._convert_input(X, backend, convert or partial(as_rows, find_zero_rows=self.metric == "cosine"))
+
+    def _rows_to_fit(self, block: Block) -> Source:
+        """Leave out the empty rows, which move no centre, and check that enough others remain."""
+        others = without_empty_rows(block)
+        if others is None or others.n_rows < self.n_clusters:
+            raise ValueError(
+                f"Only {others.n_rows if others else 0} of the {block.n_rows} rows of X are not all zeros, which is "
+                f'fewer than n_clusters={self.n_clusters}. With metric="cosine", a row of zeros cannot be a centre.'
+            )
+        if others.n_rows < block.n_rows and others.weights is not None and not block.backend.xp.any(others.weights > 0):
+            raise ValueError("sample_weight is zero for every row of X that is not all zeros.")
+        return source_of(others)
+
     def _scale_for_fit(
         self, backend: Backend, X: Any, matrix: Matrix, sample_weight: Any, draws: Draws, n_runs: int
     ) -> tuple[ScaledData, float]:
@@ -164,13 +184,15 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
         if n_rows < n_clusters:
             raise ValueError(f"n_samples={n_rows} is fewer than n_clusters={n_clusters}.")
         weights = as_weights(sample_weight, n_rows, backend)
+        if is_sparse(X):
+            require_room_for_dense(backend, (n_clusters, X.shape[1]), "centres")
         check_same_columns(X, self.init, "init")
         warn_if_distances(backend, matrix)
-        given = self._given_centers(backend, matrix, draws, n_runs)
+        given = self._given_centers(backend, X, matrix, draws, n_runs)
         return scale_data(backend, matrix, weights.values, given, self._metric.on_directions), weights.unit
 
     def _store_centers(self, scaled: ScaledData, centers: Array) -> None:
-        self.cluster_centers_ = to_host(centers / scaled.scale)
+        self.cluster_centers_ = dense_on_host(centers / scaled.scale)
 
     def _store_labels(self, scaled: ScaledData, centers: Array, weight_unit: float) -> None:
         data = source_of(scaled.block)
@@ -178,32 +200,35 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
         self.labels_ = fitted(data.collect(labels))
         self.inertia_ = self._in_user_units(data.reduce(inertia, centers, labels), scaled, weight_unit)
 
-    def _given_centers(self, backend: Backend, X: Matrix, draws: Draws, n_runs: int) -> Matrix | None:
+    def _given_centers(self, backend: Backend, X: Any, matrix: Matrix, draws: Draws, n_runs: int) -> Matrix | None:
         """Stack every run's starting centres, or return None if they are to be seeded."""
         if isinstance(self.init, str):
             return None
-        xp, expected, starts = backend.xp, (self.n_clusters, X.values.shape[1]), []
+        xp, rows, starts = backend.xp, matrix.values, []
+        expected = (self.n_clusters, rows.shape[1])
         for _ in range(n_runs):
             init = self.init
-            if callable(init) and isinstance(X.values, Store):
+            if callable(init) and isinstance(rows, Store):
                 raise ValueError(
                     "A callable init needs all the rows at once. Pass the centres that it gives on a sample."
                 )
             if callable(init):
-                init = init(xp.asarray(X.values, copy=True), self.n_clusters, random_state=draws.legacy_state())
-            start = as_matrix(init, backend, "init").values
+                if self._metric.on_directions:
+                    rows = self._rows_to_fit(scale_data(backend, matrix, None, None, True).block).whole().values
+                copy = to_sparse_input_type(rows, X) if is_sparse(X) else xp.asarray(rows, copy=True)
+                init = init(copy, self.n_clusters, random_state=draws.legacy_state())
+            given = as_matrix(init.toarray() if is_sparse(init) and not is_sparse(X) else init, backend, "init")
+            start = in_form_of(rows, given, backend).values
             if start.shape != expected:
                 raise ValueError(f"init must have shape (n_clusters, n_features) = {expected}, got {start.shape}.")
-            starts.append(
-                start * unit_factors(backend, start, "init")[:, None] if self._metric.on_directions else start
-            )
-        return as_matrix(xp.concat(starts), backend)
+            starts.append(unit_centers(backend, start, "init") if self._metric.on_directions else start)
+        stacked = xp.concat(starts)
+        return Matrix(stacked, float(xp.max(xp.max(xp.abs(stacked), axis=1))))
 
     def _scale(self, backend: Backend, X: Matrix, weights: Array | None = None) -> ScaledData:
         centers, cosine = as_matrix(self.cluster_centers_, backend, "cluster_centers_"), self._metric.on_directions
         if cosine and centers.magnitude > 1 + 1e-6:  # Centres that were set by hand need not have unit length.
-            factors = unit_factors(backend, centers.values, "cluster_centers_")
-            centers = Matrix(centers.values * factors[:, None], 1.0)
+            centers = Matrix(unit_centers(backend, centers.values, "cluster_centers_"), 1.0)
         return scale_data(backend, X, weights, centers, cosine)
 
     def _in_user_units(self, inertia: float, scaled: ScaledData, weight_unit: float) -> float:
