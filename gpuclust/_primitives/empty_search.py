@@ -7,7 +7,9 @@ and the pairs with an empty side are filled in afterwards. So empty rows cost no
 from collections.abc import Callable
 from typing import Any
 
-from gpuclust._backend.arrays import Array
+import numpy as np
+
+from gpuclust._backend.arrays import Array, to_host
 from gpuclust._data.block import Block
 from gpuclust._data.empty_rows import RowSplit, are_empty, split_rows
 from gpuclust._kernels.portable.neighbors import Matches, in_order
@@ -38,8 +40,29 @@ class EmptyRowSearch:
         found = self._body.self_top_k(split.others, distance, algorithm, min(k, split.others.n_rows))
         return found and _nearest_of_all(block, split, split.is_empty, found, k)
 
-    def top_k_outside(self, *request: Any) -> None:
-        """Decline to pass over a group of rows, so that the caller makes ordinary searches."""
+    def top_k_outside(
+        self, block: Block, distance: ReducedDistance, groups: tuple[Array, Array], points: Array, limits: Array, k: int
+    ) -> tuple[Array, Array] | None:
+        (of_rows, of_points), sides, every = groups, _Sides(block, points), np.arange(block.n_rows)
+        is_empty, empty_rows = to_host(sides.is_empty), to_host(sides.empty_rows)
+        reduced, rows = np.full((len(limits), 2 * k), EMPTY_REDUCED), np.full((len(limits), 2 * k), block.n_rows)
+        if sides.measured:
+            numbers, count = np.delete(every, empty_rows), min(k, sides.measured.n_rows)
+            both = of_rows[numbers], of_points[~is_empty]
+            found = self._body.top_k_outside(sides.measured, distance, both, sides.points, limits[~is_empty], count)
+            if found is None:
+                return None
+            reduced[~is_empty, :count] = found[0]
+            rows[~is_empty, :count] = np.append(numbers, block.n_rows).take(found[1], mode="clip")
+        for asks, among in [(is_empty, every), (~is_empty, empty_rows)]:
+            (queries,), wanted = np.nonzero(asks & (limits >= EMPTY_REDUCED)), among[of_rows[among] >= 0]
+            # Ties go to the lower row. The first k serve every query, but for those of their own groups.
+            rows[queries, k : k + len(wanted)] = wanted[:k]
+            for group in np.intersect1d(of_rows[wanted[:k]], of_points[queries]):
+                firsts = np.append(wanted[of_rows[wanted] != group][:k], [block.n_rows] * k)
+                rows[queries[of_points[queries] == group], k:] = firsts[:k]
+        best = np.lexsort((rows, np.where(rows < block.n_rows, reduced, np.inf)))[:, :k]
+        return np.take_along_axis(reduced, best, 1), np.take_along_axis(rows, best, 1)
 
     def count_within(
         self, block: Block, distance: ReducedDistance, algorithm: str, points: Array, radius: float

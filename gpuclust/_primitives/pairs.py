@@ -163,7 +163,7 @@ class Pairs:
         if queries is None and pool is self.block and (found := nearest_own_rows(pool, search, k)):
             return self._own_rows_first(queries, candidates, to_host(found.reduced), to_host(found.rows) - pool.start)
         reduced, positions = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
-        for span in spans(n_queries, 8 * self.block.backend.tile_rows(self.block.n_features + 2 * k)):
+        for span in spans(n_queries, 8 * self.block.backend.tile_rows(self.block.width + 2 * k)):
             points = points_of(span if queries is None else self.block.backend.asarray(queries[span]))
             found = nearest_rows(pool, search, points, k)
             reduced[span], positions[span] = to_host(found.reduced), to_host(found.rows) - pool.start
@@ -174,21 +174,21 @@ class Pairs:
     ) -> tuple[Array, Array] | None:
         """Find each query's k nearest `candidates` of other `groups` within its limit, and give their row numbers.
 
-        Places that stay empty hold an infinite distance. Return None if no kernel can pass over a group.
+        Places that stay empty hold an infinite distance. Return None if the body cannot pass over a group.
         """
-        if not self.block.backend.on_host or self.metric.precomputed:
+        backend, is_sparse = self.block.backend, self.block.is_sparse
+        if self.metric.precomputed or not (backend.on_host or is_sparse):
             return None
-        if len(queries) * (self.n_rows - len(candidates)) > _PAIRS_TO_COPY_A_ROW * len(candidates):
+        # Sparse rows are never copied. Their index is dear, and among a few of them ties could fall otherwise.
+        if not is_sparse and len(queries) * (self.n_rows - len(candidates)) > _PAIRS_TO_COPY_A_ROW * len(candidates):
             pool, numbers, of_rows = self.subset(candidates).block, candidates, groups[candidates]
         else:
             pool, numbers, of_rows = self.block, np.arange(self.n_rows), np.full(self.n_rows, -1)
             of_rows[candidates] = groups[candidates]
         body, parts = Search.plan(pool, self.metric, len(queries)).body, []
-        for span in spans(len(queries), 8 * self.block.backend.tile_rows(self.block.n_features + 2 * k)):
-            some, distance = queries[span], self.metric.reduced
-            found = body.top_k_outside(
-                pool, distance, (of_rows, groups[some]), self.block.points(some), limits[span], k
-            )
+        for span in spans(len(queries), 8 * backend.tile_rows(self.block.width + 2 * k)):
+            both, points = (of_rows, groups[queries[span]]), self.block.points(backend.asarray(queries[span]))
+            found = body.top_k_outside(pool, self.metric.reduced, both, points, limits[span], k)
             if found is None:
                 return None
             parts.append(found)
@@ -199,7 +199,7 @@ class Pairs:
         """Count, for each query, the `candidates` whose reduced distances are at most `radius`."""
         backend, (pool, points_of) = self.block.backend, self._pool(candidates)
         search = Search.plan(pool, self.metric, len(queries))
-        batches = spans(len(queries), 8 * backend.tile_rows(self.block.n_features + 2))
+        batches = spans(len(queries), 8 * backend.tile_rows(self.block.width + 2))
         points = (points_of(backend.asarray(queries[span])) for span in batches)
         counts = np.concatenate([to_host(count_rows_within(pool, search, some, radius)) for some in points])
         if self.block.has_empty_rows and radius < EMPTY_REDUCED:

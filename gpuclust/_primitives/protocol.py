@@ -90,7 +90,7 @@ class Body(Protocol):
         """Do as `top_k` does among the rows within each point's limit, or return None if that has no quick way.
 
         The `groups` are those of the rows and of the points. A point passes over its own group and over group -1.
-        Places that stay empty hold the limit, and a number that is past the last row.
+        Places that stay empty hold a number past the last row. The groups, limits and results lie on the host.
         """
 
     def within(

@@ -23,12 +23,14 @@ def _own_entries(block: Block) -> Queries:
     return queries_of(block.derived(ToSearch(SQUARES)), points_of(block))
 
 
-def _search(block: Block, distance: ReducedDistance) -> neighbors.Search:
+def _search(
+    block: Block, distance: ReducedDistance, groups: tuple[Array, Array] = search.NO_GROUPS
+) -> neighbors.Search:
     searched = block.derived(ToSearch(distance))
 
     def fill(points: SparseRows, heaps: Heaps) -> None:
         indexes = searched.derived(index_of), searched.derived(PrefixesOncePaid).for_queries(searched, points)
-        search.search(*indexes, queries_of(searched, points), heaps, block.backend.threads)
+        search.search(*indexes, queries_of(searched, points), groups, heaps, block.backend.threads)
 
     return fill
 
@@ -68,6 +70,17 @@ class CpuSparseBody(SparseBody):
         self, block: Block, distance: ReducedDistance, algorithm: str, points: SparseRows, k: int
     ) -> tuple[Array, Array]:
         return neighbors.top_k(_search(block, distance), points, k)
+
+    def top_k_outside(
+        self,
+        block: Block,
+        distance: ReducedDistance,
+        groups: tuple[Array, Array],
+        points: SparseRows,
+        limits: Array,
+        k: int,
+    ) -> tuple[Array, Array]:
+        return neighbors.top_k(_search(block, distance, groups), points, k, 1, limits)
 
     def within(
         self,

@@ -31,6 +31,7 @@ from gpuclust._kernels.portable.sparse.overlaps import UNDERFLOW
 
 _VISIT = 24  # Fetching a row costs about as much as adding this many terms.
 _RETRY = 16  # After the bounds have failed a few times running, only one query in this many tries them.
+NO_GROUPS = np.empty(0, np.int64), np.empty(0, np.int64)
 
 
 class _Scratch(NamedTuple):
@@ -48,6 +49,17 @@ class _Scratch(NamedTuple):
     slacks: Array
     count: Array
     """The three arrays above hold this many candidates."""
+    of_rows: Array
+    of_queries: Array
+    """Unless these groups are empty, a query passes over its own group and over group -1."""
+
+
+@inlined
+def _is_wanted(scratch: _Scratch, query: int, row: int) -> Any:
+    """Say whether the query has yet to meet the row, and does not pass over its group."""
+    if scratch.of_rows.size and item(scratch.of_rows, row) in (-1, item(scratch.of_queries, query)):
+        return False
+    return item(scratch.met_by, row) != query
 
 
 @inlined
@@ -116,7 +128,7 @@ def _search_by_bounds(index: Index, prefixes: Prefixes, queries: Queries, query:
                 ahead &= ahead - 1
             while passed:
                 row, passed = item(prefixes.rows, start + lowest_bit(passed)), passed & (passed - 1)
-                if item(scratch.met_by, row) != query:
+                if _is_wanted(scratch, query, row):
                     store(scratch.met_by, row, query)
                     _consider(index, queries, norm, row, _overlap_with(index, row, scratch.table), scratch)
                     budget -= visit
@@ -129,7 +141,7 @@ def _search_by_bounds(index: Index, prefixes: Prefixes, queries: Queries, query:
         row, following = item(prefixes.by_norm, place), item(prefixes.next_norms, place)
         if own + item(index.norms, row) * keep > worst_wanted(scratch.uppers, as_index(0)):
             return True
-        if item(scratch.met_by, row) != query:
+        if _is_wanted(scratch, query, row):
             store(scratch.met_by, row, query)
             overlap, budget = _overlap_with(index, row, scratch.table), budget - visit
             _consider(index, queries, norm, row, overlap, scratch)
@@ -149,7 +161,7 @@ def _search_all(index: Index, queries: Queries, query: int, scratch: _Scratch) -
         passed = bits(lowest <= worst_wanted(scratch.uppers, as_index(0)))
         while passed:
             row, passed = first + lowest_bit(passed), passed & (passed - 1)
-            if row < index.n_rows and item(scratch.met_by, row) != query:
+            if row < index.n_rows and _is_wanted(scratch, query, row):
                 _consider(index, queries, norm, row, item(scratch.sums, row), scratch)
 
 
@@ -177,6 +189,7 @@ def _search(
         for query in range(begin, minimum(begin + piece, n_queries)):
             first, last, finished = item(entries.starts, query), item(entries.starts, query + 1), False
             clear(heaps, query)
+            store(scratch.uppers.limits, 0, worst_wanted(heaps, query))
             clear(scratch.uppers, as_index(0))
             store(scratch.count, 0, 0)
             if prefixes.ranks.size and last - first < LONGEST_BOUNDED and (n_failures < 4 or query % _RETRY == 0):
@@ -192,14 +205,16 @@ def _search(
             put_in_order(tickets, heaps, query)
 
 
-def search(index: Index, prefixes: Prefixes, queries: Queries, heaps: Heaps, threads: int) -> None:
+def search(
+    index: Index, prefixes: Prefixes, queries: Queries, groups: tuple[Array, Array], heaps: Heaps, threads: int
+) -> None:
     """Fill a heap for each query. Unless they have a radius, the heaps are of one size."""
     n_rows, piece, k = index.n_rows, piece_of(index), int(heaps.starts[1]) if heaps.radius < 0 else 1
 
     def run(tickets: Array, worker: int) -> None:
         table, sums, met_by = np.zeros(len(index.extents) // 2), aligned(len(index.norms), float), np.full(n_rows, -1)
         candidates = np.empty(n_rows, np.int64), np.empty(n_rows), np.empty(n_rows), aligned(8, np.int64)
-        scratch = _Scratch(table, sums, met_by, new_heaps(1, k, heaps.radius), *candidates)
+        scratch = _Scratch(table, sums, met_by, new_heaps(1, k, heaps.radius, np.empty(1)), *candidates, *groups)
         _search(tickets, index, prefixes, queries, piece, scratch, heaps)
 
     launch(run, -(-len(queries.norms) // piece), cycles_of(index, queries), threads)

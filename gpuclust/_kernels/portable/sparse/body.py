@@ -106,6 +106,17 @@ class SparseBody:
     def self_top_k(self, block: Block, distance: ReducedDistance, algorithm: str, k: int) -> None:
         """Decline, since batches are as good."""
 
+    def top_k_outside(
+        self,
+        block: Block,
+        distance: ReducedDistance,
+        groups: tuple[Array, Array],
+        points: SparseRows,
+        limits: Array,
+        k: int,
+    ) -> tuple[Array, Array]:
+        return search.top_k_outside(self.overlaps, block.derived(ToSearch(distance)), groups, points, limits, k)
+
     def within(
         self,
         block: Block,

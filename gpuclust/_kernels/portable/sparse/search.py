@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpuclust._backend.arrays import Array
+from gpuclust._backend.arrays import Array, to_host
 from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._kernels.portable.neighbors import Matches, in_order
 from gpuclust._kernels.portable.sparse.exact import paired_distances
@@ -74,21 +74,39 @@ def nearest(overlaps: Overlaps, searched: Searched, queries: SparseRows) -> Arra
     return _over_tiles(overlaps, searched, queries, label)[0]
 
 
+def _least(tile: _Tile, k: int) -> tuple[Array, Array]:
+    backend, xp = tile.queries.backend, tile.queries.backend.xp
+    limits, n_queries = backend.kth_smallest(tile.estimates + tile.slacks, k), tile.queries.shape[0]
+    wanted = tile.estimates - tile.slacks <= limits
+    if int(xp.count_nonzero(wanted)) > 4 * k * n_queries:  # Of the rows that tie at the limit, the first k will do.
+        tied = (tile.slacks == 0) & (tile.estimates == limits)
+        wanted &= ~tied | (xp.cumulative_sum(xp.astype(tied, xp.int32), axis=1) <= k)
+    found = in_order(xp, [tile.settled(wanted)])
+    firsts = xp.searchsorted(found.queries, backend.arange(n_queries))
+    kept = xp.reshape(firsts[:, None] + backend.arange(k), (-1,))
+    return xp.reshape(xp.take(found.reduced, kept), (-1, k)), xp.reshape(xp.take(found.rows, kept), (-1, k))
+
+
 def top_k(overlaps: Overlaps, searched: Searched, queries: SparseRows, k: int) -> tuple[Array, Array]:
+    reduced, rows = _over_tiles(overlaps, searched, queries, lambda tile, start: _least(tile, k))
+    return reduced, rows
+
+
+def top_k_outside(
+    overlaps: Overlaps, searched: Searched, groups: tuple[Array, Array], queries: SparseRows, limits: Array, k: int
+) -> tuple[Array, Array]:
     backend, xp = queries.backend, queries.backend.xp
+    of_rows, of_queries, limits = map(backend.asarray, (*groups, limits))
 
     def search(tile: _Tile, start: int) -> tuple[Array, Array]:
-        limits, n_queries = backend.kth_smallest(tile.estimates + tile.slacks, k), tile.queries.shape[0]
-        wanted = tile.estimates - tile.slacks <= limits
-        if int(xp.count_nonzero(wanted)) > 4 * k * n_queries:  # Of the rows that tie at the limit, the first k will do.
-            tied = (tile.slacks == 0) & (tile.estimates == limits)
-            wanted &= ~tied | (xp.cumulative_sum(xp.astype(tied, xp.int32), axis=1) <= k)
-        found = in_order(xp, [tile.settled(wanted)])
-        firsts = xp.searchsorted(found.queries, backend.arange(n_queries))
-        kept = xp.reshape(firsts[:, None] + backend.arange(k), (-1,))
-        return xp.reshape(xp.take(found.reduced, kept), (-1, k)), xp.reshape(xp.take(found.rows, kept), (-1, k))
+        span = slice(start, start + tile.queries.shape[0])
+        is_open = (of_rows >= 0) & (of_rows != of_queries[span, None])
+        is_open &= tile.estimates - tile.slacks <= limits[span, None]
+        estimates, slacks = xp.where(is_open, tile.estimates, xp.inf), xp.where(is_open, tile.slacks, 0.0)
+        reduced, rows = _least(tile._replace(estimates=estimates, slacks=slacks), k)
+        return reduced, xp.where(xp.isfinite(reduced) & (reduced <= limits[span, None]), rows, of_rows.shape[0])
 
-    reduced, rows = _over_tiles(overlaps, searched, queries, search)
+    reduced, rows = map(to_host, _over_tiles(overlaps, searched, queries, search))
     return reduced, rows
 
 
