@@ -31,6 +31,18 @@ STAGES = [*TEST_STAGES, "launch", *CASE_STAGES]
 Record = dict[str, Any]
 
 
+def _kill_with_workers(child: subprocess.Popen[str]) -> None:
+    """Windows has no process groups, so the workers are found by psutil. Without it, only the child is stopped."""
+    if find_spec("psutil"):
+        import psutil
+
+        with suppress(psutil.NoSuchProcess):
+            for worker in psutil.Process(child.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    worker.kill()
+    child.kill()
+
+
 def run_child(arguments: list[str], environment: dict[str, str], seconds: float, log: TextIO) -> tuple[str, list[str]]:
     """Return a verdict and the lines that the process printed. A line that names a failed test is shown at once."""
     if seconds <= 0:
@@ -42,7 +54,7 @@ def run_child(arguments: list[str], environment: dict[str, str], seconds: float,
         def stop() -> None:
             """Stop the child's own workers too, which would go on holding the GPU."""
             with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL) if os.name == "posix" else child.kill()
+                os.killpg(child.pid, signal.SIGKILL) if os.name == "posix" else _kill_with_workers(child)
 
         timer = threading.Timer(seconds, lambda: (timed_out.set(), stop()))
         timer.start()
