@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust._backend.arrays import Array
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_integer
-from gpuclust._backend.selection import resolve_backend
+from gpuclust._base.capabilities import backend_for
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._primitives.metrics import metric_named
 from gpuclust.cluster._density.condensed_tree import CondensedTree, members_of
@@ -37,7 +37,7 @@ def neighbor_distances(
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
+    X : array-like or sparse matrix of shape (n_samples, n_features)
         The rows to be clustered.
     min_samples : int, default=5
         The curve shows the distance to this nearest row, counting the row itself, as in `DBSCAN`.
@@ -62,7 +62,7 @@ def neighbor_distances(
     >>> neighbor_distances([[0], [1], [3], [10]], 2).lines[0].get_ydata().tolist()
     [1.0, 1.0, 2.0, 7.0]
     """
-    reader, backend = MetricInput(metric_named(metric, p)), resolve_backend(None, X)
+    reader, backend = MetricInput(metric_named(metric, p)), backend_for(None, X)
     k, count = check_integer("min_samples", min_samples), check_integer("sample_size", sample_size)
     marked = None if eps is None else check_distance("eps", eps, reader.metric)
     with backend.active():

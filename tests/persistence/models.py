@@ -32,6 +32,7 @@ MODELS = {name: (getattr(gpuclust, name)(), X, Y) for name in ESTIMATOR_NAMES} |
     "gaps": (gpuclust.StandardScaler().set_output(transform="pandas"), np.where(X > 3.9, np.nan, X), None),
     "tied": (gpuclust.GaussianMixture(2, covariance_type="tied", means_init=X[:2], warm_start=True), X, None),
     "sparse": (gpuclust.KNeighborsRegressor(metric="cosine"), scipy.sparse.csr_array(X * (X > 1)), Y),
+    "sparse-density": (gpuclust.DBSCAN(0.01, metric="cosine"), scipy.sparse.csr_array(X * (X > 0)), None),
     "stopped": (gpuclust.DivisiveClustering(3, compute_full_tree=False), X, None),
 }
 

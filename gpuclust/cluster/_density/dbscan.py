@@ -18,7 +18,9 @@ from gpuclust.cluster._density.density_base import DensityClusterer, KeptRows, c
 from gpuclust.neighbors._queries import k_nearest
 
 
-@supports(streams=False, note="but `predict` does", downloads="always the core rows, and X up to 7 columns")
+@supports(
+    streams=False, sparse=True, note="but `predict` does", downloads="always the core rows, and X up to 7 columns"
+)
 class DBSCAN(DensityClusterer):
     """Clustering that links the rows of dense regions, and labels the rest as noise.
 
@@ -54,7 +56,7 @@ class DBSCAN(DensityClusterer):
     core_sample_indices_ : ndarray of shape (n_core_samples,)
         The row numbers of the core rows, in ascending order.
     components_ : ndarray of shape (n_core_samples, n_features), or None
-        The core rows. It is None if the metric is precomputed or takes categories.
+        The core rows, as a CSR array if X was sparse. It is None if the metric is precomputed or takes categories.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -108,7 +110,7 @@ class DBSCAN(DensityClusterer):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             The training rows. With ``metric="precomputed"``, it is the square matrix of their distances.
         y : None
             Ignored. It is accepted so that the estimator works in a pipeline.
@@ -143,7 +145,7 @@ class DBSCAN(DensityClusterer):
 
         Parameters
         ----------
-        X : array-like of shape (n_queries, n_features)
+        X : array-like or sparse matrix of shape (n_queries, n_features)
             New rows. With ``metric="precomputed"``, it holds their distances to all the training rows.
 
         Returns
@@ -171,7 +173,7 @@ class DBSCAN(DensityClusterer):
         self._kept_labels = self.labels_[self._kept_indices]
         count = np.count_nonzero(self._kept_labels >= 0)
         self.core_sample_indices_ = self._kept_indices[:count].copy()
-        self.components_ = self._kept.values[:count] if self._kept.reader.metric.takes_numbers else None
+        self.components_ = self._kept.matrix[:count] if self._kept.reader.metric.takes_numbers else None
 
     def _from_fields(self, fields: dict[str, Any]) -> None:
         super()._from_fields(fields)

@@ -10,10 +10,13 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.parameters import check_choice, check_number
+from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.estimator import Fields
-from gpuclust._base.fields import Count, Floats, Indices, Sizes, require
+from gpuclust._base.fields import Count, Indices, Sizes, require
 from gpuclust._base.metric_input import READER_FIELDS, MetricInput
 from gpuclust._base.ownership import may_share_memory, private_copy
+from gpuclust._base.rows_field import Rows, restored_rows
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._primitives.metrics import Metric, metric_named
 from gpuclust.cluster._distance_base import DistanceClusterer, DistanceData
 from gpuclust.neighbors._index import NeighborIndex
@@ -42,10 +45,15 @@ class KeptRows:
         backend, values = rows.pairs.block.backend, rows.matrix.values
         if reader.metric.precomputed:
             return cls(reader, np.zeros((rows.pairs.n_rows if chosen is None else len(chosen), 1)))
-        if chosen is not None:
-            return cls(reader, to_host(backend.take_rows(values, backend.asarray(chosen))))
-        values = to_host(values)
-        return cls(reader, private_copy(values, backend) if may_share_memory(values, X) else values)
+        host = resolve_backend("numpy", None)
+        values = values if chosen is None else backend.take_rows(values, backend.asarray(chosen))
+        values = values.on(host) if isinstance(values, SparseRows) else to_host(values)
+        return cls(reader, private_copy(values, host) if chosen is None and may_share_memory(values, X) else values)
+
+    @property
+    def matrix(self) -> Any:
+        """This is the same rows as a NumPy array, or as a SciPy CSR array if they are sparse."""
+        return self.values.to_scipy() if isinstance(self.values, SparseRows) else self.values
 
     @cached_property
     def index(self) -> NeighborIndex:
@@ -63,7 +71,7 @@ class DensityClusterer(DistanceClusterer):
         **READER_FIELDS,
         "n_samples": Count("n_samples"),
         "labels_": LabelsWithNoise(("n_samples",), below="n_samples"),
-        "kept_rows": Floats(("n_kept", "n_columns"), single=True, missing=True),
+        "kept_rows": Rows(("n_kept", "n_columns"), single=True, missing=True),
     }
 
     def _metric(self, p: Any) -> Metric:
@@ -80,10 +88,11 @@ class DensityClusterer(DistanceClusterer):
 
     def _from_fields(self, fields: dict[str, Any]) -> None:
         super()._from_fields(fields)
-        rows = fields["kept_rows"]
+        rows = restored_rows(fields["kept_rows"])
         if precomputed := metric_named(fields["metric"], fields["p"]).precomputed:
             require(self.n_features_in_ == len(self.labels_), "the distances must be square")
-            require(rows.shape[1] == 1 and not rows.any(), "kept_rows must be one column of zeros")
+            is_column = isinstance(rows, np.ndarray) and rows.shape[1] == 1
+            require(is_column and not rows.any(), "kept_rows must be one column of zeros")
         self._kept = KeptRows(MetricInput.from_fields(fields, rows[:1] if precomputed else rows), rows)
 
     @contextmanager

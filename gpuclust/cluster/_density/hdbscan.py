@@ -37,7 +37,7 @@ _CENTERS = {None: (), "centroid": ("centroids_",), "medoid": ("medoids_",), "bot
 _MOST_ALPHA = 1e6  # Up to here, scaling the core distances cannot overflow.
 
 
-@supports(streams=False, note="but `predict` does", downloads="always X, which the model keeps")
+@supports(streams=False, sparse=True, note="but `predict` does", downloads="always X, which the model keeps")
 class HDBSCAN(DensityClusterer):
     """Clustering that tries every radius of DBSCAN, and keeps the clusters that last longest.
 
@@ -165,7 +165,7 @@ class HDBSCAN(DensityClusterer):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             The training rows. With ``metric="precomputed"``, it is the square matrix of their distances.
         y : None
             Ignored. It is accepted so that the estimator works in a pipeline.
@@ -191,7 +191,7 @@ class HDBSCAN(DensityClusterer):
 
         Parameters
         ----------
-        X : array-like of shape (n_queries, n_features)
+        X : array-like or sparse matrix of shape (n_queries, n_features)
             New rows. With ``metric="precomputed"``, it holds their distances to all the training rows.
 
         Returns
@@ -220,7 +220,7 @@ class HDBSCAN(DensityClusterer):
         """
         tree = self._tree()
         if check_integer("k", k) > (n_rows := len(tree.core_distances)):
-            raise ValueError(f"k={k} is more than the {n_rows:,} that there are rows.")
+            raise ValueError(f"k={k} is more than the number of rows, which is {n_rows:,}.")
         return Cuts(tree, self._smallest_cluster).labels(int(k))
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Array:
@@ -288,7 +288,7 @@ class HDBSCAN(DensityClusterer):
             core_distances = np.minimum(rows.in_user_units(tree.core_distances), sys.float_info.max)
         condensed, kept = condense(linkage, smallest), KeptRows.of(reader, rows, X)
         flat = select_clusters(condensed, self._selection(reader.metric))
-        found = {name: _FINDERS[name](rows.pairs, kept.values, flat) for name in _CENTERS[self.store_centers]}
+        found = {name: _FINDERS[name](rows.pairs, kept.matrix, flat) for name in _CENTERS[self.store_centers]}
         self.outlier_scores_ = outlier_scores(condensed)
         for name in _FINDERS:
             self.__dict__.pop(name, None)
@@ -306,7 +306,10 @@ class HDBSCAN(DensityClusterer):
     def _condensed(self) -> tuple[CondensedTree, FlatClusters]:
         """Work out again the condensed tree, which the model does not keep, and its selected clusters."""
         condensed = condense(self._tree().linkage, self._smallest_cluster)
-        return condensed, select_clusters(condensed, self._selection(self._kept.reader.metric))
+        flat = select_clusters(condensed, self._selection(self._kept.reader.metric))
+        if not np.array_equal(flat.labels, self._kept_labels):
+            raise ValueError("The parameters that select clusters have changed since the fit. Call fit again.")
+        return condensed, flat
 
     def _labels_from(self, found: Neighbors) -> Array:
         """Label some new rows, given their nearest training rows. A new row counts itself toward its core distance."""

@@ -48,7 +48,8 @@ def with_point_tree(pairs: Pairs, job: Callable[[Any], Result]) -> Result:
     """
     n_rows, distance = pairs.n_rows, pairs.metric.reduced
     has_boxes = pairs.geometric and distance.rounds_alike and not (distance.compares_codes or pairs.metric.precomputed)
-    if not has_boxes or pairs.block.has_empty_rows or pairs.block.n_features > _TREE_FEATURES or n_rows >= 2**31:
+    is_narrow = pairs.block.n_features <= _TREE_FEATURES and not pairs.block.is_sparse
+    if not (has_boxes and is_narrow) or pairs.block.has_empty_rows or n_rows >= 2**31:
         return job(None)
 
     def run(compiled: bool) -> Result:

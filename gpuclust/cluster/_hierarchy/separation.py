@@ -33,8 +33,8 @@ class Separations:
     def pay(self, n_components: int, n_bounded: int, n_asking: int) -> bool:
         """Say whether bounds for `n_bounded` rows apply, and may cost less than looking up `n_asking` rows."""
         n_pieces, passes = (self._n_pieces, n_bounded / self._pairs.n_rows) if self._n_pieces else (n_components, 2)
-        has_bounds = self._pairs.metric.reduced.has_product_form and n_pieces <= _MOST_PIECES
-        return has_bounds and n_asking >= (_ROWS + _ROWS_PER_PIECE * n_pieces) * passes
+        has_bounds = self._pairs.metric.reduced.has_product_form and not self._pairs.block.is_sparse
+        return has_bounds and n_pieces <= _MOST_PIECES and n_asking >= (_ROWS + _ROWS_PER_PIECE * n_pieces) * passes
 
     def floors(self, components: Array, rows: Array, pool: Array) -> Array:
         """Return, for each of some `rows` of a pool, less than its reduced distance to the pool's other components.

@@ -5,7 +5,7 @@ from scipy.cluster.hierarchy import is_valid_linkage
 from scipy.spatial.distance import cdist
 from sklearn import cluster
 
-from gpuclust import DBSCAN, HDBSCAN, AgglomerativeClustering, pairwise_distances
+from gpuclust import DBSCAN, HDBSCAN, AgglomerativeClustering, pairwise_distances, plot
 from gpuclust.cluster._hierarchy import neighbor_lists
 from tests.cluster.density import oracles
 from tests.cluster.density.oracles import assert_same_partition
@@ -36,6 +36,12 @@ def test_every_metric(backend, rng, metric):
     model = HDBSCAN(6, **options).fit(backend.put(X))
     assert_allclose(model.linkage_[:, 2], oracles.spanning_edges(D, 6)[1], rtol=1e-12)
     assert_array_equal(backend.get(model.predict(backend.put(X))), model.labels_)
+
+
+def test_the_tree_is_not_drawn_with_clusters_that_were_never_fitted(rng):
+    model = HDBSCAN().fit(oracles.clumps(rng, 300, 2, 4))
+    with pytest.raises(ValueError, match="changed since the fit"):
+        plot.condensed_tree(model.set_params(max_cluster_size=9))
 
 
 def test_distances_that_are_symmetric_only_up_to_rounding(rng):
