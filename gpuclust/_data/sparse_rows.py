@@ -61,7 +61,7 @@ class SparseRows:
     def from_scipy(cls, backend: Backend, matrix: Any) -> "SparseRows":
         """Take over a SciPy CSR array whose columns ascend without repeats."""
         starts, columns = (own.astype(np.int64, copy=False) for own in (matrix.indptr, matrix.indices))
-        return cls(backend, *map(backend.asarray, (starts, columns, matrix.data)), int(matrix.shape[1]))
+        return cls(backend, starts, columns, matrix.data, int(matrix.shape[1])).on(backend)
 
     @classmethod
     def concat(cls, parts: Sequence["SparseRows"]) -> "SparseRows":
@@ -134,7 +134,8 @@ class SparseRows:
         return taken
 
     def on(self, backend: Backend) -> "SparseRows":
-        return SparseRows(backend, *map(backend.asarray, (self.starts, self.columns, self.values)), self.n_columns)
+        starts, columns, values = map(backend.asarray, (self.starts, self.columns, self.values))
+        return SparseRows(backend, starts, columns, values, self.n_columns)
 
     def to_scipy(self) -> Any:
         """Return a SciPy CSR array, which on the host shares these arrays."""

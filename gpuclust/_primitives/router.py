@@ -6,6 +6,7 @@ portable code until it would also pay for compiling them. This is the rule for r
 loses much more than the price. It is safe because both paths give one answer. Where they do not, the shape decides.
 """
 
+import math
 import threading
 import time
 import warnings
@@ -42,6 +43,8 @@ _LOAD_SECONDS = 0.5
 """Importing Numba takes about this long."""
 _COMPILE_SECONDS = 2.0
 """Compiling the kernels for one kind of work takes two to six seconds. They are then kept, so less must repay them."""
+_ALWAYS_PAYS = math.inf
+"""This stands for the forecast of work that must go to kernels, because portable code would round otherwise."""
 _PASSES_PER_FIT = 10
 """A fit passes over its data at least about this many times."""
 _TRIFLING_SECONDS = 5e-6
@@ -67,7 +70,8 @@ class _Account:
 _accounts: defaultdict[Hashable, _Account] = defaultdict(_Account)
 _everything = _Account()
 """This sums all the accounts, since every kind of work shares the import of Numba."""
-_warning_lock = threading.Lock()
+_first_warning = threading.Lock()
+"""Whoever takes this gives the warning, and never releases it."""
 
 
 def portable_body(block: Block) -> Body:
@@ -103,11 +107,11 @@ def run_on_body(block: Block, request: Request, job: Callable[[Body], Result]) -
     if not _cpu_kernels_gain(block, request, seconds):
         return job(portable)
     if request.in_float32:
-        seconds = _COMPILE_SECONDS
+        seconds = _ALWAYS_PAYS
     elif operation == "best_cuts" or not request.distance.rounds_alike:
         if seconds < _SHAPE_DECIDES_FROM.get(operation, _LOAD_SECONDS):
             return job(portable)
-        seconds = _COMPILE_SECONDS
+        seconds = _ALWAYS_PAYS
     elif operation in _ITERATED_OPERATIONS:
         seconds *= _PASSES_PER_FIT
 
@@ -163,9 +167,7 @@ def _run_when_paid(kind: Hashable, kernel: Hashable, seconds: float, run: Callab
 
 
 def _warn_once(error: BuildError) -> None:
-    with _warning_lock:
-        warned, _everything.broken = _everything.broken, True
-    if not warned:
+    if _first_warning.acquire(blocking=False):
         advice = "Install another release of numba, and report this with the output of `gpuclust backends`."
         warnings.warn(f"gpuclust is running slower, portable code. {error} {advice}", stacklevel=2)
 

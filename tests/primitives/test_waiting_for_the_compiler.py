@@ -26,6 +26,7 @@ def new_process(monkeypatch):
     """Make the router forget what this process has spent and loaded."""
     monkeypatch.setattr(router, "_accounts", defaultdict(router._Account))
     monkeypatch.setattr(router, "_everything", router._Account())
+    monkeypatch.setattr(router, "_first_warning", threading.Lock())
     monkeypatch.setattr(router, "_COMPILE_SECONDS", 2.0)
 
 

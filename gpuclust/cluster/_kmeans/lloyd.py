@@ -225,7 +225,7 @@ class Lloyd:
     def _next_centers(self, stretch: float, fits: list[int]) -> tuple[Array, list[float], set[int]]:
         """Do the update step. Also return each fit's squared move, and the fits in which an empty cluster moved."""
         xp, state = self.data.backend.xp, self.state
-        centers, moves, refilled = self._ahead(stretch), list(state.moves), set()
+        centers, moves, refilled = self._ahead(stretch), list(state.moves), set[int]()
         if not (short := [fit for fit in fits if state.n_empty[fit]]):
             return centers, moves, refilled
         parts = self.layout.unstack(centers)

@@ -75,7 +75,7 @@ def _overlap_with(index: Index, row: int, table: Array) -> Any:
 
 
 @spliced
-def _search_by_bounds(index: Index, prefixes: Prefixes, queries: Queries, query: int, scratch: _Scratch) -> bool:
+def _search_by_bounds(index: Index, prefixes: Prefixes, queries: Queries, query: int, scratch: _Scratch) -> Any:
     """Consider every row that the bounds leave, and say whether that was finished within the budget."""
     # Roots are rounded even where estimates are not.
     entries, absolute, rounding = queries.entries, index.absolute, index.rounding + queries.rounding + 2.0**-45
