@@ -25,7 +25,8 @@ RELEASED = [(path.parent.name, path.stem) for path in sorted(FOLDER.glob("*/*.gp
 
 
 def public(model):
-    return {name: value for name, value in vars(model).items() if not name.startswith("_") and name.endswith("_")}
+    found = {name: value for name, value in vars(model).items() if not name.startswith("_") and name.endswith("_")}
+    return {name: value.toarray() if hasattr(value, "toarray") else value for name, value in found.items()}
 
 
 @pytest.mark.parametrize("name", MODELS)

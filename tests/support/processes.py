@@ -11,9 +11,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def run(*args, cwd=ROOT, **environment):
-    done = subprocess.run(
-        [sys.executable, *args], cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=800
-    )
+    encoding = "utf-8" if environment.get("PYTHONUTF8") == "1" else None  # Windows would take its code page.
+    options = {"capture_output": True, "text": True, "encoding": encoding, "timeout": 800}
+    done = subprocess.run([sys.executable, *args], cwd=cwd, env=os.environ | environment, **options)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
     return done.stdout
 
