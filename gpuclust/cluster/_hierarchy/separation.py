@@ -43,7 +43,8 @@ class Separations:
         """
         if not self._n_pieces:
             self._measure_pieces(components, pool)
-            self._gaps, self._faced = np.empty(len(components)), self._pieces.copy()
+            self._gaps: Array = np.empty(len(components))
+            self._faced: Array = self._pieces.copy()
             """These hold each row's least gap, which stands until the piece that it faces joins its component."""
         owners = components[self._examples]
         if len(stale := rows[owners[self._faced[rows]] == components[rows]]):
@@ -54,7 +55,7 @@ class Separations:
         """Find the pieces' middles, and where each piece begins as seen from each other one."""
         block, backend, xp = self._pairs.block, self._pairs.block.backend, self._pairs.block.backend.xp
         is_present = np.bincount(components[pool], minlength=components.max() + 1) > 0
-        self._pieces = (np.cumsum(is_present) - 1).astype(np.int16).take(components)
+        self._pieces: Array = (np.cumsum(is_present) - 1).astype(np.int16).take(components)
         self._n_pieces = int(np.count_nonzero(is_present))
         members, tiles = self._by_piece(pool)
         self._examples = np.array([own[0] for own in members])
