@@ -1,6 +1,7 @@
 """This module defines the record of what one public call has run on."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -11,6 +12,8 @@ class CallRecord:
     """This is the number of rows in the largest data set that the call has opened."""
     fused: bool = False
     """This says whether the router has chosen a fused kernel."""
+    spent: dict[Hashable, float] = field(default_factory=dict)
+    """Each kind of work has taken this many seconds of the call on portable code."""
 
     @property
     def kernels(self) -> str:

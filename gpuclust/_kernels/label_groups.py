@@ -73,5 +73,5 @@ def sums_in_float32(block: Block, n_points: int) -> bool:
 
     Such work always goes to the kernel, so it must be large enough to pay for compiling that.
     """
-    large = block.values.size > SMALL_DATA or block.values.size * n_points >= 2**32
+    large = block.values.size > SMALL_DATA or block.values.size * n_points >= 2**34
     return bool(large and block.values.dtype == block.backend.xp.float32)

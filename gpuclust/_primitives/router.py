@@ -43,6 +43,8 @@ _LOAD_SECONDS = 0.5
 """Importing Numba takes about this long."""
 _COMPILE_SECONDS = 2.0
 """Compiling the kernels for one kind of work takes two to six seconds. They are then kept, so less must repay them."""
+_DISCOUNT = 0.6
+"""This share of the present call's time does not count yet. Earlier calls promise more, but this one may soon end."""
 _ALWAYS_PAYS = math.inf
 """This stands for the forecast of work that must go to kernels, because portable code would round otherwise."""
 _PASSES_PER_FIT = 10
@@ -123,7 +125,7 @@ def run_on_body(block: Block, request: Request, job: Callable[[Body], Result]) -
         backend.record.fused |= compiled
         return result
 
-    return _run_when_paid(_kind_of(block, request), operation, seconds, run)
+    return _run_when_paid(backend, _kind_of(block, request), operation, seconds, run)
 
 
 def compiled_or_plain(backend: Backend, work: str, seconds: float, run: Callable[[bool], Result]) -> Result:
@@ -133,14 +135,16 @@ def compiled_or_plain(backend: Backend, work: str, seconds: float, run: Callable
     missing, `run(False)` follows `run(True)`, so `run` must be able to start again. Bookkeeping is not recorded.
     """
     if backend.kernels == "auto":
-        return _run_when_paid(work, work, seconds, run)
+        return _run_when_paid(backend, work, work, seconds, run)
     return run(backend.kernels == "fused")
 
 
-def _run_when_paid(kind: Hashable, kernel: Hashable, seconds: float, run: Callable[[bool], Result]) -> Result:
+def _run_when_paid(
+    backend: Backend, kind: Hashable, kernel: Hashable, seconds: float, run: Callable[[bool], Result]
+) -> Result:
     """Apply the rule at the top of this module to a job whose plain form would take `seconds`."""
-    account = _accounts[kind]
-    pays_to_compile = max(account.spent, seconds) >= _COMPILE_SECONDS
+    account, in_this_call = _accounts[kind], backend.record.spent.get(kind, 0.0)
+    pays_to_compile = max(account.spent - _DISCOUNT * in_this_call, seconds) >= _COMPILE_SECONDS
     pays_to_load = max(_everything.spent, seconds) >= _LOAD_SECONDS
     if not account.broken and (pays_to_compile or (pays_to_load and kernel not in account.missing)):
         _everything.spent = max(_everything.spent, _LOAD_SECONDS)
@@ -162,6 +166,7 @@ def _run_when_paid(kind: Hashable, kernel: Hashable, seconds: float, run: Callab
     result = run(False)
     seconds = time.perf_counter() - start
     account.spent += seconds
+    backend.record.spent[kind] = in_this_call + seconds
     _everything.spent = max(_everything.spent, before + seconds)  # Jobs within this one are not counted twice.
     return result
 

@@ -1,5 +1,6 @@
 """This module measures reduced distances by direct float64 differences, which every other path must equal."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +16,7 @@ from gpuclust._kernels.portable.screen import Screen
 from gpuclust._kernels.reduced_distances import FEW_FEATURES, SQUARES, ReducedDistance
 
 _SMALL_MATRIX = 2**17
+_SIDE, _MOST_SUMS = 256, 2**22
 
 
 def paired_reduced_distances(
@@ -90,8 +92,41 @@ def label_sums(block: Block, distance: ReducedDistance, rooted: bool, points: Ar
     return sum(backend.map_tiles(measure, block.n_rows, backend.tile_rows(points.shape[0] + groups.n_columns, 64)))
 
 
-def self_label_sums(block: Block, distance: ReducedDistance, rooted: bool, groups: Groups) -> None:
-    """Decline, since only the CPU's kernel meets each pair once."""
+def self_label_sums(block: Block, distance: ReducedDistance, rooted: bool, groups: Groups) -> Array | None:
+    """Meet each pair once, in square tiles. Rows are sorted by their labels, so that a tile adds to few groups.
+
+    That pays only for products on the CPU, and takes several copies of the sums.
+    """
+    backend, xp, shape = block.backend, block.backend.xp, (block.n_rows, groups.n_columns)
+    by_product = distance.has_product_form and is_worth_a_product(block)
+    if not (backend.on_host and by_product and block.n_rows >= 4 * _SIDE and math.prod(shape) <= _MOST_SUMS):
+        return None
+    order, tiles = groups.runs.order, spans(block.n_rows, _SIDE)
+    block, memberships = block.subset(order), groups.membership(groups.columns[:, order])
+    if block.weights is not None:
+        memberships *= block.weights[:, None]
+    used = [xp.nonzero(xp.any(memberships[tile], axis=0))[0] for tile in tiles]
+    weights = [memberships[tile, columns] for tile, columns in zip(tiles, used, strict=True)]
+
+    def meet_later_tiles(span: slice) -> tuple[Array, Array]:
+        """Return one tile's sums over itself and the later tiles, and what it adds to the later rows' sums."""
+        ours, own = span.start, tiles[span.start]
+        reduced_of = squares_by_product(block, block.points(own), 40)
+        sums, added = backend.full((own.stop - own.start, shape[1]), 0.0), []
+        for theirs in until_cancelled(range(ours, len(tiles))):
+            reduced = reduced_of(tiles[theirs])
+            distances = xp.sqrt(reduced, out=reduced) if rooted else reduced
+            sums[:, used[theirs]] += distances.T @ weights[theirs]
+            added.append(distances @ weights[ours])
+        return sums, xp.concat(added)[len(sums) :]
+
+    total = backend.full(shape, 0.0)
+    for tile, columns, (sums, added) in zip(
+        tiles, used, backend.map_tiles(meet_later_tiles, len(tiles), 1), strict=True
+    ):
+        total[tile] += sums
+        total[tile.stop :, columns] += added
+    return total[xp.argsort(order)]
 
 
 def settle(block: Block, rows: Array, others: Array, open_pairs: Array) -> Array:
