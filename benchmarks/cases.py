@@ -13,11 +13,12 @@ from benchmarks import (
     pca,
     scale,
     scalers,
+    sparse_svd,
     sweeps,
 )
 
 _GROUPS = (
     kmeans, default_kmeans, neighbors, neighbor_graphs, pca, sweeps, mixtures, classical, scalers, scale, commands,
-    density, calls,
+    density, sparse_svd, calls,
 )  # fmt: skip
 CASES = [case for group in _GROUPS for case in group.CASES]

@@ -44,8 +44,8 @@ _COMPILE_SECONDS = 2.0
 """Compiling the kernels for one kind of work takes two to six seconds. They are then kept, so less must repay them."""
 _PASSES_PER_FIT = 10
 """A fit passes over its data at least about this many times."""
-_TRIFLING_SECONDS = 5e-6
-"""The portable body does a smaller search for neighbours before a kernel has been set up."""
+_TRIFLING_SECONDS = {"neighbors": 5e-6, "sparse_product": 1e-4}
+"""The portable body does smaller work of these kinds before a kernel has been set up."""
 _SHAPE_DECIDES_FROM = {"best_cuts": 0.001}
 """Where bodies round differently, kernels take the work whose forecast is at least this, or else `_LOAD_SECONDS`."""
 # Outside this range of columns, the CPU's BLAS sums one covariance as quickly as the kernel (benchmark "pca").
@@ -182,7 +182,7 @@ def _cpu_kernels_gain(block: Block, request: Request, seconds: float) -> bool:
     """Say whether a kernel that had been loaded would be quicker than portable code."""
     if request.operation == "total_moments":
         return block.n_features in _MOMENT_KERNEL_FEATURES
-    return seconds >= _TRIFLING_SECONDS or request.operation != "neighbors"
+    return seconds >= _TRIFLING_SECONDS.get(request.operation, 0)
 
 
 def _pays_on_a_gpu(block: Block, request: Request) -> bool:
