@@ -18,6 +18,8 @@ def _tile_rows(backend: Backend, left: int, right: int) -> int:
 def inner(backend: Backend, left: Array, right: Array) -> Array:
     """Compute `left.T @ right`."""
     size = _tile_rows(backend, left.shape[1], right.shape[1])
+    if left.shape[0] <= size:
+        return left.T @ right
 
     def multiply(part: slice) -> Array:
         return sum(left[rows, :].T @ right[rows, :] for rows in spans(part.stop, size, part.start))
@@ -28,6 +30,7 @@ def inner(backend: Backend, left: Array, right: Array) -> Array:
 def combine(backend: Backend, columns: Array, mixes: Array, out: Array, subtract: bool = False) -> Array:
     """Write `columns @ mixes` to `out`, or `subtract` it from `out`. The two tall matrices may overlap."""
     size = _tile_rows(backend, *mixes.shape)
+    # BLAS makes a thin product of a matrix that is stored by columns more quickly as its transpose.
     flipped = backend.transposed(mixes) if mixes.shape[1] <= 32 and is_stored_by_columns(columns) else None
 
     def multiply(part: slice) -> None:
@@ -38,7 +41,10 @@ def combine(backend: Backend, columns: Array, mixes: Array, out: Array, subtract
             else:
                 out[rows, :] = product
 
-    list(backend.map_tiles(multiply, out.shape[0], max(size, _PART_ROWS)))
+    if out.shape[0] <= size:
+        multiply(slice(0, out.shape[0]))
+    else:
+        list(backend.map_tiles(multiply, out.shape[0], max(size, _PART_ROWS)))
     return out
 
 

@@ -19,7 +19,9 @@ from gpuclust.decomposition._lanczos import Search, Times, lanczos
 _STAGE = 2.0**-20  # A stage keeps the eigenvalues that are over this share of its largest.
 _ROUNDING = 2.0**-50  # A product is off by this share of the largest eigenvalue.
 _LEAST_SEARCHED = 128  # A smaller matrix is formed and decomposed whole.
-_MARGIN = 0.1  # Residuals are this share of those that `Accuracy` forecasts (benchmark "sparse_svd").
+# Residuals are this share of those that `Accuracy` forecasts. On a dozen kinds of spectrum, a share of 1 always beat
+# the power iterations and a share of 2 did not.
+_MARGIN = 0.5
 
 
 class Accuracy(NamedTuple):
@@ -128,7 +130,7 @@ class _Stage:
         return all(residual <= most for _, residual, most in self.bounds)
 
     def may_lack_copies(self, width: int) -> bool:
-        """Say whether a whole block's worth of values cannot be told apart, and more of them would change the answer."""
+        """Say whether a block's worth of values cannot be told apart, and more of them would change the answer."""
         return any(
             value - later <= 4 * (residual + later_residual) + 2.0**-36 * value
             and value - self.bounds[-1][0] > 16 * most

@@ -75,7 +75,7 @@ class PCA(Projector):
         The variance along each axis, its share of the total, and the singular values of the centred data.
     spectrum_ : ndarray of shape (min(n_samples, n_features),)
         Every component's share of the variance, kept or not, for a scree plot. With a small count for `n_components`
-        and at least 256 rows and columns, it may hold only those kept.
+        and at least 256 rows and columns, or for large sparse X, it may hold only the first few.
     mean_ : ndarray of shape (n_features,)
         The mean of each column.
     noise_variance_ : float

@@ -14,7 +14,8 @@ from gpuclust.decomposition._gram import Gram, dense_gram, sparse_gram
 from gpuclust.decomposition._gram_spectrum import Accuracy, gram_eigenpairs, search_for
 from gpuclust.decomposition._principal_axes import Axes, fix_signs, scree_elbow, stored_precision, tolerance_for
 
-_WHOLE_SPECTRUM_BELOW = 256  # As for dense rows, a smaller side than this gets its whole spectrum.
+# As for dense rows, a smaller side than the first gets its whole spectrum, unless that takes over so many products.
+_SMALL_SIDE, _FEW_PRODUCTS = 256, 2**26
 _FIRST_GUESS = (
     16  # A share of the variance is sought with this many axes, and then with three times as many, and so on.
 )
@@ -89,7 +90,8 @@ def sparse_principal_axes(data: Source, how_many: Callable[[list[float]], int], 
     backend, rank = data.backend, min(data.n_rows, data.n_features)
     _check_memory(data, count or 1)
     gram = sparse_gram(data.whole(), centred=True)
-    n_wanted = rank if rank < _WHOLE_SPECTRUM_BELOW or how_many is scree_elbow else count or _FIRST_GUESS
+    is_small = rank < _SMALL_SIDE and rank * data.n_rows * data.width <= _FEW_PRODUCTS
+    n_wanted = rank if is_small or how_many is scree_elbow else count or _FIRST_GUESS
     while True:
         squares, vectors = gram_eigenpairs(backend, gram, n_wanted, Accuracy(tolerance_for(data)))
         squares, vectors = _without_input_rounding(data, gram, squares, vectors)
