@@ -1,8 +1,9 @@
 """Products and orthonormal bases of tall matrices. Threads share tiles that depend on the shape alone."""
 
-from gpuclust._backend.arrays import Array, is_stored_by_columns
+from gpuclust._backend.arrays import Array, is_stored_by_columns, to_host
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.draws import Draws
+from gpuclust._backend.selection import host_backend
 
 _ROUNDING = 2.0**-52
 # These bound the ratio of a Gram matrix's least eigenvalue to its largest, for one round of Cholesky QR and for any.
@@ -67,15 +68,16 @@ def orthonormalised(backend: Backend, block: Array, basis: Array | None = None, 
     matrix may be given. The method is Cholesky QR, repeated until a round changes little (Fukaya and others, 2014).
     """
     xp, seed = backend.xp, 0 if basis is None else basis.shape[1]
+    small = host_backend(backend).xp.linalg  # A GPU would wait for each routine.
     while True:
         if basis is not None:
             project_out(backend, block, basis)
-        gram = inner(backend, block, block) if gram is None else gram
-        squares = xp.linalg.eigvalsh(gram)
-        least, most = backend.fetch(squares[0], squares[-1])
+        gram = to_host(inner(backend, block, block) if gram is None else gram)
+        squares = small.eigvalsh(gram)
+        least, most = float(squares[0]), float(squares[-1])
         most = most if basis is None else max(most, 1.0)
         if least > _ANY_ROUND * most:
-            combine(backend, block, xp.linalg.inv(xp.linalg.cholesky(gram).T), block)
+            combine(backend, block, backend.asarray(small.inv(small.cholesky(gram).T)), block)
         else:
             seed += 1
             block += random_columns(backend, block.shape, seed) * (_ROUNDING * most**0.5 or 1.0)

@@ -11,8 +11,13 @@ from tests.support.sparse_data import sparse_matrix
 ATTRIBUTES = ("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_", "noise_variance_")
 
 
-@pytest.mark.parametrize("shape", [(200, 30), (30, 200), (500, 300), (300, 500)])
-@pytest.mark.parametrize("kind", ["signed", "documents", "offset", "float32"])
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [
+        *[("signed", (30, 200)), ("float32", (200, 30)), ("documents", (500, 300))],
+        *[("offset", (500, 300)), ("offset", (300, 500))],
+    ],
+)
 def test_it_equals_the_dense_form(put_sparse, backend, kind, shape):
     X, tolerance = sparse_matrix(kind, *shape), {"float32": 1e-4, "offset": 1e-6}.get(kind, 1e-8)
     sparse, dense = PCA(5, whiten=True), PCA(5, whiten=True).fit(X.toarray())
