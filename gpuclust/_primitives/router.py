@@ -49,6 +49,8 @@ _PASSES_PER_FIT = 10
 """A fit passes over its data at least about this many times."""
 _TRIFLING_SECONDS = {"neighbors": 5e-6, "sparse_product": 1e-4}
 """The portable body does smaller work of these kinds before a kernel has been set up."""
+_SHARE_SAVED: dict[Hashable, float] = {"sparse_product": 0.4}
+"""Most kernels save nearly all of the portable body's time. These save only a share, so only that counts."""
 _SHAPE_DECIDES_FROM = {"best_cuts": 0.001}
 """Where bodies round differently, kernels take the work whose forecast is at least this, or else `_LOAD_SECONDS`."""
 # Outside this range of columns, the CPU's BLAS sums one covariance as quickly as the kernel (benchmark "pca").
@@ -160,7 +162,7 @@ def _run_when_paid(kind: Hashable, kernel: Hashable, seconds: float, run: Callab
             may_compile.reset(token)
     start, before = time.perf_counter(), _everything.spent
     result = run(False)
-    seconds = time.perf_counter() - start
+    seconds = (time.perf_counter() - start) * _SHARE_SAVED.get(kernel, 1)
     account.spent += seconds
     _everything.spent = max(_everything.spent, before + seconds)  # Jobs within this one are not counted twice.
     return result
