@@ -14,7 +14,6 @@ from gpuclust._backend.arrays import Array, to_host, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.memory import checked_matrix, require_memory
 from gpuclust._backend.parameters import check_choice
-from gpuclust._backend.segments import placed
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.blockwise import blockwise
 from gpuclust._base.capabilities import supports
@@ -23,10 +22,10 @@ from gpuclust._base.fields import Count, Floats, Number, require
 from gpuclust._base.scaled_data import in_safe_units
 from gpuclust._base.validation import Matrix
 from gpuclust._data.block import Block
-from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._data.streamed import source_of
+from gpuclust.decomposition._mahalanobis import Precision, squared_distances
 from gpuclust.decomposition._principal_axes import principal_axes, scree_elbow
-from gpuclust.decomposition._projection import product, project_rows, sparse_offsets
+from gpuclust.decomposition._projection import project_rows
 from gpuclust.decomposition._projector import IN_ANY_ORDER, Projector
 from gpuclust.decomposition._singular_axes import sparse_principal_axes
 
@@ -178,39 +177,14 @@ class PCA(Projector):
             The log densities.
         """
         with self._applying(X, IN_ANY_ORDER) as (backend, matrix):
-            (variances, noise), (k, d), xp = self._model_variances(), self.components_.shape, backend.xp
+            (variances, noise), (k, d) = self._model_variances(), self.components_.shape
             constant = float(np.log(variances).sum()) + (d - k) * math.log(noise or 1) + d * math.log(2 * math.pi)
-            mean, basis, precisions = map(backend.asarray, (self.mean_, self.components_, 1 / variances))
-            axes = backend.transposed(basis)
-            noise_precisions = backend.full(d, 1 / noise if noise else 0.0)
-
-            def measure(values: Array) -> Array:
-                offsets = backend.minus_row(values, mean, xp.float64)
-                along = product(offsets, axes)
-                if noise:
-                    offsets -= product(along, basis)
-                    offsets *= offsets
-                along *= along
-                squares = product(along, precisions[:, None])[:, 0]
-                squares += offsets @ noise_precisions + constant if noise else constant
-                squares *= -0.5
-                return squares
-
-            out, tile_rows = backend.empty(matrix.values.shape[0]), backend.tile_rows(2 * d)
-            if not isinstance(matrix.values, SparseRows):
-                return to_input_type(
-                    backend.fill_tiles(out, lambda rows: measure(matrix.values[rows, :]), tile_rows), X
-                )
-            along, across, doubtful = sparse_offsets(Block(backend, matrix.values, matrix.magnitude), mean, axes)
-            out = -0.5 * (along @ precisions + (across / noise if noise else 0.0) + constant)
-            if noise and (n_doubtful := doubtful.shape[0]):
-                few = matrix.values.take(doubtful)
-                again = backend.fill_tiles(
-                    backend.empty(n_doubtful), lambda rows: measure(few[rows, :].to_dense()), tile_rows
-                )
-                is_doubtful = placed(backend, out.shape[0], doubtful, xp.ones_like(again)) > 0
-                out = xp.where(is_doubtful, placed(backend, out.shape[0], doubtful, again), out)
-            return to_input_type(out, X)
+            mean, components, along = map(backend.asarray, (self.mean_, self.components_, 1 / variances))
+            model = Precision(mean, components, along, 1 / noise if noise else 0.0)
+            densities = squared_distances(Block(backend, matrix.values, matrix.magnitude), model)
+            densities += constant
+            densities *= -0.5
+            return to_input_type(densities, X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Compute the mean log density of the rows under the probabilistic PCA model.

@@ -7,7 +7,6 @@ from gpuclust._backend.backend import Backend
 from gpuclust._backend.memory import checked_matrix, require_memory
 from gpuclust._data.block import Block
 from gpuclust._data.sparse_rows import SparseRows
-from gpuclust._primitives.sparse_columns import partly_centred
 from gpuclust._primitives.sparse_product import sparse_offsets_product, sparse_product
 
 _MATMUL_ROWS = 256
@@ -65,15 +64,3 @@ def _project_sparse_rows(rows: SparseRows, origin: Array | None, basis: Array) -
         basis = basis[to_host(rows.columns)]
         rows = SparseRows(backend, rows.starts, backend.arange(rows.n_entries), rows.values, rows.n_entries)
     return xp.astype(sparse_product(Block(backend, rows, 0.0), backend.asarray(basis)), rows.dtype, copy=False)
-
-
-def sparse_offsets(block: Block, origin: Array, axes: Array) -> tuple[Array, Array, Array]:
-    """Split each sparse point's squared distance from `origin` into its parts along orthonormal `axes`, and the rest.
-
-    The rest is a difference. The third result lists the rows for which that has lost too many digits.
-    """
-    xp, (rows, left) = block.backend.xp, partly_centred(block.points(), origin)
-    along = sparse_offsets_product(block, origin, axes) ** 2
-    terms = rows.row_sums(rows.values * rows.values) + left @ left
-    across = terms - 2 * rows.row_sums(rows.values * xp.take(left, rows.columns)) - xp.sum(along, axis=1)
-    return along, across, xp.nonzero(across < 2.0**-20 * terms)[0]

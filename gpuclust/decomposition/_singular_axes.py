@@ -94,15 +94,17 @@ def sparse_principal_axes(data: Source, how_many: Callable[[list[float]], int], 
     n_wanted = rank if is_small or how_many is scree_elbow else count or _FIRST_GUESS
     while True:
         squares, vectors = gram_eigenpairs(backend, gram, n_wanted, Accuracy(tolerance_for(data)))
-        squares, vectors = _without_input_rounding(data, gram, squares, vectors)
-        n_resolved = n_wanted if len(squares) == n_wanted else rank
-        rest = _rest(data, gram, squares, vectors) if n_resolved < rank else 0.0
+        real = _above_input_rounding(data, gram, squares, vectors)
+        has_more = n_wanted < rank and n_wanted - 1 in real
+        rest, n_resolved = (_rest(data, gram, squares, vectors), len(real)) if has_more else (0.0, rank)
+        if len(real) < len(squares):
+            squares, vectors = [squares[axis] for axis in real], backend.xp.take(vectors, backend.indices(real), axis=1)
         spectrum = squares + [rest / max(1, rank - len(squares))] * (rank - len(squares))
         if (n_kept := how_many(spectrum)) <= n_resolved:
             _check_memory(data, n_kept)
             directions = _directions(data, gram, squares, vectors, n_kept)
             return Axes(gram.means, float(data.n_rows), spectrum, directions, n_resolved)
-        n_wanted = min(3 * n_wanted, n_kept + 1, rank)
+        n_wanted = min(3 * n_wanted, n_wanted + n_kept - n_resolved + 1, rank)
 
 
 def _rounding_of_columns(data: Source, gram: Gram) -> Array:
@@ -110,16 +112,13 @@ def _rounding_of_columns(data: Source, gram: Gram) -> Array:
     return stored_precision(data) ** 2 * data.n_rows * (gram.means**2 + gram.variances)
 
 
-def _without_input_rounding(
-    data: Source, gram: Gram, squares: list[float], vectors: Array
-) -> tuple[list[float], Array]:
-    """Drop the axes along which the rows vary by no more than the rounding of their values."""
-    xp, rounding = data.backend.xp, _rounding_of_columns(data, gram)
-    if not squares or squares[-1] > 2 * float(xp.max(rounding)):
-        return squares, vectors
+def _above_input_rounding(data: Source, gram: Gram, squares: list[float], vectors: Array) -> list[int]:
+    """List the axes along which the rows vary by more than the rounding of their values."""
+    rounding = _rounding_of_columns(data, gram)
+    if not squares or squares[-1] > 2 * float(data.backend.xp.max(rounding)):
+        return list(range(len(squares)))
     levels = to_host(_directions(data, gram, squares, vectors, len(squares)) ** 2 @ rounding).tolist()
-    real = [axis for axis, square in enumerate(squares) if square > min(2 * levels[axis], 1e-3 * squares[0])]
-    return [squares[axis] for axis in real], xp.take(vectors, data.backend.indices(real), axis=1)
+    return [axis for axis, square in enumerate(squares) if square > min(2 * levels[axis], 1e-3 * squares[0])]
 
 
 def _rest(data: Source, gram: Gram, squares: list[float], vectors: Array) -> float:

@@ -83,6 +83,14 @@ def test_whitening_zeroes_a_float32_column_that_is_the_sum_of_others(rng):
     assert_allclose(whitened.var(axis=0, ddof=1), [1, 1, 0], rtol=1e-5)
 
 
+def test_a_column_that_varies_only_by_its_rounding_hides_no_smaller_axis(rng):
+    X = sparse_matrix("float32", 500, 300).toarray()
+    X[:, 150], X[:, 151] = 1e4 * rng.normal(size=500), 0
+    expected = PCA(4).fit(X.astype(float)).explained_variance_
+    X[:, 151] = 2.0**30 + 128 * rng.integers(2, size=500)
+    assert_allclose(PCA(4).fit(scipy.sparse.csr_array(X)).explained_variance_, expected, rtol=0.02)
+
+
 @pytest.mark.parametrize("value", [0, 0.1])
 @pytest.mark.parametrize("shape", [(7, 3), (3, 7)])
 def test_constant_data(put_sparse, backend, shape, value):

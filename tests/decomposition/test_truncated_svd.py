@@ -157,9 +157,8 @@ def test_launch_budget(backend, put_sparse):
     X = put_sparse(host := sparse_matrix("documents", 140, 130))
     with emulator.counting() as counts:
         model = TruncatedSVD(2).fit(X)
-    print(counts)
     assert model.kernels_ == "fused"
     assert_allclose(model.components_, TruncatedSVD(2).fit(host).components_, atol=1e-8)
-    assert counts.launches <= 1200
-    assert counts.waits <= 200
+    assert counts.launches <= 650
+    assert counts.waits <= 60
     assert counts.bytes_down < host.data.nbytes
