@@ -49,8 +49,10 @@ _ALWAYS_PAYS = math.inf
 """This stands for the forecast of work that must go to kernels, because portable code would round otherwise."""
 _PASSES_PER_FIT = 10
 """A fit passes over its data at least about this many times."""
-_TRIFLING_SECONDS = 5e-6
-"""The portable body does a smaller search for neighbours before a kernel has been set up."""
+_TRIFLING_SECONDS = {"neighbors": 5e-6, "sparse_product": 1e-4}
+"""The portable body does smaller work of these kinds before a kernel has been set up."""
+_SHARE_SAVED: dict[Hashable, float] = {"sparse_product": 0.4}
+"""Most kernels save nearly all of the portable body's time. These save only a share, so only that counts."""
 _SHAPE_DECIDES_FROM = {"best_cuts": 0.001}
 """Where bodies round differently, kernels take the work whose forecast is at least this, or else `_LOAD_SECONDS`."""
 # Outside this range of columns, the CPU's BLAS sums one covariance as quickly as the kernel (benchmark "pca").
@@ -164,7 +166,7 @@ def _run_when_paid(
             may_compile.reset(token)
     start, before = time.perf_counter(), _everything.spent
     result = run(False)
-    seconds = time.perf_counter() - start
+    seconds = (time.perf_counter() - start) * _SHARE_SAVED.get(kernel, 1)
     account.spent += seconds
     backend.record.spent[kind] = in_this_call + seconds
     _everything.spent = max(_everything.spent, before + seconds)  # Jobs within this one are not counted twice.
@@ -189,7 +191,7 @@ def _cpu_kernels_gain(block: Block, request: Request, seconds: float) -> bool:
     """Say whether a kernel that had been loaded would be quicker than portable code."""
     if request.operation == "total_moments":
         return block.n_features in _MOMENT_KERNEL_FEATURES
-    return seconds >= _TRIFLING_SECONDS or request.operation != "neighbors"
+    return seconds >= _TRIFLING_SECONDS.get(request.operation, 0)
 
 
 def _pays_on_a_gpu(block: Block, request: Request) -> bool:

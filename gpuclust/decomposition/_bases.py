@@ -1,8 +1,9 @@
 """Products and orthonormal bases of tall matrices. Threads share tiles that depend on the shape alone."""
 
-from gpuclust._backend.arrays import Array, is_stored_by_columns
+from gpuclust._backend.arrays import Array, is_stored_by_columns, to_host
 from gpuclust._backend.backend import Backend, spans
 from gpuclust._backend.draws import Draws
+from gpuclust._backend.selection import host_backend
 
 _ROUNDING = 2.0**-52
 # These bound the ratio of a Gram matrix's least eigenvalue to its largest, for one round of Cholesky QR and for any.
@@ -18,6 +19,8 @@ def _tile_rows(backend: Backend, left: int, right: int) -> int:
 def inner(backend: Backend, left: Array, right: Array) -> Array:
     """Compute `left.T @ right`."""
     size = _tile_rows(backend, left.shape[1], right.shape[1])
+    if left.shape[0] <= size:
+        return left.T @ right
 
     def multiply(part: slice) -> Array:
         return sum(left[rows, :].T @ right[rows, :] for rows in spans(part.stop, size, part.start))
@@ -28,6 +31,7 @@ def inner(backend: Backend, left: Array, right: Array) -> Array:
 def combine(backend: Backend, columns: Array, mixes: Array, out: Array, subtract: bool = False) -> Array:
     """Write `columns @ mixes` to `out`, or `subtract` it from `out`. The two tall matrices may overlap."""
     size = _tile_rows(backend, *mixes.shape)
+    # BLAS makes a thin product of a matrix that is stored by columns more quickly as its transpose.
     flipped = backend.transposed(mixes) if mixes.shape[1] <= 32 and is_stored_by_columns(columns) else None
 
     def multiply(part: slice) -> None:
@@ -38,7 +42,10 @@ def combine(backend: Backend, columns: Array, mixes: Array, out: Array, subtract
             else:
                 out[rows, :] = product
 
-    list(backend.map_tiles(multiply, out.shape[0], max(size, _PART_ROWS)))
+    if out.shape[0] <= size:
+        multiply(slice(0, out.shape[0]))
+    else:
+        list(backend.map_tiles(multiply, out.shape[0], max(size, _PART_ROWS)))
     return out
 
 
@@ -61,15 +68,16 @@ def orthonormalised(backend: Backend, block: Array, basis: Array | None = None, 
     matrix may be given. The method is Cholesky QR, repeated until a round changes little (Fukaya and others, 2014).
     """
     xp, seed = backend.xp, 0 if basis is None else basis.shape[1]
+    small = host_backend(backend).xp.linalg  # A GPU would wait for each routine.
     while True:
         if basis is not None:
             project_out(backend, block, basis)
-        gram = inner(backend, block, block) if gram is None else gram
-        squares = xp.linalg.eigvalsh(gram)
-        least, most = backend.fetch(squares[0], squares[-1])
+        gram = to_host(inner(backend, block, block) if gram is None else gram)
+        squares = small.eigvalsh(gram)
+        least, most = float(squares[0]), float(squares[-1])
         most = most if basis is None else max(most, 1.0)
         if least > _ANY_ROUND * most:
-            combine(backend, block, xp.linalg.inv(xp.linalg.cholesky(gram).T), block)
+            combine(backend, block, backend.asarray(small.inv(small.cholesky(gram).T)), block)
         else:
             seed += 1
             block += random_columns(backend, block.shape, seed) * (_ROUNDING * most**0.5 or 1.0)

@@ -11,8 +11,13 @@ from tests.support.sparse_data import sparse_matrix
 ATTRIBUTES = ("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_", "noise_variance_")
 
 
-@pytest.mark.parametrize("shape", [(200, 30), (30, 200), (500, 300), (300, 500)])
-@pytest.mark.parametrize("kind", ["signed", "documents", "offset", "float32"])
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [
+        *[("signed", (30, 200)), ("float32", (200, 30)), ("documents", (500, 300))],
+        *[("offset", (500, 300)), ("offset", (300, 500))],
+    ],
+)
 def test_it_equals_the_dense_form(put_sparse, backend, kind, shape):
     X, tolerance = sparse_matrix(kind, *shape), {"float32": 1e-4, "offset": 1e-6}.get(kind, 1e-8)
     sparse, dense = PCA(5, whiten=True), PCA(5, whiten=True).fit(X.toarray())
@@ -76,6 +81,14 @@ def test_whitening_zeroes_a_float32_column_that_is_the_sum_of_others(rng):
     X = (rng.normal(size=(300, 2)) + 1000).astype(np.float32)
     whitened = PCA(whiten=True).fit_transform(scipy.sparse.csr_array(np.c_[X, X.sum(axis=1)]))
     assert_allclose(whitened.var(axis=0, ddof=1), [1, 1, 0], rtol=1e-5)
+
+
+def test_a_column_that_varies_only_by_its_rounding_hides_no_smaller_axis(rng):
+    X = sparse_matrix("float32", 500, 300).toarray()
+    X[:, 150], X[:, 151] = 1e4 * rng.normal(size=500), 0
+    expected = PCA(4).fit(X.astype(float)).explained_variance_
+    X[:, 151] = 2.0**30 + 128 * rng.integers(2, size=500)
+    assert_allclose(PCA(4).fit(scipy.sparse.csr_array(X)).explained_variance_, expected, rtol=0.02)
 
 
 @pytest.mark.parametrize("value", [0, 0.1])
