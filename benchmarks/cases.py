@@ -13,12 +13,13 @@ from benchmarks import (
     pca,
     scale,
     scalers,
+    sparse_search,
     sparse_svd,
     sweeps,
 )
 
 _GROUPS = (
     kmeans, default_kmeans, neighbors, neighbor_graphs, pca, sweeps, mixtures, classical, scalers, scale, commands,
-    density, sparse_svd, calls,
+    density, sparse_search, sparse_svd, calls,
 )  # fmt: skip
 CASES = [case for group in _GROUPS for case in group.CASES]

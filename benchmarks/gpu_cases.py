@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import datasets, environment, gpu_density, gpu_hard_data, kmeans, sparse_svd
+from benchmarks import datasets, environment, gpu_density, gpu_hard_data, kmeans, sparse_search, sparse_svd
 from benchmarks.gpu_timing import GpuCase, Race, judged, median_seconds, run_race
 from benchmarks.harness import OURS
 from gpuclust import (
@@ -286,6 +286,7 @@ CASES = [
     GpuCase("mixtures", "em-full-1Mx32-k32", partial(em, "full"), {"scikit-learn": 10}, None, None, True),
     *gpu_hard_data.CASES,
     *gpu_density.CASES,
+    *sparse_search.GPU_CASES,
     *sparse_svd.GPU_CASES,
     GpuCase("sweeps", "sweep-10Mx64-k2..64", sweep, most_seconds=2),
     GpuCase("sweeps", "silhouette-1Mx32", silhouette, most_seconds=2),

@@ -52,6 +52,12 @@ README_ROWS = {
         }
         for method in ("DBSCAN", "HDBSCAN")
     },
+    "Sparse TF-IDF of 63,000 texts": {
+        "20 k-means iterations": "sparse/lloyd-debian-k100",
+        "default k-means": "sparse/default-debian-k100",
+        "10-NN graph": "sparse/graph-debian",
+        "SVD": "sparse-svd/TruncatedSVD-debian-100",
+    },
     "k-medoids; Ward; DIANA": {
         "10k x 32": "medoids/10kx32-k20",
         "10k x 40": "linkage/ward-blobs-10kx40",

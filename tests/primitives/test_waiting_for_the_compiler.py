@@ -36,7 +36,7 @@ def job(new_process, monkeypatch):
     state = SimpleNamespace(now=0.0, on_disk=False)
     monkeypatch.setattr(router, "time", SimpleNamespace(perf_counter=lambda: state.now))
 
-    def job(seconds, work="chain"):
+    def job(seconds, work="chain", backend=None):
         def run(compiled):
             if not compiled:
                 state.now += seconds
@@ -47,7 +47,7 @@ def job(new_process, monkeypatch):
                 state.on_disk = True
             return "compiled"
 
-        return router.compiled_or_plain(resolve_backend("numpy", None), work, seconds, run)
+        return router.compiled_or_plain(backend or resolve_backend("numpy", None), work, seconds, run)
 
     job.state = state
     return job
@@ -59,6 +59,11 @@ def test_one_slow_call_compiles_at_once(job):
 
 def test_quick_calls_compile_once_they_have_added_up(job):
     assert [job(0.25) for _ in range(10)] == ["plain"] * 8 + ["compiled", "loaded"]
+
+
+def test_the_steps_of_one_call_go_on_for_longer(job):
+    backend = resolve_backend("numpy", None)
+    assert [job(0.75, backend=backend) for _ in range(9)] == ["plain"] * 7 + ["compiled", "loaded"]
 
 
 def test_kernels_on_disk_are_used_much_sooner(job):
