@@ -15,7 +15,7 @@ def test_there_are_exactly_k_groups_for_every_k(rng, kind):
         labels = model.cut(k)
         assert (labels.dtype, labels.min(), labels.max()) == (np.int32, 0, k - 1)
         assert labels.tolist() == oracles.by_first_appearance(labels).tolist()
-    with pytest.raises(ValueError, match="k=61 is more than the 60"):
+    with pytest.raises(ValueError, match="k=61 is more than the number of rows, which is 60"):
         model.cut(61)
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster.hierarchy import is_valid_linkage
 from scipy.spatial.distance import cdist
@@ -41,7 +42,7 @@ def test_every_metric(backend, rng, metric):
 def test_the_tree_is_not_drawn_with_clusters_that_were_never_fitted(rng):
     model = HDBSCAN().fit(oracles.clumps(rng, 300, 2, 4))
     with pytest.raises(ValueError, match="changed since the fit"):
-        plot.condensed_tree(model.set_params(max_cluster_size=9))
+        plot.condensed_tree(model.set_params(max_cluster_size=9), ax=Figure().subplots())
 
 
 def test_distances_that_are_symmetric_only_up_to_rounding(rng):

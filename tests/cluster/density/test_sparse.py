@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuclust
@@ -66,8 +67,8 @@ def test_medoids_core_rows_and_the_plot_of_distances():
     model = DBSCAN(0.9).fit(X)
     assert_array_equal(model.components_.toarray(), X[model.core_sample_indices_].toarray())
     assert DBSCAN(1e-9, min_samples=99).fit(X).components_.shape == (0, 205)
-    curves = [gpuclust.plot.neighbor_distances(rows).lines[0].get_ydata() for rows in (X, X.toarray())]
-    assert_array_equal(*curves)
+    drawn = [gpuclust.plot.neighbor_distances(rows, ax=Figure().subplots()) for rows in (X, X.toarray())]
+    assert_array_equal(*(ax.lines[0].get_ydata() for ax in drawn))
 
 
 @pytest.mark.parametrize(("kind", "metric"), [("signed", "cosine"), ("counts", "manhattan")])
