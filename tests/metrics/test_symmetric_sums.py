@@ -17,7 +17,7 @@ def test_weighted_sums_for_two_labellings(rng, rooted):
     X, weights = 1e6 + rng.normal(size=(1100, 9))[rng.integers(900, size=1100)], rng.random(1100)
     columns = np.stack([rng.integers(3, size=1100), 3 + rng.integers(40, size=1100)]).astype("i4")
     with use_backend(kernels="portable"):
-        block = block_of(X, np.asarray, weights)
+        block = block_of(X, weights=weights)
     found = portable.self_label_sums(block, SQUARES, rooted, Groups(block.backend, columns, 44))
     memberships = (columns[:, :, None] == np.arange(44)).any(axis=0) * weights[:, None]
     assert_allclose(found, cdist(X, X, "euclidean" if rooted else "sqeuclidean") @ memberships, rtol=1e-11)
