@@ -42,15 +42,16 @@ def _build_parser() -> argparse.ArgumentParser:
     root.add_argument("--version", action="version", version=f"gpuclust {gpuclust.__version__}")
     commands = root.add_subparsers(dest="command", required=True)
 
-    cluster = commands.add_parser("cluster", help="find and explain the segments in a table")
+    cluster = commands.add_parser("cluster", help="find and explain the segments in a table, or the topics in a text")
     cluster.add_argument("-k", type=_parse_k, metavar="N|LOW:HIGH", help="default: search for the best")
     cluster.add_argument("--method", choices=METHODS, default="auto", help="default: auto, which chooses one")
-    cluster.add_argument("--metric", choices=METRICS, help="default: euclidean; haversine takes degrees")
+    cluster.add_argument("--metric", choices=METRICS, help="default: euclidean, or cosine for text")
     cluster.add_argument("--outcome", **_NAMES, help="show these for each segment, and do not cluster on them")
     cluster.add_argument(
         "--out", type=Path, metavar="CSV", help="write each row with its cluster, distance and unusual"
     )
     cluster.add_argument("--report", type=Path, metavar="HTML", help="write a report")
+    _add_text(cluster.add_argument_group("text and vectors"))
     _add_density(cluster.add_argument_group("density"))
 
     classify = commands.add_parser("classify", help="learn one column of a table from the others")
@@ -68,7 +69,7 @@ def _build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--out", type=Path, metavar="CSV", help="default: FILE-predicted.csv")
 
     for command in (cluster, classify):
-        kinds = "CSV, TSV, .xlsx, .parquet, .npy or .npz"
+        kinds = "CSV, TSV, .xlsx, .parquet, .jsonl, .npy or .npz"
         # FILE may follow a list of columns, in which case `_Columns` finds it.
         command.add_argument("file", type=Path, metavar="FILE", help=kinds).required = False
         command.add_argument("--model", type=Path, metavar="FILE", help="save the model, with its preparation")
@@ -83,6 +84,12 @@ def _build_parser() -> argparse.ArgumentParser:
     commands.add_parser("backends", help="say what works on this machine, and how to get the rest")
     commands.add_parser("compile", help="compile the kernels now, so that no later call waits for them")
     return root
+
+
+def _add_text(group: Any) -> None:
+    group.add_argument("--text", **_NAMES, help="find topics in this text, or name segments of vectors by its words")
+    group.add_argument("--labels", type=Path, metavar="FILE", help="a table with a row for each vector of a .npy file")
+    group.add_argument("--stop-words", **_NAMES | {"metavar": "WORD"}, help="leave these words out too")
 
 
 def _add_density(group: Any) -> None:
@@ -118,6 +125,7 @@ def _add_reading(group: Any) -> None:
     group.add_argument("--sep", type=_parse_separator, metavar="CHARACTER", help="the separator, or 'tab'")
     group.add_argument("--encoding", metavar="NAME", help="such as cp1250")
     group.add_argument("--skip", type=_parse_whole_number, default=0, metavar="N", help="filled rows above the header")
+    group.add_argument("--lines", action="store_true", help="each line of the file is a document")
     group.add_argument("--no-quotes", action="store_true", help="quotation marks are ordinary text")
     group.add_argument("--decimal", choices=[".", ","], metavar=".|,", help="the decimal mark")
     group.add_argument("--sheet", "--array", dest="part", metavar="NAME", help="of a workbook, or a .npz file")

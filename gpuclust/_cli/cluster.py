@@ -12,22 +12,25 @@ from gpuclust._cli.terminal import format_table, progress, show
 from gpuclust._persistence.model_file import write_model
 from gpuclust.segmentation._comparison import comparison_lines, outcome_line
 from gpuclust.segmentation._findings import Findings
-from gpuclust.segmentation._formatting import format_alike, format_share
+from gpuclust.segmentation._formatting import format_alike, format_share, printable
 from gpuclust.segmentation._models import NOISE
 from gpuclust.segmentation._optional import jinja2
 from gpuclust.segmentation._profiles import Description
+from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._segmentation import segmentation_of
 from gpuclust.segmentation._segmenting import Settings, cluster_rows
+from gpuclust.segmentation._tables.roles import FREE_TEXT
+from gpuclust.segmentation._text_and_vectors import hint_about_text
 from gpuclust.segmentation._verdict import Verdict
 
-_SHOWN_SEGMENTS, _SEGMENTS_ACROSS, _SHOWN_LINES = 40, 8, 25
+_SHOWN_SEGMENTS, _SEGMENTS_ACROSS, _SHOWN_LINES, _EXAMPLE_LENGTH = 40, 8, 25, 116
 _SHOWN_SCORES = ("inertia", "silhouette", "calinski_harabasz", "davies_bouldin", "bic", "gap")
 
 
 def run(args: argparse.Namespace) -> None:
     """Find the segments of a file, write the files that were asked for, and print a summary."""
     destinations = (args.out, args.report, args.model)
-    check_outputs([args.file], list(destinations))
+    check_outputs([args.file, args.labels], list(destinations))
     with atomic_outputs(*destinations) as (out, report, model), progress(4 + any(destinations)) as start:
         if report:
             jinja2.Environment()  # This reports a missing library before the work is done.
@@ -52,15 +55,25 @@ def run(args: argparse.Namespace) -> None:
 
     findings, search, backend = found._described(), clustering.search, clustering.model.estimator.backend_
     sweep, written = search.sweep if search.is_swept else None, [str(path) for path in destinations if path]
-    lines = [f"{len(rows.matrix):,} rows, clustered by {findings.method} ({findings.metric}) on {backend}"]
+    lines = [f"{rows.n_rows:,} rows, clustered by {findings.method} ({findings.metric}) on {backend}"]
     lines += [f"  {note}" for note in rows.notes()]
     lines += ["", *_score_lines(sweep, found.k)] if sweep and not isinstance(args.k, int) else []
     lines += ["", *_verdict_lines(findings.verdict, findings.description, sweep)] if findings.verdict else []
     lines += ["", findings.remark] if findings.remark else []
-    lines += ["", *_segment_lines(findings.description), "", *_comparison_lines(findings.description)]
+    lines += ["", *_segment_lines(findings.description), *_comparison_lines(findings.description)]
+    lines += ["", hint] if (hint := _hint(rows)) else []
     lines += [*([""] if written else []), *(f"Wrote {path}" for path in written)]
-    summary = {"rows": len(rows.matrix), "backend": backend, **_summary(findings), "written": written}
+    summary = {"rows": rows.n_rows, "backend": backend, **_summary(findings), "written": written}
     show(lines, summary | {"sweep": sweep and _sweep_summary(sweep)}, args.json)
+
+
+def _hint(rows: Rows) -> str:
+    """Point to the option that would say more about text that was left out, or about many unnamed columns."""
+    if rows.table is None:
+        is_wide = rows.matrix.shape[1] > _SHOWN_LINES
+        return "To name the segments by words, attach a table of the rows' texts with --labels." * is_wide
+    unused = [column.name for column in rows.columns if column.left_out == FREE_TEXT]
+    return hint_about_text(rows.table, unused) if rows.preparation and not rows.documents else ""
 
 
 def _summary(findings: Findings) -> dict[str, Any]:
@@ -106,6 +119,7 @@ def _segment_lines(description: Description) -> list[str]:
             figures += [f"{line.column} {line.figures[at]}" for line in outcomes]
             figures += [f"{each.n_unusual:,} unusual"] * (each.segment != NOISE)
             lines += [f"Segment {each.segment}: {each.name}. {', '.join(figures)}", f"  {'; '.join(each.traits)}"]
+            lines += [f"  > {printable(example, _EXAMPLE_LENGTH)}" for example in each.examples]
     n_hidden = description.k - _SHOWN_SEGMENTS
     return lines + [f"... and {n_hidden:,} smaller segments"] * (n_hidden > 0)
 
@@ -115,4 +129,4 @@ def _comparison_lines(description: Description) -> list[str]:
     lines = [outcome_line(measure, across) for measure in description.measures]
     lines += comparison_lines(across, description.spreads)[:_SHOWN_LINES]
     table = [[": ".join(filter(None, (line.column, line.label))), *line.figures] for line in lines]
-    return format_table([["segment", *(each.segment for each in across[:-1]), "all"], *table])
+    return ["", *format_table([["segment", *(each.segment for each in across[:-1]), "all"], *table])] if table else []

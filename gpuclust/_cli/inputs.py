@@ -2,13 +2,15 @@
 
 import argparse
 import os
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
 from gpuclust._backend.arrays import Array
+from gpuclust.segmentation._labels import open_labels
 from gpuclust.segmentation._rows import Recipe, Rows, open_data, prepare_rows
-from gpuclust.segmentation._segmenting import default_metric
 from gpuclust.segmentation._tables.table import Options, Table
+from gpuclust.segmentation._text_and_vectors import rows_to_cluster
 
 
 def backend_of(args: argparse.Namespace) -> str | None:
@@ -43,7 +45,7 @@ def default_output(path: Path) -> Path:
 def reading_options(args: argparse.Namespace) -> Options:
     """Collect the options that say how a file is read."""
     layout = (args.header, args.header_rows, args.skip, args.sep, not args.no_quotes, args.encoding, args.part)
-    return Options(*layout, args.na, args.decimal, args.blank)
+    return Options(*layout, args.na, args.decimal, args.blank, args.lines)
 
 
 def open_file(args: argparse.Namespace) -> Table | Array:
@@ -52,9 +54,10 @@ def open_file(args: argparse.Namespace) -> Table | Array:
 
 
 def prepare(data: Table | Array, args: argparse.Namespace, target: str | None = None) -> Rows:
-    """Prepare a table's columns as the options say. A `target` column is to be predicted, so it is left out."""
+    """Prepare the rows as the options say. A classifier's `target` column is to be predicted, so it is left out."""
     named = (args.columns, args.ignore, args.categorical, args.numeric, getattr(args, "outcome", ()))
-    for_classifier = args.command == "classify"
-    metric = args.metric or "euclidean" if for_classifier else default_metric(args.method, args.metric)
-    recipe = Recipe(*named, metric, args.scale, not args.no_log, args.codes, args.coordinates, for_classifier)
-    return prepare_rows(data, recipe, target)
+    recipe = Recipe(*named, args.metric, args.scale, not args.no_log, args.codes, args.coordinates)
+    if args.command == "classify":
+        return prepare_rows(data, replace(recipe, metric=args.metric or "euclidean", for_classifier=True), target)
+    recipe = replace(recipe, text=args.text, stop_words=args.stop_words, method=args.method)
+    return rows_to_cluster(data, open_labels(args.labels, data, reading_options(args)), recipe)

@@ -36,14 +36,17 @@ class Study:
     def __init__(self, rows: Rows, clustering: Clustering) -> None:
         self.rows, self.clustering = rows, clustering
         self.typical_cells: dict[int, list[str]] = {}
-        self.headings = rows.table.names if rows.table else []
+        self.headings: list[str] = []
 
     def findings(self, source: str) -> Findings:
         """Describe the segments. They are compared with other splits only if that needs no further sweep."""
         rows, search, description = self.rows, self.clustering.search, describe(self.rows, self.clustering.outputs)
-        if rows.table:  # A frame's owner may change it later.
+        # A document is shown as an example, and a vector says nothing to a reader.
+        hidden = [rows.vector_column, *(rows.documents.model.columns if rows.documents else ())]
+        if rows.table and (shown := rows.table.without(hidden)).names:  # A frame's owner may change it later.
+            self.headings = shown.names
             typical = {each.segment: each.typical_rows[0] for each in description.segments if each.typical_rows}
-            self.typical_cells = dict(zip(typical, rows.table.rows(list(typical.values())), strict=True))
+            self.typical_cells = dict(zip(typical, shown.rows(list(typical.values())), strict=True))
         notes, metric = list(rows.table.notes) if rows.table else [], search.settings.metric
         findings = Findings(source, search.method, metric, search.remark, notes, rows.decisions, description, None)
         return self.judge(findings) if search.is_swept else findings

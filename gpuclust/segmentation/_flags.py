@@ -6,10 +6,11 @@ from contextlib import contextmanager
 
 from gpuclust.segmentation._choices import METHODS, METRICS
 
-_SWITCHES = "header|codes|coordinates|quotes|log"
+_SWITCHES = "header|codes|coordinates|quotes|log|lines"
 _VALUED = "header-rows|skip|sep|encoding|sheet|na|decimal|blank|scale|method|metric|eps|min-samples|min-cluster-size"
+_NAMING = "columns|ignore|categorical|numeric|outcome|text|labels|stop-words"
 _FLAG = re.compile(
-    rf"(?<![\w'-])--(?:({_VALUED}|columns|ignore|categorical|numeric|outcome)|(no-)?({_SWITCHES}))\b"
+    rf"(?<![\w'-])--(?:({_VALUED}|{_NAMING})|(no-)?({_SWITCHES}))\b"
     rf"(?: (\d+|N|';'|[.,](?= |$)|(?:zero|missing|{'|'.join(METHODS + METRICS)})\b))?"
 )
 
@@ -32,6 +33,6 @@ def keyword_errors() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        if type(error) is ValueError:
+        if type(error) is ValueError or type(error).__module__.startswith(__package__):
             error.args = (in_keywords(str(error)),)
         raise

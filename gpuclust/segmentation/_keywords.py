@@ -9,7 +9,7 @@ from gpuclust.segmentation._rows import Recipe
 from gpuclust.segmentation._tables.table import Options
 
 _READING = {"sep": "separator", "quotes": "quoted", "na": "missing"}
-_READING |= {name: name for name in ("header", "header_rows", "skip", "encoding", "sheet", "decimal", "blank")}
+_READING |= {name: name for name in ("header", "header_rows", "skip", "encoding", "sheet", "decimal", "blank", "lines")}
 
 
 def as_names(given: Any) -> list[str]:
@@ -36,8 +36,9 @@ def reading_options(keywords: dict[str, Any]) -> Options:
         check_integer(name, given[name], 0)
     for name, choices in {"decimal": (".", ","), "blank": ("zero", "missing")}.items():
         check_choice(name, given.get(name, choices[0]), choices)
-    if not isinstance(given.get("header", True), bool):
-        raise ValueError(f"header must be True or False, got {given['header']!r}.")
+    for name in ("header", "lines"):
+        if not isinstance(given.get(name, True), bool):
+            raise ValueError(f"{name} must be True or False, got {given[name]!r}.")
     if not isinstance(separator := given.get("sep", ","), str) or len(separator) != 1:
         raise ValueError(f"sep must be one character, got {separator!r}.")
     given["na"] = as_names(given.get("na"))

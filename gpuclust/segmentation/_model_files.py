@@ -12,11 +12,15 @@ from gpuclust.segmentation._choices import METRICS
 from gpuclust.segmentation._models import NOISE, Classifier, Segmenter
 from gpuclust.segmentation._tables.dates import DATE_FORMATS
 from gpuclust.segmentation._tables.preparing import Category, Number, Preparation
+from gpuclust.segmentation._text.documents import TextModel
+from gpuclust.segmentation._text.vocabulary import Vocabulary
 
 
 def stored_model(model: Segmenter | Classifier) -> tuple[Any, dict[str, Any]]:
     """Return the estimator of a model file, and its table."""
     table: dict[str, Any] = vars(model) | {"preparation": model.preparation and asdict(model.preparation)}
+    if isinstance(model, Segmenter):
+        table["text"] = model.text and asdict(model.text)
     estimator = copy.copy(table.pop("estimator"))
     if "labels_" in estimator._saved_fields and estimator._saved_fields["labels_"].optional:
         vars(estimator).pop("labels_", None)  # The labels are of no use for new rows, and as long as the table.
@@ -30,7 +34,24 @@ def restore_model(estimator: Any, table: dict[str, Any]) -> Segmenter | Classifi
     table = table | {"preparation": preparation}
     if "classes" in table:
         return _check_classifier(Classifier(estimator, **table))
-    return _check_segmenter(Segmenter(estimator, **table))
+    model = _check_segmenter(Segmenter(estimator, **table))
+    require(isinstance(model.vector_column, str | None), "vectors")
+    return model if model.text is None else replace(model, text=_restore_text(table["text"], model))
+
+
+def _restore_text(stored: dict[str, Any], model: Segmenter) -> TextModel:
+    text = replace(TextModel(**stored), vocabulary=Vocabulary(**stored["vocabulary"]))
+    words, idf, k = text.vocabulary.words, text.vocabulary.idf, len(model.numbers)
+    require(_are_texts(text.columns) and text.columns and _are_texts(text.missing), "texts")
+    require(type(text.lines) is bool, "options")
+    require(_are_texts(words) and all(words) and _is_matrix(idf[None], 1) and idf.shape == (len(words),), "words")
+    require(idf.min() >= 1 and model.preparation is None, "words")
+    if text.centers is None:
+        require(len(words) == model.estimator.n_features_in_ and model.metric == "cosine", "words")
+    else:
+        require(_is_matrix(text.centers, k) and text.centers.shape[1] == len(words), "centres")
+    require(text.agreement is None or (type(text.agreement) is float and 0 <= text.agreement <= 1), "texts")
+    return text
 
 
 def restore_preparation(stored: dict[str, Any]) -> Preparation:

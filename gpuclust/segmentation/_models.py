@@ -1,5 +1,6 @@
 """These models join an estimator to the preparation of its columns, and give the columns of the output."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from gpuclust.segmentation._calibration import Curves, calibrated
 from gpuclust.segmentation._choices import library_metric
 from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._tables.preparing import Preparation
+from gpuclust.segmentation._text.documents import TextModel
+from gpuclust.segmentation._text.word_centers import nearest_by_words
 
 NOISE = -1
 EARTH_RADIUS_KM = 6371.0088  # This is the mean radius of the WGS 84 ellipsoid.
@@ -30,6 +33,28 @@ class Segmenter:
     centers: Array
     limits: Array
     """A row is unusual if it lies farther from the centre than its segment's limit."""
+    text: TextModel | None = None
+    vector_column: str | None = None
+
+    def segments(self, rows: Rows) -> Array:
+        """Give each row its segment. A row with no vector, or no known word, gets the label of noise."""
+        if rows.usable is None or rows.usable.all():
+            return self._nearest(rows, rows.matrix)
+        segments = np.full(rows.n_rows, NOISE, np.int32)
+        if rows.usable.any():
+            segments[rows.usable] = self._nearest(rows, rows.matrix[rows.usable])
+        return segments
+
+    def _nearest(self, rows: Rows, matrix: Array) -> Array:
+        if not (self.text and self._lacks_vectors(rows)):
+            return self.renumber(self.estimator.predict(matrix))
+        share = self.text.agreement
+        tried = "" if share is None else f" That gave the vector's segment for {share:.0%} of held-out rows."
+        warnings.warn(f"These rows have no vectors, so they are placed by their words.{tried}", stacklevel=4)
+        return nearest_by_words(matrix, self.text.centers)
+
+    def _lacks_vectors(self, rows: Rows) -> bool:
+        return rows.are_documents and self.text is not None and self.text.centers is not None
 
     def renumber(self, labels: Array) -> Array:
         """Convert the estimator's labels to segment numbers. Noise stays noise."""
@@ -39,10 +64,13 @@ class Segmenter:
         """Compute each row's distance to the centre of its segment, with no extreme value pulled in. Noise has NaN."""
         if self.metric == "haversine":
             return self._kilometres(rows.matrix, segments)
+        if rows.are_documents:
+            return self._distances_of_documents(rows, segments)
         matrix, metric, out = rows.unclipped(), metric_named(library_metric(self.metric)), np.empty(len(segments))
         for span in spans(len(out), 2**18 // matrix.shape[1] + 1):
             points, centers = matrix[span].astype(np.float64), self.centers[segments[span]]
             if metric.on_directions:
+                points[segments[span] == NOISE] = 1  # These may have no direction.
                 points, centers = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (points, centers))
             with np.errstate(over="ignore"):
                 out[span] = metric.from_reduced(
@@ -50,6 +78,15 @@ class Segmenter:
                 )
         out[segments == NOISE] = np.nan
         return out / len(rows.used) if self.metric == "gower" else out
+
+    def _distances_of_documents(self, rows: Rows, segments: Array) -> Array:
+        """Compute cosine distances from TF-IDF, whose rows have length 1. No distance between vectors is known."""
+        out = np.full(len(segments), np.nan)
+        for number, own in rows_by_segment(segments).items():
+            if number != NOISE and not self._lacks_vectors(rows):
+                center = self.centers[number]
+                out[own] = np.maximum(1 - rows.matrix[own] @ center / np.linalg.norm(center), 0)
+        return out
 
     def _kilometres(self, places: Array, segments: Array) -> Array:
         out = np.full(len(segments), np.nan)
@@ -65,7 +102,7 @@ class Segmenter:
 
     def predict(self, rows: Rows) -> dict[str, Array]:
         """Assign the rows to segments, and return the columns of the output."""
-        segments = self.renumber(self.estimator.predict(rows.matrix))
+        segments = self.segments(rows)
         return self.output_columns(rows, segments, self.distances(rows, segments))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuclust._backend.arrays import Array
 from gpuclust.segmentation._optional import pl
-from gpuclust.segmentation._tables.table import Table
+from gpuclust.segmentation._tables.table import Table, written_lists
 
 _FORMULA = r"(?s)^\s*[=+@-]."
 _SIGNED_NUMBER = r"^\s*[+-]\p{Sc}?([0-9.,' ]+([eE][+-]?[0-9]+)?)? ?[%\p{Sc}]?\s*$"
@@ -15,6 +15,7 @@ _SIGNED_NUMBER = r"^\s*[+-]\p{Sc}?([0-9.,' ]+([eE][+-]?[0-9]+)?)? ?[%\p{Sc}]?\s*
 def write_csv(path: Path, table: Table | None, added: dict[str, Array]) -> None:
     """Write the original cells and then the `added` columns. Text that a spreadsheet would run gets a leading quote."""
     headings, columns = (list(table.headings), list(table.cells)) if table else ([], [])
+    columns = [written_lists(cells) if cells.dtype.is_nested() else cells for cells in columns]
     for name, values in added.items():
         while table and name in table.names:
             name += "_new"

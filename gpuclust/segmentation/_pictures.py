@@ -38,23 +38,24 @@ def pictures(study: Study, k: int, n_shown: int) -> dict[str, Any]:
     """Lay out every picture that applies, with the rows of the `n_shown` largest segments and of noise."""
     clustering, search = study.clustering, study.clustering.search
     groups = rows_by_segment(clustering.outputs["cluster"][clustering.fitted_rows])
-    rng, share = np.random.default_rng(0), _ROWS / len(search.X)
+    rng, share = np.random.default_rng(0), _ROWS / search.X.shape[0]
     picked = {
         number: rng.choice(own, min(len(own), max(_LEAST_ROWS, round(share * len(own)))), replace=False)
         for number, own in groups.items()
         if number < n_shown
     }
     labels = np.repeat(list(picked), list(map(len, picked.values())))
-    X = np.asarray(search.X[np.concatenate(list(picked.values()))], float)
+    X = search.X[np.concatenate(list(picked.values()))]
+    X = X if study.rows.are_documents else np.asarray(X, float)
     plane, axes, variances = _plane(X, study)
-    found: dict[str, Any] = {"map": _map(plane, labels) | {"axes": axes, "n_rows": len(X)}, "curves": []}
+    found: dict[str, Any] = {"map": _map(plane, labels) | {"axes": axes, "n_rows": len(labels)}, "curves": []}
     if search.sweep is not None and len(search.sweep.ks) > 1:
         scores = {title: search.sweep.scores[name] for name, title in _CRITERIA.items() if name in search.sweep.scores}
         found["curves"] = [c for title, own in scores.items() if (c := _curve(title, search.sweep.ks, own, k))]
     if len(variances) > 2:
         title, shown = "Share of the variance in each principal component", variances[:_COMPONENTS]
         found["scree"] = _curve(title, np.arange(len(shown)) + 1, shown, None)
-    some = np.flatnonzero(labels != NOISE)[:: len(X) // _SILHOUETTE_ROWS + 1]
+    some = np.flatnonzero(labels != NOISE)[:: len(labels) // _SILHOUETTE_ROWS + 1]
     if 1 < len(set(labels[some])) < len(some):
         found["silhouettes"] = _silhouettes(X[some], labels[some], library_metric(search.settings.metric))
     if search.method in ("agnes", "diana") and len(search.X) > 1:
@@ -65,6 +66,8 @@ def pictures(study: Study, k: int, n_shown: int) -> dict[str, Any]:
 def _plane(X: Array, study: Study) -> tuple[Array, list[str], Array]:
     """Place the rows on two axes, name those, and return the principal components' shares of the variance."""
     metric, preparation = study.clustering.search.settings.metric, study.rows.preparation
+    if study.rows.are_documents:
+        return _plane_of_documents(X @ study.clustering.model.centers.T), [], np.empty(0)
     if metric == "haversine":
         latitude, meridian = mean_place(X)
         east = (X[:, 1] - meridian + np.pi) % (2 * np.pi) * np.cos(latitude)
@@ -80,6 +83,15 @@ def _plane(X: Array, study: Study) -> tuple[Array, list[str], Array]:
     pca = gpuclust.PCA(min(*X.shape, _COMPONENTS), random_state=0, backend="numpy")
     plane, shares = pca.fit_transform(X)[:, :2], pca.explained_variance_ratio_
     return plane, [f"principal component {at + 1} ({shares[at]:.0%} of the variance)" for at in (0, 1)], shares
+
+
+def _plane_of_documents(similarities: Array) -> Array:
+    """Put the topics round a circle, and each document where its similarities to them pull it.
+
+    Topics share few words, so that no two principal components could show more than three of them.
+    """
+    pulls, angles = similarities**3, 2 * np.pi * np.arange(similarities.shape[1]) / similarities.shape[1]
+    return pulls @ np.column_stack([np.sin(angles), np.cos(angles)]) / np.maximum(pulls.sum(axis=1)[:, None], 1e-300)
 
 
 def _map(plane: Array, labels: Array) -> dict[str, Any]:
@@ -106,7 +118,7 @@ def _silhouettes(X: Array, labels: Array, metric: str) -> list[tuple[int, list[t
     values, groups = gpuclust.silhouette_samples(X, labels, metric=metric, backend="numpy"), rows_by_segment(labels)
     top, shapes = 0.0, []
     for number, own in groups.items():
-        height = 90 * len(own) / len(X)
+        height = 90 * len(own) / len(labels)
         xs = 50 + 50 * np.quantile(values[own], np.linspace(1, 0, 41))
         edge = zip(xs.round(1).tolist(), np.linspace(top, top + height, 41).round(2).tolist(), strict=True)
         shapes.append((number, [(50.0, top), *edge, (50.0, top + height)]))

@@ -1,6 +1,6 @@
 """This module describes each segment in the table's own units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from gpuclust._backend.arrays import Array
 from gpuclust.segmentation._models import NOISE, rows_by_segment
 from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._tables.columns import Column, as_categories, yes_and_no
-from gpuclust.segmentation._traits import name_segments
+from gpuclust.segmentation._text.topics import varied_rows
+from gpuclust.segmentation._wording import Wording, word_segments
 
 _TYPICAL_ROWS, _OUTCOME_LEVELS, _SPREAD_ROWS = 3, 6, 5000
 _VECTOR_CELLS, _LEAST_VECTORS = 2**22, 20
@@ -38,6 +39,9 @@ class Profile:
     traits: list[str]
     typical_rows: list[int]
     """These rows lie nearest the centre. They are counted from 0."""
+    words: list[str] = field(default_factory=list)
+    examples: list[str] = field(default_factory=list)
+    """These are the starts of the typical rows' texts."""
 
 
 @dataclass(frozen=True)
@@ -66,25 +70,28 @@ def describe(rows: Rows, outputs: dict[str, Array], among: Array | None = None) 
     n_gaps = len(rows.used) - rows.n_present()
     medians = {c.name: [_median(c.values[own]) for own in described] for c in columns if c.levels is None}
     shares = {c.name: [_shares(c, own) for own in described] for c in columns if c.levels is not None}
-    names, traits = name_segments(columns, described[:-1], medians, list(groups))
+    typical = [_typical_rows(rows, outputs, n_gaps, own) for own in groups.values()]
+    wordings = word_segments(rows, dict(zip(groups, members, strict=True)), typical, (columns, described[:-1], medians))
 
-    def profile(at: int, number: int, own: Array, name: str, own_traits: list[str]) -> Profile:
+    def profile(at: int, number: int, own: Array, wording: Wording) -> Profile:
         return Profile(
             number,
-            name,
+            wording.name,
             len(own),
             len(own) / len(labels),
             int(outputs["unusual"][own].sum()) if "unusual" in outputs else 0,
             {measure.label: values[at] for measure, values in zip(measures, outcomes, strict=True)},
             {column: values[at] for column, values in medians.items()},
             {column: values[at] for column, values in shares.items()},
-            own_traits,
-            _typical_rows(outputs, n_gaps, own) if "distance" in outputs and number != NOISE else [],
+            wording.traits,
+            typical[at] if at >= 0 else [],
+            wording.words,
+            wording.examples,
         )
 
-    segments = [profile(at, number, own, names[at], traits[at]) for at, (number, own) in enumerate(groups.items())]
+    segments = [profile(at, number, own, wordings[at]) for at, (number, own) in enumerate(groups.items())]
     spreads = {column.name: _spread(column.values) for column in columns if column.levels is None}
-    return Description(segments, profile(-1, NOISE, np.arange(len(labels)), "All rows", []), measures, spreads)
+    return Description(segments, profile(-1, NOISE, np.arange(len(labels)), Wording("All rows", [])), measures, spreads)
 
 
 def _columns(rows: Rows, members: list[Array], everyone: Array | slice) -> tuple[list[Column], list[Array | slice]]:
@@ -92,8 +99,8 @@ def _columns(rows: Rows, members: list[Array], everyone: Array | slice) -> tuple
 
     Vectors may not fit in memory, so they are described by a sample, which has some rows of every segment.
     """
-    if rows.table:
-        return [column for column in rows.columns if column.values is not None], [*members, everyone]
+    if (columns := [column for column in rows.columns if column.values is not None]) or rows.documents:
+        return columns, [*members, everyone]
     step = -(-rows.matrix.size // _VECTOR_CELLS)
     picked = [own[:: max(1, min(step, len(own) // _LEAST_VECTORS))] for own in members]
     values = np.asarray(rows.matrix[np.concatenate(picked)], float).T
@@ -118,11 +125,15 @@ def _shares(column: Column, rows: Array | slice) -> dict[str, float]:
     return dict(zip(column.levels or (), (counts[1:] / counts.sum()).tolist(), strict=True))
 
 
-def _typical_rows(outputs: dict[str, Array], n_gaps: Array, rows: Array) -> list[int]:
+def _typical_rows(rows: Rows, outputs: dict[str, Array], n_gaps: Array, own: Array) -> list[int]:
     """List the rows nearest the centre. Those with gaps come last, since a gap is filled with the median."""
-    distances = outputs["distance"][rows] + 1e9 * (outputs["unusual"][rows] + n_gaps[rows]).astype(float)
-    nearest = np.argpartition(distances, min(_TYPICAL_ROWS, len(rows)) - 1)[:_TYPICAL_ROWS]
-    return list(rows[nearest[np.argsort(distances[nearest])]].tolist())
+    if "distance" not in outputs or outputs["cluster"][own[0]] == NOISE:
+        return []
+    distances = outputs["distance"][own] + 1e9 * (outputs["unusual"][own] + n_gaps[own]).astype(float)
+    if rows.documents:
+        return varied_rows(rows.documents, own[np.argsort(distances, kind="stable")], _TYPICAL_ROWS)
+    nearest = np.argpartition(distances, min(_TYPICAL_ROWS, len(own)) - 1)[:_TYPICAL_ROWS]
+    return list(own[nearest[np.argsort(distances[nearest])]].tolist())
 
 
 def _measure_outcomes(columns: list[Column], groups: list[Array | slice]) -> tuple[list[Measure], list[list[float]]]:

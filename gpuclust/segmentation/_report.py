@@ -15,6 +15,7 @@ from gpuclust.segmentation._pictures import pictures
 from gpuclust.segmentation._profiles import Description
 
 _MOST = {"segments": 30, "across": 6, "lines": 80, "cells": 30, "alternative": 12, "decisions": 200}
+_MOST_TOPICS = 100
 _COLOURS = ("2a6fb0", "e08214", "2e9457", "c9404d", "7d5bb3", "8c6239", "d167ad", "159aa8", "9a9a1f", "39486b")
 _METHODS = {"kmeans": "k-means", "gmm": "a Gaussian mixture", "kmedoids": "k-medoids"}
 
@@ -22,15 +23,17 @@ _METHODS = {"kmeans": "k-means", "gmm": "a Gaussian mixture", "kmedoids": "k-med
 def render(findings: Findings, study: Study | None, whole_page: bool) -> str:
     """Render the findings. Only a `study` has the rows for the pictures and for describing the alternatives."""
     description, verdict = findings.description, findings.verdict
-    shown = [each for each in description.segments if each.segment < _MOST["segments"]]
+    has_text = any(each.examples for each in description.segments)
+    most = _MOST | {"segments": _MOST_TOPICS} if has_text else _MOST
+    shown = [each for each in description.segments if each.segment < most["segments"]]
     profiles, alternatives = [*shown, description.overall], verdict.alternatives if verdict else []
     context: dict[str, Any] = {"findings": findings, "verdict": verdict, "study": study, "whole_page": whole_page}
-    context |= {"k": description.k, "segments": shown, "overall": description.overall, "most": _MOST}
+    context |= {"k": description.k, "segments": shown, "overall": description.overall, "most": most}
     context |= {"outcomes": [outcome_line(measure, profiles) for measure in description.measures]}
-    context |= {"lines": comparison_lines(profiles, description.spreads)}
+    context |= {"lines": comparison_lines(profiles, description.spreads), "has_text": has_text}
     context |= {"method": _METHODS.get(findings.method, findings.method.upper())}
     with warnings.catch_warnings(action="ignore"):  # Samples may have few distinct rows, which no user can help.
-        context["pictures"] = pictures(study, description.k, _MOST["segments"]) if study else {}
+        context["pictures"] = pictures(study, description.k, most["segments"]) if study else {}
         splits = [(k, stability, study and _summary(study.alternative(k))) for k, stability in alternatives]
     context["splits"] = (
         [(description.k, verdict.stability, study and _summary(description)), *splits] if verdict else []

@@ -1,6 +1,7 @@
 """This module defines the result of `segment`."""
 
 import os
+import warnings
 from dataclasses import asdict, dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
@@ -19,8 +20,9 @@ from gpuclust.segmentation._model_files import are_indices, require, restore_mod
 from gpuclust.segmentation._models import NOISE, Segmenter
 from gpuclust.segmentation._optional import pl
 from gpuclust.segmentation._report import render
-from gpuclust.segmentation._rows import Rows, prepare_new_rows
+from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._segmenting import Clustering
+from gpuclust.segmentation._text_and_vectors import new_rows_for
 
 
 @dataclass(eq=False, repr=False)
@@ -77,6 +79,16 @@ class Segmentation:
         return [list(each.traits) for each in self._findings.description.segments]
 
     @property
+    def words(self) -> list[list[str]]:
+        """List for each segment up to ten words that are distinctive of its text, best first."""
+        return [list(each.words) for each in self._described().description.segments]
+
+    @property
+    def examples(self) -> list[list[str]]:
+        """List for each segment the start of up to three typical texts."""
+        return [list(each.examples) for each in self._described().description.segments]
+
+    @property
     def method(self) -> str:
         """Name the method that was used, which is never "auto"."""
         return self._described().method
@@ -97,7 +109,7 @@ class Segmentation:
         return [Alternative(*each) for each in verdict.alternatives] if (verdict := self._judged().verdict) else []
 
     def profile(self) -> Any:
-        """Put the segments' names, sizes, outcomes, medians and category shares in a table.
+        """Put the segments' names, sizes, outcomes, words, typical texts, medians and category shares in a table.
 
         Returns
         -------
@@ -105,10 +117,12 @@ class Segmentation:
             A row for each segment. It is a Polars frame if the data was one or pandas is absent, and otherwise pandas.
         """
         segments = self._described().description.segments
+        has_text = any(each.examples for each in segments)
         records = [
             [
                 *{"segment": each.segment, "name": each.name, "rows": each.size, "share": each.share}.items(),
                 *each.outcomes.items(),
+                *[("words", ", ".join(each.words)), ("typical text", "".join(each.examples[:1]))] * has_text,
                 *((f"median {name}", median) for name, median in each.medians.items()),
                 *((f"{name}: {level}", s) for name, shares in each.categories.items() for level, s in shares.items()),
             ]
@@ -132,9 +146,13 @@ class Segmentation:
         Returns
         -------
         ndarray of shape (n_rows,)
-            Each row's segment.
+            Each row's segment, or -1 for noise and for a row that has no known word or no vector.
         """
-        return self._model.renumber(self._model.estimator.predict(self._prepare(data, reading).matrix))
+        labels = self._model.segments(self._prepare(data, reading))
+        if len(self.names) == self.k and (n_unplaced := np.count_nonzero(labels == NOISE)) and not self._leaves_noise():
+            problem = f"{n_unplaced:,} of the rows have no {'known word' if self._model.text else 'vector'}"
+            warnings.warn(f"{problem}, and so get the label -1, which has no place in `names`.", stacklevel=2)
+        return labels
 
     def assign(self, data: Any, **reading: Any) -> Any:
         """Assign rows to the segments, and say how well each fits.
@@ -176,6 +194,9 @@ class Segmentation:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_study": None}
 
+    def _leaves_noise(self) -> bool:
+        return hasattr(self._model.estimator, "min_samples")
+
     def _described(self) -> Findings:
         if self._findings is None:
             raise ValueError("This model's file does not describe its segments, so it can only predict.")
@@ -189,7 +210,7 @@ class Segmentation:
 
     def _prepare(self, data: Any, reading: dict[str, Any]) -> Rows:
         with keyword_errors():
-            return prepare_new_rows(data, reading_options(reading), self._model.preparation, self._model.metric)
+            return new_rows_for(self._model, data, reading_options(reading))
 
     def _frame(self, columns: dict[str, Any]) -> Any:
         has_pandas = self._library != "polars" and find_spec("pandas")

@@ -15,6 +15,8 @@ from gpuclust.segmentation._choices import library_metric
 from gpuclust.segmentation._models import EARTH_RADIUS_KM, NOISE, Segmenter, rows_by_segment
 from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._sampling import sample_of
+from gpuclust.segmentation._text.documents import TextModel
+from gpuclust.segmentation._text.word_centers import with_word_centers
 
 _SILHOUETTE_ROWS, _EXACT_ROWS = 500, 3000
 _JUDGED_ROWS, _JUDGED_KS = 20_000, range(2, 200)  # A given k is compared with others on a sample, if it is in range.
@@ -22,6 +24,8 @@ _SEARCHED_ROWS, _ROWS_PER_K = 100_000, 100
 _FIRST_KS_OF_CATEGORIES = range(2, 13)  # A large k would only list their combinations.
 _FIRST_KS_OF_LARGE_TABLES = range(2, 31)  # This takes a quarter of the time of the whole search.
 _MIN_SAMPLES, _EPS_ROWS = 10, 2000
+_TEXT_METHODS = ("auto", "kmeans", "hdbscan", "dbscan")
+_MOST_TOPICS = 20  # A reader can take in about this many at once.
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Settings:
     has_categories: bool = False
     first_ks: range | None = None
     """If no k is given, these are tried first, and more only if the best lies at their edge."""
+    wants_topics: bool = False
+    """Documents seldom fall into groups by themselves, and are divided into topics even if they do not."""
 
     def __post_init__(self) -> None:
         if self.method != "auto" and library_metric(self.metric) not in METRICS_OF.get(self.method, [self._metric]):
@@ -84,16 +90,11 @@ class Settings:
         """
         method = self.method_of_centers if self.method == "auto" and self.has_categories else self.method
         options: dict[str, Any] = {"method": method, "metric": self._metric, "backend": self.backend}
-        options |= {"silhouette": "auto" if len(X) <= _EXACT_ROWS else _SILHOUETTE_ROWS, "random_state": self.seed}
-        if ks is not None or self.first_ks is None or len(X) < 3 * self.first_ks[-1]:
+        options |= {"silhouette": "auto" if X.shape[0] <= _EXACT_ROWS else _SILHOUETTE_ROWS, "random_state": self.seed}
+        if ks is not None or self.first_ks is None or X.shape[0] < 3 * self.first_ks[-1]:
             return gpuclust.sweep_k(X, ks, **options)
         few = gpuclust.sweep_k(X, self.first_ks, **options)
         return few if not few.at_edge or (many := gpuclust.sweep_k(X, **options)).at_edge else many
-
-
-def default_metric(method: str, metric: str | None) -> str | None:
-    """Fill in the metric if the method takes only Euclidean distances by default, or leave it to the table."""
-    return metric or ("euclidean" if method in ("kmeans", "gmm") else None)
 
 
 class Search:
@@ -103,11 +104,13 @@ class Search:
         """Cluster the rows. A distance of 1 between them is shown to the user as `unit`."""
         self.X, self.settings, self.remark = X, settings, ""
         self.method, k = settings.method, settings.k
-        if (most := k if isinstance(k, int) else k[-1] if k else 2) > len(X):
-            raise ValueError(f"k must be between 1 and the number of rows, {len(X):,}, got {most}.")
+        if (most := k if isinstance(k, int) else k[-1] if k else 2) > X.shape[0]:
+            raise ValueError(f"k must be between 1 and the number of rows, {X.shape[0]:,}, got {most}.")
         if settings.leaves_noise:
             self.estimator = self._fit_by_density(unit)
             self.labels = self.estimator.labels_
+        elif k is None and settings.wants_topics and self.sweep.evidence == "none":
+            self._fit(min(_MOST_TOPICS, max(2, round(math.sqrt(X.shape[0] / 2)))))
         elif not isinstance(k, int):
             self._take(self.sweep, self.sweep.best_k if k is None else _best_within(self.sweep, k))
         else:
@@ -116,7 +119,7 @@ class Search:
     @cached_property
     def judged_rows(self) -> Array | slice:
         """These rows are swept: all of them if the sweep chooses k, and otherwise a sample."""
-        return sample_of(len(self.X), _JUDGED_ROWS) if isinstance(self.settings.k, int) else slice(None)
+        return sample_of(self.X.shape[0], _JUDGED_ROWS) if isinstance(self.settings.k, int) else slice(None)
 
     @cached_property
     def sweep(self) -> Any:
@@ -124,8 +127,8 @@ class Search:
         X, k = self.X[self.judged_rows], self.settings.k
         if not isinstance(k, int):
             return None if self.settings.leaves_noise else self.settings.sweep(X, k)
-        ks = range(2, min(len(X), max(10, k + 3)) + 1)
-        return self.settings.sweep(X, ks) if len(X) > 3 and k <= _JUDGED_KS[-1] else None
+        ks = range(2, min(X.shape[0], max(10, k + 3)) + 1)
+        return self.settings.sweep(X, ks) if X.shape[0] > 3 and k <= _JUDGED_KS[-1] else None
 
     @property
     def is_swept(self) -> bool:
@@ -146,7 +149,8 @@ class Search:
         elif self.method == "auto" or (self.method == "hdbscan" and k == 1):
             self.method = self.settings.method_of_centers
         settings = replace(self.settings, method=self.method)
-        is_fitted = self.is_swept and self.sweep and self.sweep.method == self.method and len(self.X) <= _JUDGED_ROWS
+        is_whole = self.X.shape[0] <= _JUDGED_ROWS
+        is_fitted = is_whole and self.is_swept and self.sweep and self.sweep.method == self.method
         if is_fitted and self.method != "kmeans":  # A single k-means fit searches harder than a sweep's.
             self._take(self.sweep, k)
         elif self.method == "hdbscan":
@@ -169,7 +173,7 @@ class Search:
     def _fit_by_density(self, unit: float) -> Any:
         settings, X = self.settings, self.X
         options: dict[str, Any] = {"metric": settings._metric, "backend": settings.backend}
-        size = settings.min_cluster_size or min(max(5, math.isqrt(len(X))), len(X))
+        size = settings.min_cluster_size or min(max(5, math.isqrt(X.shape[0])), X.shape[0])
         n_near = settings.min_samples or min(size, _MIN_SAMPLES)
         if self.method == "hdbscan":
             estimator = gpuclust.HDBSCAN(min_cluster_size=size, min_samples=n_near, **options).fit(X)
@@ -187,8 +191,8 @@ class Search:
 
 def _knee_of_neighbor_distances(X: Array, n_near: int, options: dict[str, Any]) -> float:
     """Choose DBSCAN's radius where the sorted distances to the nth neighbour turn upward (Ester et al., 1996)."""
-    index = gpuclust.NearestNeighbors(n_neighbors=min(n_near, len(X)), **options).fit(X)
-    reach = np.sort(index.kneighbors(X[sample_of(len(X), _EPS_ROWS)])[0][:, -1])
+    index = gpuclust.NearestNeighbors(n_neighbors=min(n_near, X.shape[0]), **options).fit(X)
+    reach = np.sort(index.kneighbors(X[sample_of(X.shape[0], _EPS_ROWS)])[0][:, -1])
     below_chord = np.linspace(reach[0], reach[-1], len(reach)) - reach
     half = len(reach) // 2
     return max(float(reach[half + below_chord[half:].argmax()]), float(np.finfo(np.float32).tiny))
@@ -213,28 +217,47 @@ class Clustering:
 
 def cluster_rows(rows: Rows, settings: Settings) -> Clustering:
     """Cluster the rows, and number the segments from the largest."""
-    if settings.metric == "cosine" and rows.table and not (is_nonzero := rows.matrix.any(axis=1)).all():
+    if settings.metric == "cosine" and rows.preparation and not (is_nonzero := rows.matrix.any(axis=1)).all():
         raise ValueError(f"Row {is_nonzero.argmin() + 1:,} is all zeros, so it has no direction for --metric cosine.")
-    fitted, n_rows = _rows_to_fit(rows, settings), len(rows.matrix)
+    settings = _suited_to(rows, settings)
+    fitted, n_rows = _rows_to_fit(rows, settings), rows.n_rows
     unit = {"haversine": EARTH_RADIUS_KM, "gower": 1 / max(len(rows.used), 1)}.get(settings.metric, 1.0)
-    if any(column.levels for column in rows.used):
-        settings = replace(settings, has_categories=True, first_ks=_FIRST_KS_OF_CATEGORIES)
-    elif rows.table and n_rows > _SEARCHED_ROWS:
-        settings = replace(settings, first_ks=_FIRST_KS_OF_LARGE_TABLES)
     search = Search(rows.matrix if len(fitted) == n_rows else rows.matrix[fitted], settings, unit)
     predictor, centers = _predictor_and_centers(search)
-    labels = np.empty(n_rows, np.int32) if len(fitted) == n_rows else np.array(predictor.predict(rows.matrix))
+    model = Segmenter(predictor, rows.preparation, settings.metric, np.arange(len(centers)), centers, None)
+    labels = np.empty(n_rows, np.int32) if len(fitted) == n_rows else model.segments(rows)
     labels[fitted] = search.labels
     order = np.argsort(-np.bincount(labels[labels != NOISE], minlength=len(centers)), kind="stable")
     numbers = np.argsort(order).astype(np.int32)
-    model = Segmenter(predictor, rows.preparation, settings.metric, numbers, centers[order], np.zeros(len(centers)))
+    model = replace(model, numbers=numbers, centers=centers[order], limits=np.zeros(len(centers)))
     segments = model.renumber(labels)
+    model.text, model.vector_column = _text_model(rows, segments, len(centers)), rows.vector_column
     distances = model.distances(rows, segments)
     for number, own in rows_by_segment(segments).items():
         if number != NOISE:
             low, high, edge = np.quantile(np.minimum(distances[own], 1e300), [0.25, 0.75, 0.95])
             model.limits[number] = max(high + 3 * (high - low), edge * (1 + 1e-6))
     return Clustering(model, search, fitted, model.output_columns(rows, segments, distances))
+
+
+def _suited_to(rows: Rows, settings: Settings) -> Settings:
+    """Fill in the settings that depend on the kind of rows."""
+    settings = replace(settings, wants_topics=rows.documents is not None and rows.preparation is None)
+    if rows.are_documents and settings.method not in _TEXT_METHODS:
+        raise ValueError(f"--method {settings.method} does not take text. Use kmeans, hdbscan or dbscan.")
+    if rows.are_documents:
+        return replace(settings, method="kmeans") if settings.method == "auto" else settings
+    if any(column.levels for column in rows.used):
+        return replace(settings, has_categories=True, first_ks=_FIRST_KS_OF_CATEGORIES)
+    is_large_table = rows.preparation and rows.n_rows > _SEARCHED_ROWS
+    return replace(settings, first_ks=_FIRST_KS_OF_LARGE_TABLES) if is_large_table else settings
+
+
+def _text_model(rows: Rows, segments: Array, k: int) -> TextModel | None:
+    """Keep what is needed to place a new text. A model of a table's columns needs those instead."""
+    if rows.documents is None or rows.preparation:
+        return None
+    return rows.documents.model if rows.are_documents else with_word_centers(rows.documents, segments, k)
 
 
 def _rows_to_fit(rows: Rows, settings: Settings) -> Array:
@@ -244,6 +267,8 @@ def _rows_to_fit(rows: Rows, settings: Settings) -> Array:
     """
     is_full = rows.mostly_present(settings.metric)
     fitted = np.flatnonzero(is_full) if 2 * is_full.sum() > len(is_full) else np.arange(len(is_full))
+    if rows.usable is not None and not len(fitted := np.flatnonzero(rows.usable)):
+        raise ValueError("No row has a vector to cluster: all are missing, or all zeros under --metric cosine.")
     if settings.method != "auto" or isinstance(settings.k, int):
         return fitted
     return fitted[sample_of(len(fitted), max(_SEARCHED_ROWS, _ROWS_PER_K * (settings.k[-1] if settings.k else 0)))]

@@ -2,7 +2,8 @@
 
 A column separates two segments by the largest difference in the share of their rows that one test passes: a threshold
 for numbers, or some levels for categories. Traits are chosen greedily. Each is the one that best separates the segment
-from the rivals that earlier traits left near it, and one that is correlated with an earlier trait is passed over.
+from the rivals that earlier traits left near it. One that is correlated with an earlier trait is passed over, unless it
+tells the segment from some other that the earlier one does not.
 """
 
 import re
@@ -17,7 +18,7 @@ from gpuclust.segmentation._formatting import format_alike, format_share, printa
 from gpuclust.segmentation._models import NOISE
 from gpuclust.segmentation._tables.columns import Column, yes_and_no
 
-_MAX_TRAITS, _MAX_LEVELS, _RIVALS = 4, 3, 8
+MAX_TRAITS, _MAX_LEVELS, _RIVALS = 4, 3, 8
 _SAMPLE_ROWS, _SAMPLE_CELLS, _LEAST_ROWS, _BINS = 20_000, 2**22, 50, 24
 _NOTABLE = 0.25  # A further trait must separate the segment from some rival by this share of the rows.
 _REDUNDANT = 0.7  # With this correlation, two traits share half of their variance.
@@ -81,11 +82,28 @@ def name_segments(
     """Return a distinct name and some traits for the segments with these `numbers`, whose rows are the `groups`."""
     if len(numbers) == 1:
         return ["All rows"], [["all the rows are in this one segment"]]
+    chosen = _find_traits(columns, groups, medians, only_notable=False)
+    sentences = [[trait.sentence for trait in traits] for traits in chosen]
+    if numbers[-1] == NOISE:
+        return [*_distinct_names(chosen[:-1]), "Noise"], sentences
+    return _distinct_names(chosen), sentences
+
+
+def notable_traits(columns: list[Column], groups: Sequence[Array], medians: dict[str, list[float]]) -> list[list[str]]:
+    """Return the traits that stand out, if any, for segments that have their names from elsewhere."""
+    if len(groups) == 1 or not columns:
+        return [[] for _ in groups]
+    return [[trait.sentence for trait in own] for own in _find_traits(columns, groups, medians, only_notable=True)]
+
+
+def _find_traits(
+    columns: list[Column], groups: Sequence[Array], medians: dict[str, list[float]], only_notable: bool
+) -> list[list[_Trait]]:
     sample, chosen = _Sample(columns, groups), []
     for at, own in enumerate(groups):
         step = (sample.counts.sum() - len(own)) * len(groups) // _OTHER_ROWS + 1
         traits, others = [], np.concatenate([rows[::step] for other, rows in enumerate(groups) if other != at])
-        for place, levels in _choose(columns, sample, at):
+        for place, levels in _choose(columns, sample, at, only_notable):
             column = columns[place]
             if column.levels is None:
                 direction = _direction(sample.shares[place], sample.sizes, at)
@@ -93,14 +111,10 @@ def name_segments(
             else:
                 traits.append(_category_trait(column, levels, own, others))
         chosen.append(traits)
-    sentences = [[trait.sentence for trait in traits] for traits in chosen]
-    if numbers[-1] == NOISE:
-        sentences[-1].insert(0, "too far from other rows to belong to a segment")
-        return [*_distinct_names(chosen[:-1]), "Noise"], sentences
-    return _distinct_names(chosen), sentences
+    return chosen
 
 
-def _choose(columns: list[Column], sample: _Sample, at: int) -> list[tuple[int, Array]]:
+def _choose(columns: list[Column], sample: _Sample, at: int, only_notable: bool) -> list[tuple[int, Array]]:
     """Choose the places of a segment's columns, each with the levels that it is known by if it is a category."""
     levels, gaps = [], []
     for column, shares in zip(columns, sample.shares, strict=True):
@@ -117,17 +131,19 @@ def _choose(columns: list[Column], sample: _Sample, at: int) -> list[tuple[int, 
     least = max(_NOTABLE / 2, 1.63 / sample.counts[at] ** 0.5)  # This is the Kolmogorov-Smirnov bound at 1%.
     chosen: list[int] = []
     features: list[Array] = []
-    is_open = np.ones(len(columns), bool)
-    while is_open.any() and len(chosen) < _MAX_TRAITS:
+    overall = separation @ sample.sizes[others] / sample.sizes[others].sum()
+    is_notable = (separation[:, nearest].max(axis=1) >= _NOTABLE) & (overall >= least)
+    is_open = overall >= max(least, _NOTABLE) if only_notable else np.ones(len(columns), bool)
+    while is_open.any() and len(chosen) < MAX_TRAITS:
         place = int(np.where(is_open, separation @ weights, -1).argmax())
         is_open[place], feature = False, sample.feature(place, levels[place])
-        if any(np.abs(feature @ earlier.T).max() >= _REDUNDANT for earlier in features):
+        alike = [own for own, its in zip(chosen, features, strict=True) if np.abs(feature @ its.T).max() >= _REDUNDANT]
+        if alike and (separation[place] - separation[alike].max(axis=0)).max() < _NOTABLE:
             continue
         chosen.append(place)
         features.append(feature)
         weights = unexplained = unexplained * (1.05 - separation[place])
-        is_open &= separation[:, nearest].max(axis=1) >= _NOTABLE
-        is_open &= separation @ sample.sizes[others] >= least * sample.sizes[others].sum()
+        is_open &= is_notable
     return [(place, levels[place]) for place in chosen]
 
 
@@ -178,7 +194,7 @@ def _category_trait(column: Column, levels: Array, own: Array, others: Array) ->
     )
     answers = yes_and_no(column.levels or [])
     if answer := answers[levels[0]] if answers else {"yes": "yes", "no": "no"}.get(listed.lower()):
-        phrase = word if answer == "yes" else f"no {word}"
+        phrase, listed = word if answer == "yes" else f"no {word}", listed if listed.isalpha() else answer
     elif (
         len(word) > 2 and word.casefold() in _word(listed).casefold()
     ):  # The level names its column, as "Market 1" does.

@@ -97,7 +97,8 @@ class NumberReader:
     def samples(self) -> list[list[str]]:
         """Each column's sample holds up to 200 of its values, taken evenly from top to bottom."""
         skipped = {word.strip().lower() for word in self.table.options.missing}
-        filled = (cells.drop_nulls() if self.table.typed else cells.filter(cells != "") for cells in self.table.cells)
+        flat = (pl.Series(dtype=pl.String) if cells.dtype.is_nested() else cells for cells in self.table.cells)
+        filled = (cells.drop_nulls() if self.table.typed else cells.filter(cells != "") for cells in flat)
         spread = (map(str, cells.gather_every(len(cells) // 200 + 1).to_list()) for cells in filled)
         return [[c for c in map(str.strip, cells) if not (c.lower() in skipped or is_gap(c))] for cells in spread]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuclust._backend.arrays import Array
 from gpuclust.segmentation._optional import pl
-from gpuclust.segmentation._tables.table import Options, Table
+from gpuclust.segmentation._tables.table import Options, Table, is_list_of_numbers
 
 
 def is_frame(data: Any) -> bool:
@@ -86,7 +86,7 @@ def _from_pandas(series: Any) -> pl.Series:
     try:
         codes, distinct = series.factorize()
     except (TypeError, NotImplementedError):  # Lists and dictionaries cannot be hashed.
-        return _nested(len(series))
+        return _from_objects([None if is_gap else cell for cell, is_gap in zip(series, series.isna(), strict=True)])
     return _gather(_from_objects(distinct.tolist()), codes)
 
 
@@ -107,10 +107,10 @@ def _from_objects(values: list[Any]) -> pl.Series:
     """Give Python objects the type that they all have, or else write them as text."""
     kinds = set(map(type, values)) - {type(None)}
     if any(issubclass(kind, Collection) and not issubclass(kind, str | bytes) for kind in kinds):
-        return _nested(len(values))
+        return _from_lists(values)
     if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
         raise ValueError("Complex data not supported. Split it into its real and imaginary parts.")
-    values = [None if isinstance(value, float) and value != value else value for value in values]
+    values = [None if _is_missing(value) else value for value in values]
     kinds = set(map(type, values)) - {type(None)}
     conversions: list[tuple[Any, Any]] = [(bool | np.bool_, bool), (Real | Decimal, float)]
     conversions.append((timedelta, timedelta.total_seconds))
@@ -120,18 +120,36 @@ def _from_objects(values: list[Any]) -> pl.Series:
     return pl.Series([None if value is None else convert(value) for value in values])
 
 
+def _is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and value != value)
+
+
+def _from_lists(values: list[Any]) -> pl.Series:
+    """Convert cells that each hold a list of numbers or nothing. Any other nested cells get a stand-in."""
+    try:
+        arrays = [np.asarray(() if _is_missing(each) else each) for each in values]
+        arrays = [each.astype(float) if each.dtype.kind == "O" and each.ndim else each for each in arrays]
+    except (TypeError, ValueError):
+        return _nested(len(values))
+    types = {each.dtype for each in arrays if each.size}
+    if not types or any(each.kind not in "iuf" for each in types) or any(each.ndim != 1 for each in arrays):
+        return _nested(len(values))
+    dtype = np.result_type(*types, np.float32) if any(each.kind == "f" for each in types) else np.int64
+    return pl.Series([each.astype(dtype, copy=False) for each in arrays])
+
+
 def _nested(length: int) -> pl.Series:
     """Make a stand-in for a column of lists or records, which is refused only if it is to be read."""
-    return pl.repeat(None, length, dtype=pl.List(pl.Int8), eager=True)
+    return pl.repeat(None, length, dtype=pl.List(pl.Boolean), eager=True)
 
 
 def _with_plain_type(cells: pl.Series) -> pl.Series:
-    """Convert a column to numbers, truth values, declared categories, dates or text, with null for NaN."""
+    """Convert a column to numbers, lists of them, truth values, declared categories, dates or text. NaN is null."""
     dtype = cells.dtype
     if dtype == pl.Object:
         return _with_plain_type(_from_objects(cells.to_list()))
     if dtype.is_nested():
-        return _nested(len(cells))
+        return cells if is_list_of_numbers(dtype) else _nested(len(cells))
     if dtype == pl.Duration:
         return cells.dt.total_microseconds() / 1e6
     if dtype.is_float() or dtype.is_decimal():

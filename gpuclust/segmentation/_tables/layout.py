@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice, product
+from itertools import chain, dropwhile, islice, product
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,8 @@ Row = list[str]
 
 def build_table(path: Path, options: Options, rows: Iterator[Row], separator: str | None, notes: list[str]) -> Table:
     """Make a table of a text file's rows, or of a sheet's if there is no `separator`."""
-    filled = ((line, row) for line, row in enumerate(rows) if any(map(str.strip, row)))
+    numbered = dropwhile(lambda each: not any(map(str.strip, each[1])), enumerate(rows))
+    filled = ((line, row or [""]) for line, row in numbered if options.keep_empty_rows or any(map(str.strip, row)))
     top = list(islice(filled, options.skip, options.skip + _LOOKED_AT))
     first, stop = _find_header(path, top, options) if top and options.header_rows is None else (0, options.header_rows)
     header, body = [row for _, row in top[first:stop]], [row for _, row in top[stop:]]

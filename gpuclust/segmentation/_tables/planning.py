@@ -22,6 +22,10 @@ Planned = dict[str, tuple[Number | Category, str]]
 """This maps each column that is used to its step, and to the words that say what the step does."""
 
 
+class NoColumnsError(ValueError):
+    """No column of the table is of use."""
+
+
 @dataclass(frozen=True)
 class Policy:
     """A policy says how numbers are scaled, and whether and how categories are used."""
@@ -47,17 +51,17 @@ def plan(columns: Sequence[Column], policy: Policy, chosen: Collection[str]) -> 
         remarks |= {column.name: "nearly constant" for column in numbers}
         categories = [column for column in usable if column.levels is not None]
         planned |= _plan_categories(categories, policy, bool(chosen), bool(planned), remarks)
-    decisions = {
-        column.name: f"left out ({column.left_out})"
-        if column.left_out
-        else DESCRIBES + (f" ({remarks[column.name]})" if column.name in remarks else "")
-        for column in columns
-    }
+    decisions = {column.name: decision_if_unused(column, remarks.get(column.name, "")) for column in columns}
     if not planned:
         reasons = "; ".join(f"{name!r} {what}" for name, what in list(decisions.items())[:10])
-        raise ValueError(f"There are no columns to work on: {reasons}. Name some with --columns.")
+        raise NoColumnsError(f"There are no columns to work on: {reasons}. Name some with --columns.")
     decisions |= {name: words for name, (_, words) in planned.items()}
     return Preparation([planned[column.name][0] for column in usable if column.name in planned]), decisions
+
+
+def decision_if_unused(column: Column, remark: str = "") -> str:
+    """Say what becomes of a column that is not clustered on."""
+    return f"left out ({column.left_out})" if column.left_out else DESCRIBES + f" ({remark})" * bool(remark)
 
 
 def _plan_categories(

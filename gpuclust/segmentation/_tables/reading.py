@@ -1,7 +1,8 @@
-"""This module reads a text file, a workbook or a Parquet file as a table of text."""
+"""This module reads a text file, a workbook, or a Parquet or JSON Lines file as a table of text."""
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import re
@@ -17,8 +18,10 @@ import numpy as np
 from gpuclust.segmentation._optional import charset_normalizer, openpyxl, pl
 from gpuclust.segmentation._tables.layout import build_table
 from gpuclust.segmentation._tables.numbers import is_number
-from gpuclust.segmentation._tables.table import MAX_BYTES, Options, Table, check_size
+from gpuclust.segmentation._tables.table import MAX_BYTES, Options, Table, check_size, is_list_of_numbers
 
+LINES_COLUMN = "text"
+_PARQUET, _JSON_LINES, _WORKBOOKS = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".xlsx", ".xlsm")
 # Tables hold too little prose to tell code pages apart, so only the commonest one is a candidate.
 _ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WIDE_GAP = "  "  # This separator stands for two or more spaces, so that a cell may hold single ones.
@@ -26,27 +29,46 @@ _CURRENCY_FORMAT = re.compile(r'(?<=\[\$)[^-\]]+|(?<!\[)[$£¥\u20a0-\u20bf]|(?<
 
 
 def read_table(path: Path, options: Options) -> Table:
-    """Read a text file, a workbook or a Parquet file as a table of text."""
+    """Read a text file, a workbook, or a Parquet or JSON Lines file. Only lists of numbers do not become text."""
     check_size(path, path.stat().st_size)
     if (suffix := path.suffix.lower()) in (".xls", ".ods", ".numbers", ".json", ".zip", ".gz", ".gpuclust"):
-        raise ValueError(f"{suffix} files cannot be read. Save the table in {path} as CSV, .xlsx or Parquet.")
-    if suffix not in (".parquet", ".pq", ".xlsx", ".xlsm"):
-        return _read_text(path, options)
+        raise ValueError(f"{suffix} files cannot be read. Save the table in {path} as CSV, .xlsx, Parquet or .jsonl.")
+    if suffix not in (*_PARQUET, *_JSON_LINES, *_WORKBOOKS):
+        return (_read_lines if options.lines else _read_text)(path, options)
+    if options.lines:
+        raise ValueError(f"--lines is for a text file, and {path} is a table. Name its column with --text.")
     try:
-        return (_read_parquet if suffix in (".parquet", ".pq") else _read_workbook)(path, options)
+        return (_read_workbook if suffix in _WORKBOOKS else _read_records)(path, options)
     except (Exception, pl.exceptions.PanicException) as error:  # Damage can surface as almost anything.
         if isinstance(error, MemoryError | ImportError) or (isinstance(error, ValueError) and str(path) in str(error)):
             raise
         raise ValueError(f"{path} is not a whole {suffix} file: {error}") from None
 
 
-def _read_text(path: Path, options: Options) -> Table:
+def _decode(path: Path, options: Options) -> tuple[Any, str, list[str]]:
+    """Return the match of a file's encoding, its text, and a note if the encoding is a guess."""
     # Valid UTF-8 is taken as such, because the detector scores symbols such as "✓" as noise.
     match = charset_normalizer.from_path(path, cp_isolation=[options.encoding or "utf_8"], threshold=np.inf).best()
     if not options.encoding and (match is None or b"\0" in match.raw):
         match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=0.5).best()
     if match is None or "\0" in (text := str(match)):
         raise ValueError(f"{path} is not a text file in Unicode or cp1252, or has NUL bytes. Name its --encoding.")
+    notes = ["read as cp1252; pass --encoding if that is wrong"] * (match.encoding == "cp1252" and not options.encoding)
+    return match, text, notes
+
+
+def _read_lines(path: Path, options: Options) -> Table:
+    """Read each line as a document. Empty lines are kept, so that a row's number is its line's."""
+    _, text, notes = _decode(path, options)
+    check_size(path, n_rows=text.count("\n"))
+    lines = [line.removesuffix("\n") for line in io.StringIO(text.removeprefix("\ufeff"), None)][options.skip :]
+    if not lines:
+        raise ValueError(f"{path} is empty.")
+    return Table([LINES_COLUMN], [LINES_COLUMN], [pl.Series(lines, dtype=pl.String)], None, notes, options)
+
+
+def _read_text(path: Path, options: Options) -> Table:
+    match, text, notes = _decode(path, options)
     csv.field_size_limit(MAX_BYTES - 1)
     lines = io.TextIOWrapper(io.BytesIO(match.raw), match.encoding)
     top = [lines.readline().removeprefix("\ufeff"), *lines.readlines(2**18), *islice(lines, 3)]
@@ -55,7 +77,6 @@ def _read_text(path: Path, options: Options) -> Table:
     separator = options.separator or declared or _find_separator(sample, options.quoted)
     check_size(path, n_rows=text.count(separator) * (separator[0] != " ") + text.count("\n"))
     is_padded = any(f'{separator} "' in line for line in sample)
-    notes = ["read as cp1252; pass --encoding if that is wrong"] * (match.encoding == "cp1252" and not options.encoding)
 
     def rows() -> Iterator[list[str]]:
         for row in _parse(chain(top, lines, ["\0"]), separator, options.quoted, is_padded):
@@ -93,13 +114,19 @@ def _find_separator(lines: list[str], quoted: bool) -> str:
     return gap if is_aligned else mark if n_alike[mark] else ","
 
 
-def _read_parquet(path: Path, options: Options) -> Table:
-    scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
+def _read_records(path: Path, options: Options) -> Table:
+    if path.suffix.lower() in _PARQUET:
+        scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
+    else:
+        scan = pl.read_ndjson(path.read_bytes().removeprefix(codecs.BOM_UTF8), infer_schema_length=None).lazy()
     if not (n_rows := scan.select(pl.len()).collect().item()):
         raise ValueError(f"{path} has no rows.")
     check_size(path, 0, n_rows, len(names := scan.collect_schema().names()))
     cells = []
     for column in scan.collect():
+        if is_list_of_numbers(column.dtype):
+            cells.append(column)
+            continue
         if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary):
             column = pl.Series(list(map(_as_text, column.to_list())))
         cells.append(column.cast(pl.String).fill_null(""))

@@ -14,6 +14,7 @@ from gpuclust.segmentation._tables.dates import read_dates
 from gpuclust.segmentation._tables.numbers import is_number
 from gpuclust.segmentation._tables.table import Table
 
+FREE_TEXT = "free text or names"
 _MAX_LEVELS, _MAX_LEVELS_IF_ASKED = 50, 1000
 _ROWS_PER_LEVEL = 5  # Text with more levels than _MAX_LEVELS is a category only if its values recur this often.
 _CLOCK = re.compile(r"\d\d?:")
@@ -49,10 +50,12 @@ class Roles:
     codes: bool | None
     coordinates: bool
     outcomes: Collection[str] = ()
+    only_describe: bool = False
+    """No column is clustered on, because the rows have vectors or text for that."""
 
 
 def read_columns(reader: NumberReader, roles: Roles) -> list[Column]:
-    """Read every column. If some are chosen, a fault in one of the others only leaves it out."""
+    """Read every column. A fault in one that could only describe the segments just leaves it out."""
     columns = {}
     if not roles.coordinates:
         _check_is_not_distances(reader.table)
@@ -60,9 +63,9 @@ def read_columns(reader: NumberReader, roles: Roles) -> list[Column]:
         try:
             columns[name] = Column(name, left_out="ignored") if name in roles.ignored else _read(reader, at, roles)
         except ValueError as error:
-            if name in roles.chosen or name in roles.outcomes or not roles.chosen:
+            if name in roles.chosen or name in roles.outcomes or not (roles.chosen or roles.only_describe):
                 raise ValueError(f"{error}{_OTHER_ROLES * (name not in roles.categorical)}") from None
-            columns[name] = Column(name, left_out="not chosen")
+            columns[name] = Column(name, left_out=str(error).removesuffix(".") if roles.only_describe else "not chosen")
     numbers = [each for each in columns.values() if each.values is not None and each.levels is None]
     wanted = {*(roles.chosen or columns), *roles.outcomes}
     numbers = [each for each in numbers if each.is_present().any() and each.name in wanted]
@@ -95,8 +98,10 @@ def _read(reader: NumberReader, at: int, roles: Roles) -> Column:
     words = " ".join(re.findall(r"[^\W\d_]+|^\d+$", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", table.headings[at]).lower()))
     if not is_asked and name in _OWN_COLUMNS and set(table.names) >= _OWN_COLUMNS:
         return Column(name, left_out="from an earlier run")
+    if cells.dtype.is_nested() and not (table.typed or is_asked):
+        return Column(name, left_out="lists of numbers")
     if cells.dtype.is_nested():
-        table.text(at)  # This refuses the column.
+        table.text(at)  # This refuses a frame's column.
     if is_asked and name not in roles.categorical and not is_declared and _are_dates(sample):
         return read_dates(table, at)
     if not is_asked and not is_declared and sample and (reason := _text_role(sample, words)):
@@ -122,7 +127,7 @@ def _read(reader: NumberReader, at: int, roles: Roles) -> Column:
         return Column(name, left_out="numbers stored as text")
     if column and len(column.levels or ()) <= described:
         return replace(column, describes_only=True)
-    return Column(name, left_out="free text or names")
+    return Column(name, left_out=FREE_TEXT)
 
 
 def _are_dates(sample: list[str]) -> bool:
