@@ -24,7 +24,6 @@ _SEARCHED_ROWS, _ROWS_PER_K = 100_000, 100
 _FIRST_KS_OF_CATEGORIES = range(2, 13)  # A large k would only list their combinations.
 _FIRST_KS_OF_LARGE_TABLES = range(2, 31)  # This takes a quarter of the time of the whole search.
 _MIN_SAMPLES, _EPS_ROWS = 10, 2000
-_TEXT_METHODS = ("auto", "kmeans", "hdbscan", "dbscan")
 _MOST_TOPICS = 20  # A reader can take in about this many at once.
 
 
@@ -243,8 +242,6 @@ def cluster_rows(rows: Rows, settings: Settings) -> Clustering:
 def _suited_to(rows: Rows, settings: Settings) -> Settings:
     """Fill in the settings that depend on the kind of rows."""
     settings = replace(settings, wants_topics=rows.documents is not None and rows.preparation is None)
-    if rows.are_documents and settings.method not in _TEXT_METHODS:
-        raise ValueError(f"--method {settings.method} does not take text. Use kmeans, hdbscan or dbscan.")
     if rows.are_documents:
         return replace(settings, method="kmeans") if settings.method == "auto" else settings
     if any(column.levels for column in rows.used):

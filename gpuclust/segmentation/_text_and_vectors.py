@@ -103,13 +103,17 @@ def _rows_of_columns(table: Table, recipe: Recipe, chosen: list[str]) -> Rows:
 
 def hint_about_text(table: Table, among: Collection[str]) -> str:
     """Say how to cluster the column of prose `among` these, if there is one."""
-    name = wordiest_column(table, list(among), PROSE_WORDS)
-    return f"To find topics in the text of {name!r}, name it with --text." if name else ""
+    if not (name := wordiest_column(table, list(among), PROSE_WORDS)):
+        return ""
+    lines = ", or pass --lines if the first line is a document too" * (len(table.names) == 1 and not table.typed)
+    return f"To find topics in the text of {name[:60]!r}, name it with --text{lines}."
 
 
 def _rows_of_text(table: Table, text: list[str], recipe: Recipe) -> Rows:
     if recipe.metric not in (None, "cosine") or recipe.scale not in (None, "none"):
         raise ValueError("Text is compared by the cosine of its TF-IDF, so it takes no other --metric and no --scale.")
+    if recipe.method not in ("auto", "kmeans", "hdbscan", "dbscan"):
+        raise ValueError(f"--method {recipe.method} does not take text. Use kmeans, hdbscan or dbscan.")
     documents, words = _read_documents(table, text, recipe)
     if (n_wordless := table.n_rows - np.count_nonzero(usable := documents.has_words())) == table.n_rows - 1:
         raise ValueError("Only one row has any words, and one sample is too few to learn from.")

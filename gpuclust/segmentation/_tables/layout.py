@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, dropwhile, islice, product
+from itertools import chain, islice, product, tee
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +22,8 @@ Row = list[str]
 
 def build_table(path: Path, options: Options, rows: Iterator[Row], separator: str | None, notes: list[str]) -> Table:
     """Make a table of a text file's rows, or of a sheet's if there is no `separator`."""
-    numbered = dropwhile(lambda each: not any(map(str.strip, each[1])), enumerate(rows))
-    filled = ((line, row or [""]) for line, row in numbered if options.keep_empty_rows or any(map(str.strip, row)))
+    rows, again = tee(rows) if options.keep_empty_rows else (rows, None)
+    filled = ((line, row) for line, row in enumerate(rows) if any(map(str.strip, row)))
     top = list(islice(filled, options.skip, options.skip + _LOOKED_AT))
     first, stop = _find_header(path, top, options) if top and options.header_rows is None else (0, options.header_rows)
     header, body = [row for _, row in top[first:stop]], [row for _, row in top[stop:]]
@@ -39,7 +39,11 @@ def build_table(path: Path, options: Options, rows: Iterator[Row], separator: st
             raise ValueError(f"The header of {path} is one cell short. If commas are its decimal marks, pass --sep ';'")
         header[0].insert(0, "")  # R writes no heading above its row names.
     width = max(usual, *map(len, header if separator else header + body), 0)
-    columns, odd = _transpose(path, chain(body, (row for _, row in filled)), width)
+    below: Iterator[Row] = chain(body, (row for _, row in filled))
+    if again:
+        start = top[first + len(header) - 1][0] + 1 if header else top[first][0] * (first + options.skip > 0)
+        below = (row or [""] * width for row in islice(again, start, None))
+    columns, odd = _transpose(path, below, width)
     while (n := len(columns[0])) > 2 and usual > 1 and _FOOTNOTE.match(columns[0][-1]):
         if any(column[-1].strip() for column in columns[1:]) or (usual == 2 and n - 1 not in odd):
             break
@@ -57,13 +61,21 @@ def build_table(path: Path, options: Options, rows: Iterator[Row], separator: st
             )
     columns = [columns[at] for at in names]
     multiline = (cell for column in columns for cell in column.filter(column.str.contains("\n", literal=True)))
-    if separator and separator not in ", " and any(cell.count(separator) >= max(2, usual - 1) for cell in multiline):
-        raise ValueError(f"A quote in {path} takes in the rows below it. Pass --no-quotes if it is text.")
+    is_doubtful = separator and separator not in ", " and not options.separator
+    if is_doubtful and any(_holds_rows(cell, str(separator), usual) for cell in multiline):
+        remedy = "Pass --no-quotes if it is text, or name the separator with --sep if the quote is right."
+        raise ValueError(f"A quote in {path} takes in the rows below it. {remedy}")
     if n > 3 and _ends_with_totals(columns):
         notes.append("the closing line of totals left out")
         columns = [column.head(-1) for column in columns]
     headings = [header[0][at] if len(header) == 1 else name for at, name in names.items()]
     return Table(list(names.values()), headings, columns, separator, notes, options)
+
+
+def _holds_rows(cell: str, separator: str, width: int) -> bool:
+    """Tell whether a cell of several lines looks like rows of the table that a stray quote took in."""
+    inner_lines = filter(str.strip, cell.split("\n")[1:-1])
+    return cell.count(separator) >= max(2, width - 1) and all(separator in line for line in inner_lines)
 
 
 def _transpose(path: Path, rows: Iterator[Row], width: int) -> tuple[list[pl.Series], dict[int, tuple[int, bool]]]:

@@ -9,6 +9,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,9 @@ _PARQUET, _JSON_LINES, _WORKBOOKS = (".parquet", ".pq"), (".jsonl", ".ndjson"), 
 # Tables hold too little prose to tell code pages apart, so only the commonest one is a candidate.
 _ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WIDE_GAP = "  "  # This separator stands for two or more spaces, so that a cell may hold single ones.
+_NO_SEPARATOR = "\x1f"  # No text has this control character.
+_PROSE = re.compile(r"[^\W\d]{2} [^\W\d]{2}")
+_UNLIKE_PROSE = re.compile(r"^.*(\t|  |[;|,]\S| \d+$)")
 _CURRENCY_FORMAT = re.compile(r'(?<=\[\$)[^-\]]+|(?<!\[)[$£¥\u20a0-\u20bf]|(?<=")[A-Z]{3}')
 
 
@@ -85,6 +89,8 @@ def _read_text(path: Path, options: Options) -> Table:
             yield row
         raise ValueError(f"{path} is cut short or broken: a quote is not closed (--no-quotes reads it as text).")
 
+    if separator == _NO_SEPARATOR:  # An empty line is then an empty cell.
+        options = replace(options, keep_empty_rows=True)
     return build_table(path, options, rows(), separator, notes)
 
 
@@ -102,16 +108,30 @@ def _parse(lines: Iterable[str], separator: str, quoted: bool, is_padded: bool) 
 def _find_separator(lines: list[str], quoted: bool) -> str:
     """Choose the separator that gives the most rows of one length. Text is full of spaces, so they must do better."""
     n_alike, are_numbers = {}, {}
+    if _is_one_column_of_prose(lines, quoted):
+        return _NO_SEPARATOR
     for separator in (*"\t;|, ", _WIDE_GAP):
         rows = list(_parse(lines, separator, quoted, is_padded=True))
         width, count = (Counter(len(row) for row in rows if len(row) > 1).most_common(1) or [(0, 0)])[0]
         n_alike[separator] = 0 if separator[0] == " " and width == 2 and len(rows[0]) == 1 else count
+        if 2 < len(rows) < len(lines) and all(len(row) == width for row in rows[:-1]) and separator[0] != " ":
+            n_alike[separator] = len(lines)  # Quoted cells span lines, and the other separators count each line.
         are_numbers[separator] = all(is_number(cell.strip()) for row in rows[-3:] for cell in row[:50])
     mark = max("\t;|,", key=lambda each: (are_numbers[each] and 2 * n_alike[each] > len(lines), n_alike[each]))
     gap = max(" ", _WIDE_GAP, key=n_alike.__getitem__)
     is_decimal_comma = mark == "," and are_numbers[gap] and not are_numbers[mark]
     is_aligned = n_alike[gap] > max(len(lines) / 2, 0 if is_decimal_comma else 2 * n_alike[mark])
     return gap if is_aligned else mark if n_alike[mark] else ","
+
+
+def _is_one_column_of_prose(lines: list[str], quoted: bool) -> bool:
+    """Tell whether a heading with no separator stands above phrases, whose commas and semicolons are punctuation."""
+    cells = [row[0] for row in _parse(lines, _NO_SEPARATOR, quoted, is_padded=False) if row]
+    for separator in (*"\t;|,", _WIDE_GAP) if cells else ():
+        first, *widths = map(len, _parse(lines, separator, quoted, is_padded=True))
+        if first > 1 or max(Counter(width for width in widths if width > 1).values(), default=0) > 0.8 * len(widths):
+            return False  # The second kind is a table below a title.
+    return 2 * sum(bool(_PROSE.search(cell)) and not _UNLIKE_PROSE.search(cell) for cell in cells[1:]) >= len(cells) > 1
 
 
 def _read_records(path: Path, options: Options) -> Table:

@@ -33,6 +33,7 @@ class Options:
     lines: bool = False
     """Each line is a document, and there is no header."""
     keep_empty_rows: bool = False
+    """Empty rows below the header are rows of the table."""
 
 
 @dataclass

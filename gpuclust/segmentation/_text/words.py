@@ -22,7 +22,7 @@ _NOT_WORDS = rf"{_ADDRESS}|{_TAG}|&#?[a-z0-9]+;|[a-z]+n['\u2019]t"
 _INVISIBLE = "[\u00ad\u0307]"  # These are the soft hyphen, and the dot that Turkish İ leaves in lower case.
 
 _UNSPACED_START = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3400-\u9fff\U00020000-\U0003ffff]")
-_PLURAL = re.compile(r"(?<=\w\w)(?:(ies?)|(?:(?<=ss|ch|sh)|(?<=x))es?|(?<=\w[^su])s)$")
+_PLURAL = re.compile(r"(?<=\w\w)(?:(ies?)|(?:(?<=ss|ch|sh)|(?<=x))es?|(?<=\w\w[^su])s)$")
 _BATCH_ROWS, _LONGEST_WORD = 2000, 40
 
 
