@@ -1,11 +1,15 @@
 """The command from start to finish, in a new process, beside a script of pandas and scikit-learn.
 
-`python -m benchmarks.commands` checks the limits on time and memory that have no peer.
+`python -m benchmarks.commands [frames] [topics]` checks the limits on time and memory that have no peer.
 """
 
+import csv
+import json
+import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import datasets
-from benchmarks.harness import OURS, Case, Contest
+from benchmarks.harness import OURS, Case, Contest, Unavailable
 
 _READ = """
 import pandas as pd
@@ -76,7 +80,7 @@ print(k, time.perf_counter() - start, time.process_time() - cpu, peak / 1e9)
 """
 
 
-def main() -> int:
+def _check_large_frames() -> int:
     """Print each figure beside its limit, from the second of two runs, and return the number of limits missed."""
     n_missed = 0
     for n_categories in (0, 8):
@@ -87,6 +91,48 @@ def main() -> int:
         print(f"segment, 1M x 20 with {n_categories} categories: {figures}")
         n_missed += k != 6 or seconds > 10 or gigabytes > 2
     return n_missed
+
+
+def _check_topics() -> int:
+    """Take Debian's descriptions to 40 named topics, with an empty kernel cache and with the usual one."""
+    try:
+        descriptions, n_missed = datasets.debian_descriptions(), 0
+    except Unavailable as reason:
+        print(f"topics: left out; {reason}")
+        return 0
+    with tempfile.TemporaryDirectory() as folder:
+        with (path := Path(folder, "debian.csv")).open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([each] for each in ("description", *descriptions))
+        command = [
+            sys.executable,
+            "-m",
+            "gpuclust",
+            "cluster",
+            str(path),
+            "--text",
+            "description",
+            "-k",
+            "40",
+            "--json",
+        ]
+        for cache, variables in (("an empty", {"NUMBA_CACHE_DIR": folder}), ("the usual", {})):
+            start, before = time.perf_counter(), os.times()
+            output = subprocess.run(command, check=True, capture_output=True, env=os.environ | variables).stdout
+            seconds, cpu_seconds = time.perf_counter() - start, sum(os.times()[2:4]) - sum(before[2:4])
+            topics = [each for each in json.loads(output)["segments"] if each["words"]]
+            n_names, shares = len({each["name"] for each in topics}), [each["share"] for each in topics]
+            print(
+                f"topics of {len(descriptions):,} descriptions, with {cache} kernel cache: {n_names} of 40 named, with "
+                f"{min(shares):.1%} to {max(shares):.1%} of rows, {seconds:.1f} s of 20 ({cpu_seconds:.1f} s of CPU)"
+            )
+            n_missed += n_names != 40 or seconds > 20
+    return n_missed
+
+
+def main() -> int:
+    """Run the checks that are named on the command line, or both, and return the number of limits missed."""
+    checks = {"frames": _check_large_frames, "topics": _check_topics}
+    return sum(checks[name]() for name in sys.argv[1:] or checks)
 
 
 if __name__ == "__main__":

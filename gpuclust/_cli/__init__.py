@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -22,9 +21,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _print_problem("warning", message)
             import_module(f"gpuclust._cli.{args.command}").run(args)
-            sys.stdout.flush()
-    except BrokenPipeError:  # A reader such as `head` has all that it wants, and the files are written already.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
     except (ImportError, ValueError, OSError, RuntimeError, MemoryError) as error:
         _print_problem("error", str(error) or "There is not enough memory.")
         return 1

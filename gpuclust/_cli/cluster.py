@@ -71,7 +71,7 @@ def _hint(rows: Rows) -> str:
     """Point to the option that would say more about text that was left out, or about many unnamed columns."""
     if rows.table is None:
         is_wide = rows.matrix.shape[1] > _SHOWN_LINES
-        return "To name the segments by words, attach a table of the rows' texts with --labels." * is_wide
+        return "To name the segments by words, attach a table of the rows' texts with --labels." if is_wide else ""
     unused = [column.name for column in rows.columns if column.left_out == FREE_TEXT]
     return hint_about_text(rows.table, unused) if rows.preparation and not rows.documents else ""
 

@@ -1,7 +1,9 @@
 """This module prints results, so that no text from a file can act as a control code in the terminal."""
 
+import errno
 import json
 import math
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -40,8 +42,18 @@ def show(lines: Iterable[str], summary: dict[str, Any], as_json: bool) -> None:
         if as_json
         else "\n".join(printable(line, 1000) for line in lines)
     )
+    print_text(text)
+
+
+def print_text(text: str) -> None:
+    """Print text in the output's encoding. It is no error if the reader, such as `head`, has stopped reading."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    print(text.encode(encoding, "replace").decode(encoding))
+    try:
+        print(text.encode(encoding, "replace").decode(encoding), flush=True)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows reports a closed pipe as EINVAL.
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
 
 
 def _replace_non_finite(value: Any) -> Any:

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Sequence
 
+_JOINERS = "\u200c\u200d"  # Persian, Indic scripts and emoji are spelt with these.
+
 
 def printable(text: object, longest: int = 60) -> str:
     """Replace control characters, and shorten the text to `longest` characters."""
-    shown = "".join(letter if letter.isprintable() else " " if letter.isspace() else "?" for letter in str(text))
+    letters = str(text)[: longest + 1]
+    shown = "".join(c if c.isprintable() or c in _JOINERS else " " if c.isspace() else "?" for c in letters)
     return shown if len(shown) <= longest else shown[: longest - 3] + "..."
 
 

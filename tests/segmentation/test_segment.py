@@ -267,6 +267,20 @@ def test_traits_separate_a_segment_from_its_nearest_and_never_repeat_a_fact(rng)
     ]
 
 
+def test_a_correlated_trait_is_kept_if_it_tells_the_segment_from_another(rng):
+    group = np.repeat([0, 1, 2, 3], [100, 100, 20, 100])
+    total, tenure = (rng.normal(np.array(means)[group], 1) for means in ([10, 50, 10, 90], [10, 50, 50, 50]))
+    assert np.corrcoef(total, tenure)[0, 1] > 0.7
+    found = segment({"total": total, "tenure": tenure}, 4, "kmeans")
+    assert sorted(each.split()[1] for each in found.traits[found.labels[200]]) == ["tenure", "total"]
+
+
+@pytest.mark.parametrize("answers", [(0, 1), ("0", "1"), (0.0, 1.0)])
+def test_a_trait_says_yes_or_no_for_one_and_zero(answers):
+    found = segment({"partner": np.repeat(answers, [60, 40])}, 2)
+    assert found.traits == [[f"partner is {answer} (100% against 0% elsewhere)"] for answer in ("no", "yes")]
+
+
 def test_a_trait_never_compares_zero_with_zero(rng):
     bought = np.where(rng.random(200) < np.repeat([0.45, 0], 100), 5 + rng.random(200), 0)
     found = segment({"x": rng.normal(np.repeat([0, 20], 100)), "bought": bought}, 2, columns="x")

@@ -67,8 +67,10 @@ def test_text_becomes_named_topics_with_typical_rows(tickets):
     for number, (subject, others) in enumerate(SUBJECTS.items()):
         assert set(found.words[number][:6]) == {subject, *others.split()}
         assert found.traits[number][0].startswith(f"mentions {subject} (100% against 0% elsewhere), ")
-        assert found.traits[number][1:] == [f"team is {tickets.team[GROUP == number].iloc[0]} (100% against 0% elsewhere)"]
-        assert len(set(found.examples[number]) & set(tickets.note[GROUP == number])) == 3
+        assert found.traits[number][1:] == [
+            f"team is {tickets.team[number == GROUP].iloc[0]} (100% against 0% elsewhere)"
+        ]
+        assert len(set(found.examples[number]) & set(tickets.note[number == GROUP])) == 3
     profile = found.profile()
     assert profile["left rate"].tolist() == [0.5, 0.2, 0.1]
     assert profile["typical text"].tolist() == [each[0] for each in found.examples]
@@ -111,6 +113,7 @@ def test_rows_without_known_words_are_a_group_of_their_own(tickets):
     [
         ("Don't<br />see https://a.example/b?c=1 &amp; C++, C# or x<y", ["see", "c++", "c#", "or", "x", "y"]),
         ("Cafe\u0301 ＡＢＣ l'eau snake_case İzmir", ["café", "abc", "l", "eau", "snake", "case", "izmir"]),  # noqa: RUF001
+        ("\x1b[1;31merror\x1b[0m ❤\ufe0flove hy\u00adphen", ["error", "love", "hyphen"]),
         ("हिन्दी भाषा", ["हिन्दी", "भाषा"]),
         ("数据库和SQL。猫", ["数据", "据库", "库和", "sql", "猫"]),
         ("東京のコーヒーです", ["東京", "コーヒー"]),
@@ -122,7 +125,8 @@ def test_words_are_split_in_any_script(text, words):
 
 
 def test_a_plural_is_its_singular():
-    pairs = "file files library libraries movie movies box boxes cache caches class classes idea ideas api apis".split()
+    pairs = ["file", "files", "library", "libraries", "movie", "movies", "box", "boxes", "cache", "caches"]
+    pairs += ["class", "classes", "idea", "ideas", "api", "apis"]
     assert list(map(stem, pairs[::2])) == list(map(stem, pairs[1::2]))
     assert len(set(map(stem, [*pairs, "status", "statu", "gas", "ga"]))) == 12
 
@@ -130,7 +134,12 @@ def test_a_plural_is_its_singular():
 @pytest.mark.parametrize(
     ("first", "second", "fillers", "names"),
     [
-        ("Die Rechnung ist {}", "und das Paket ist {}", ["für mich", "nicht da", "schon bei uns"], ["Rechnung", "Paket"]),
+        (
+            "Die Rechnung ist {}",
+            "und das Paket ist {}",
+            ["für mich", "nicht da", "schon bei uns"],
+            ["Rechnung", "Paket"],
+        ),
         ("la facture est {}", "le colis est {}", ["pour nous", "dans la", "avec vous"], ["Facture", "Colis"]),
         ("数据库{}", "操作系统{}", ["", "。很慢", "。更新", "。错误"], ["数据库", "操作系统"]),
     ],
@@ -343,7 +352,8 @@ def test_released_text_models_keep_opening_and_damaged_ones_are_refused(name, tm
     vocabulary = dict(map(tuple, text))["vocabulary"]["dict"]
     for pair in (*text, *vocabulary):
         kept = pair[1]
-        for pair[1] in (7, [7], [""] * 21 if pair[0] == "words" else "x", {"array": 1}):
+        for value in (7, [7], [""] * 21 if pair[0] == "words" else "x", {"array": 1}):
+            pair[1] = value
             pack(tmp_path / "m", manifest, arrays)
             with pytest.raises(ValueError, match="damaged"):
                 gpuclust.load(tmp_path / "m")

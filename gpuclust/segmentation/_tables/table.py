@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 import warnings
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -99,8 +99,8 @@ class Table:
     def without(self, names: Collection[str | None]) -> Table:
         """Return the table of the other columns."""
         kept = [at for at, name in enumerate(self.names) if name not in names]
-        parts = {part: [getattr(self, part)[at] for at in kept] for part in ("names", "headings", "cells")}
-        return Table(**vars(self) | parts)
+        parts: Any = {part: [getattr(self, part)[at] for at in kept] for part in ("names", "headings", "cells")}
+        return replace(self, **parts)
 
 
 def is_list_of_numbers(dtype: Any) -> bool:

@@ -19,7 +19,8 @@ _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}{_KATAKANA}\p{{Hiragana}}]]" 
 _WORD = rf"[[{_UNSPACED}]&&[\p{{L}}\p{{M}}]]+|[{_KATAKANA}]+|{_LETTER}+(?:\+\+|#\B)?"
 _ADDRESS, _TAG = r"(?:https?://|www\.)[!-~]+", r"</?[a-z][a-z0-9]*(?:\s+[a-z-]+=[^<>]*)?\s*/?>"
 _NOT_WORDS = rf"{_ADDRESS}|{_TAG}|&#?[a-z0-9]+;|[a-z]+n['\u2019]t"
-_INVISIBLE = "[\u00ad\u0307]"  # These are the soft hyphen, and the dot that Turkish İ leaves in lower case.
+# These are a terminal's colours, the soft hyphen, the dot that Turkish İ leaves in lower case, and an emoji's style.
+_INVISIBLE = r"\x1b\[[0-9;]*m|[\u00ad\u0307\ufe0e\ufe0f]"
 
 _UNSPACED_START = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3400-\u9fff\U00020000-\U0003ffff]")
 _PLURAL = re.compile(r"(?<=\w\w)(?:(ies?)|(?:(?<=ss|ch|sh)|(?<=x))es?|(?<=\w\w[^su])s)$")
