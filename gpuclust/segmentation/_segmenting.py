@@ -16,6 +16,7 @@ from gpuclust.segmentation._models import EARTH_RADIUS_KM, NOISE, Segmenter, row
 from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._sampling import sample_of
 from gpuclust.segmentation._text.documents import TextModel
+from gpuclust.segmentation._text.latent_start import latent_start
 from gpuclust.segmentation._text.word_centers import with_word_centers
 
 _SILHOUETTE_ROWS, _EXACT_ROWS = 500, 3000
@@ -42,6 +43,7 @@ class Settings:
     has_categories: bool = False
     first_ks: range | None = None
     """If no k is given, these are tried first, and more only if the best lies at their edge."""
+    are_documents: bool = False
     wants_topics: bool = False
     """Documents seldom fall into groups by themselves, and are divided into topics even if they do not."""
 
@@ -154,9 +156,17 @@ class Search:
             self._take(self.sweep, k)
         elif self.method == "hdbscan":
             self._take(settings.sweep(self.X, range(k, k + 1)), k)
+        elif settings.are_documents:
+            self._fit_topics(k)
         else:
             self.estimator = settings.estimator(k).fit(self.X)
             self.labels = self._labels_of(self.estimator)
+
+    def _fit_topics(self, k: int) -> None:
+        self.estimator = self.settings.estimator(k)
+        usual, start = self.estimator.init, latent_start(self.X, k, self.settings.seed, self.settings.backend)
+        self.labels = self.estimator.set_params(init=usual if start is None else start).fit(self.X).labels_
+        self.estimator.set_params(init=usual)  # The start is as large as the centres, and is not worth saving.
 
     def _take(self, sweep: Any, k: int) -> None:
         self.method = sweep.method
@@ -243,7 +253,7 @@ def _suited_to(rows: Rows, settings: Settings) -> Settings:
     """Fill in the settings that depend on the kind of rows."""
     settings = replace(settings, wants_topics=rows.documents is not None and rows.preparation is None)
     if rows.are_documents:
-        return replace(settings, method="kmeans") if settings.method == "auto" else settings
+        return replace(settings, method="kmeans" if settings.method == "auto" else settings.method, are_documents=True)
     if any(column.levels for column in rows.used):
         return replace(settings, has_categories=True, first_ks=_FIRST_KS_OF_CATEGORIES)
     is_large_table = rows.preparation and rows.n_rows > _SEARCHED_ROWS

@@ -49,7 +49,8 @@ def _with_topics(
 ) -> list[Wording]:
     """Put each segment's words first. If the text was not clustered, they count only where they are telling."""
     topics = find_topics(documents, groups)
-    topics = [each if each.is_telling or were_clustered else Topic([], [], "", False) for each in topics]
+    if not were_clustered:  # Rows can then be alike in meaning without sharing a word.
+        topics = [replace(each, is_mixed=False) if each.is_telling else Topic([], [], "", False) for each in topics]
     examples = [list(map(documents.excerpt, own)) for own in typical]
     fallbacks = [
         wordings[at].name or ", ".join(printable(text, _EXAMPLE_IN_NAME) for text in examples[at]) or f"Segment {at}"

@@ -5,8 +5,9 @@ A word is ranked by the log-likelihood ratio of the share of rows that have it, 
 """
 
 import math
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -19,7 +20,8 @@ from gpuclust.segmentation._text.words import is_unspaced, plain_text
 
 _WORDS, _WORDS_IN_TRAIT, _WORDS_IN_NAME, _NAME_LENGTH = 10, 5, 3, 60
 _PHRASE_ROWS, _PHRASE_LENGTH = 100, 2000  # Phrases are looked for in the first characters of this many rows.
-_CANDIDATES = 200
+_LEAST_IN_NAME = 0.1  # A word in a name is in at least this many rows for each that has the best word.
+_MIXED, _CANDIDATES = 1 / 3, 200
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,12 @@ class Topic:
 
     words: list[str]
     phrases: list[str]
-    """These are the words again, with those joined that mostly stand side by side."""
+    """These are the words that are common enough for a name, with those joined that mostly stand side by side."""
     trait: str
     is_telling: bool
     """The best word is more than chance would give, or is in most of the segment's rows and few others."""
+    is_mixed: bool = False
+    """Under a third of the segment's rows have any of the words in its name."""
 
 
 def find_topics(documents: Documents, groups: Sequence[Array]) -> list[Topic]:
@@ -54,10 +58,12 @@ def find_topics(documents: Documents, groups: Sequence[Array]) -> list[Topic]:
         ]
         trait = "mentions " + ", ".join(f"{word} ({share})" for word, share in zip(found, shares, strict=False))
         sample = documents.texts.gather(own[:: len(own) // _PHRASE_ROWS + 1]).str.head(_PHRASE_LENGTH)
-        phrases = _join_phrases(found, plain_text(sample).to_list())
+        common = [at for at in best if inside[at] >= _LEAST_IN_NAME * inside[best[0]]]
+        phrases = _join_phrases([words[place] for place in places[common]], plain_text(sample).to_list())
+        n_named = np.count_nonzero(np.diff(matrix[own][:, places[common[:_WORDS_IN_NAME]]].indptr))
         lead = inside[best[:1]] / len(own) - outside[best[:1]] / max(n_others, 1)
         is_telling = bool(scores.max(initial=0) > chance or (lead >= 0.5).any())
-        topics.append(Topic(found, phrases, trait if found else "", is_telling))
+        topics.append(Topic(found, phrases, trait if found else "", is_telling, n_named < _MIXED * len(own)))
     return topics
 
 
@@ -75,41 +81,49 @@ def _log_likelihood_ratio(inside: Array, n_inside: int, outside: Array, n_outsid
 
 def _join_phrases(words: list[str], texts: list[str]) -> list[str]:
     """Join two words, in the place of the better, if they stand together in most of the texts that have either."""
-    rows = {word: {at for at, text in enumerate(texts) if word in text} for word in words}
-    phrases = list(words)
+
+    def having(phrase: str, among: Iterable[int]) -> set[int]:
+        pattern = re.compile(r"(?<![^\W_])" * (not is_unspaced(phrase)) + re.escape(phrase))
+        return {at for at in among if phrase in texts[at] and pattern.search(texts[at])}
+
+    rows, phrases = {word: having(word, range(len(texts))) for word in words}, list(words)
     while True:
         for first, second in permutations(phrases, 2):
-            phrase, both = _side_by_side(first, second), rows[first] & rows[second]
-            together = {at for at in both if phrase in texts[at]}
-            if 2 * len(together) > max(len(rows[first] | rows[second]), 2):
+            least = max(len(rows[first] | rows[second]), 2) / 2
+            if len(both := rows[first] & rows[second]) <= least:
+                continue
+            forms = {form: having(form, both) for form in _side_by_side(first, second)}
+            if len(together := set[int]().union(*forms.values())) > least:
                 better, worse = sorted(map(phrases.index, (first, second)))
-                phrases[better], rows[phrase] = phrase, together
+                phrases[better] = max(forms, key=lambda form: len(forms[form]))
+                rows[phrases[better]] = together
                 del phrases[worse]
                 break
         else:
             return phrases
 
 
-def _side_by_side(first: str, second: str) -> str:
-    """Write one word after another. In a script without spaces, words are pairs of letters, which may overlap."""
+def _side_by_side(first: str, second: str) -> list[str]:
+    """List the ways to write one word after another. In a script without spaces, pairs of letters may overlap."""
     if not (is_unspaced(first) and is_unspaced(second)):
-        return f"{first} {second}"
-    return first + second[max(n for n in range(len(second)) if first.endswith(second[:n])) :]
+        return [first + mark + second for mark in " -./"]
+    return [first + second[max(n for n in range(len(second)) if first.endswith(second[:n])) :]]
 
 
 def name_topics(topics: list[Topic], fallbacks: list[str]) -> list[str]:
     """Name each topic by about three words, or by more if another has the same, or else by its fallback."""
 
-    def name(phrases: list[str], n_words: int) -> str:
-        lengths = np.cumsum([phrase.count(" ") + 1 for phrase in phrases])
-        return ", ".join(phrases[: int(lengths.searchsorted(n_words)) + 1])
+    def name(topic: Topic, n_words: int) -> str:
+        lengths = np.cumsum([phrase.count(" ") + 1 for phrase in topic.phrases])
+        listed = ", ".join(topic.phrases[: int(lengths.searchsorted(n_words)) + 1])
+        return f"Mixed: {listed}" if listed and topic.is_mixed else listed
 
     def key(text: str) -> frozenset[str]:
         return frozenset(text.casefold().split(", "))
 
-    names = [name(topic.phrases, _WORDS_IN_NAME) or own for topic, own in zip(topics, fallbacks, strict=True)]
+    names = [name(topic, _WORDS_IN_NAME) or own for topic, own in zip(topics, fallbacks, strict=True)]
     uses = Counter(map(key, names))
-    longer = (name(topic.phrases, _WORDS_IN_NAME + 2) for topic in topics)
+    longer = (name(topic, _WORDS_IN_NAME + 2) for topic in topics)
     names = [more if more and uses[key(own)] > 1 else own for own, more in zip(names, longer, strict=True)]
     names = [printable(own[:1].upper() + own[1:], _NAME_LENGTH) for own in names]
     uses = Counter(map(key, names))

@@ -15,18 +15,18 @@ def with_word_centers(documents: Documents, segments: Array, k: int) -> TextMode
     """Add each segment's mean TF-IDF to the documents' model, and test such means on rows that they leave out."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(documents.has_words() & (segments >= 0)))
     tested, learnt = np.split(rows, [min(int(_HELD_OUT_SHARE * len(rows)), _HELD_OUT_ROWS)])
-    agreement = None
+    X, agreement = documents.matrix, None
     if len(tested) >= _LEAST_HELD_OUT:
-        found = nearest_by_words(documents.matrix[tested], _centers(documents.matrix, learnt, segments, k))
+        found = nearest_by_words(X[tested], mean_directions(X[learnt], segments[learnt], k))
         agreement = float(np.mean(found == segments[tested]))
-    return replace(documents.model, centers=_centers(documents.matrix, rows, segments, k), agreement=agreement)
+    return replace(documents.model, centers=mean_directions(X[rows], segments[rows], k), agreement=agreement)
 
 
-def _centers(matrix: Array, rows: Array, segments: Array, k: int) -> Array:
-    """Sum these rows by segment, and scale each sum to length 1."""
+def mean_directions(X: Array, labels: Array, k: int) -> Array:
+    """Sum the rows of a sparse matrix by label, and scale each sum to length 1."""
     from scipy.sparse import csr_array
 
-    sums = (csr_array((np.ones(len(rows)), (segments[rows], rows)), (k, len(segments))) @ matrix).toarray()
+    sums = (csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (k, len(labels))) @ X).toarray()
     return (sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-300)).astype(np.float32)
 
 
