@@ -16,7 +16,7 @@ from gpuclust.segmentation._models import EARTH_RADIUS_KM, NOISE, Segmenter, row
 from gpuclust.segmentation._rows import Rows
 from gpuclust.segmentation._sampling import sample_of
 from gpuclust.segmentation._text.documents import TextModel
-from gpuclust.segmentation._text.latent_start import latent_start
+from gpuclust.segmentation._text.latent import latent_rows, latent_start
 from gpuclust.segmentation._text.word_centers import with_word_centers
 
 _SILHOUETTE_ROWS, _EXACT_ROWS = 500, 3000
@@ -25,7 +25,7 @@ _SEARCHED_ROWS, _ROWS_PER_K = 100_000, 100
 _FIRST_KS_OF_CATEGORIES = range(2, 13)  # A large k would only list their combinations.
 _FIRST_KS_OF_LARGE_TABLES = range(2, 31)  # This takes a quarter of the time of the whole search.
 _MIN_SAMPLES, _EPS_ROWS = 10, 2000
-_MOST_TOPICS = 20  # A reader can take in about this many at once.
+_USUAL_TOPICS, _SEARCHED_TOPICS = 20, 40  # A reader can take in about the first number at once.
 
 
 @dataclass(frozen=True)
@@ -110,8 +110,10 @@ class Search:
         if settings.leaves_noise:
             self.estimator = self._fit_by_density(unit)
             self.labels = self.estimator.labels_
+        elif settings.are_documents and not isinstance(k, int):
+            self._fit(self._number_of_topics(k))
         elif k is None and settings.wants_topics and self.sweep.evidence == "none":
-            self._fit(min(_MOST_TOPICS, max(2, round(math.sqrt(X.shape[0] / 2)))))
+            self._fit(_usual_topics(X.shape[0]))
         elif not isinstance(k, int):
             self._take(self.sweep, self.sweep.best_k if k is None else _best_within(self.sweep, k))
         else:
@@ -119,15 +121,25 @@ class Search:
 
     @cached_property
     def judged_rows(self) -> Array | slice:
-        """These rows are swept: all of them if the sweep chooses k, and otherwise a sample."""
-        return sample_of(self.X.shape[0], _JUDGED_ROWS) if isinstance(self.settings.k, int) else slice(None)
+        """These rows are swept: all of them if one of the sweep's fits is kept, and otherwise a sample."""
+        is_sampled = isinstance(self.settings.k, int) or self.settings.are_documents
+        return sample_of(self.X.shape[0], _JUDGED_ROWS) if is_sampled else slice(None)
+
+    @cached_property
+    def _judged(self) -> Array:
+        X = self.X[self.judged_rows]
+        return latent_rows(X, self.settings.backend) if self.settings.are_documents else X
 
     @cached_property
     def sweep(self) -> Any:
         """This is the sweep over k, or None if there is nothing to compare."""
-        X, k = self.X[self.judged_rows], self.settings.k
+        if self.settings.leaves_noise:
+            return None
+        X, k = self._judged, self.settings.k
+        if k is None and self.settings.are_documents:
+            k = range(2, min(_SEARCHED_TOPICS, max(2, len(X) // 2)) + 1)
         if not isinstance(k, int):
-            return None if self.settings.leaves_noise else self.settings.sweep(X, k)
+            return self.settings.sweep(X, k)
         ks = range(2, min(X.shape[0], max(10, k + 3)) + 1)
         return self.settings.sweep(X, ks) if X.shape[0] > 3 and k <= _JUDGED_KS[-1] else None
 
@@ -140,7 +152,7 @@ class Search:
         """Measure how well the `k` clusters of the method that was used come back under resampling."""
         sweep = self.sweep
         if sweep.method != self.method or k not in sweep.ks.tolist():
-            sweep = replace(self.settings, method=self.method).sweep(self.X[self.judged_rows], range(k, k + 1))
+            sweep = replace(self.settings, method=self.method).sweep(self._judged, range(k, k + 1))
         return float(sweep.stability(k))
 
     def _fit(self, k: int) -> None:
@@ -161,6 +173,17 @@ class Search:
         else:
             self.estimator = settings.estimator(k).fit(self.X)
             self.labels = self._labels_of(self.estimator)
+
+    def _number_of_topics(self, ks: range | None) -> int:
+        """Take a k that is clear, and otherwise the one with the best silhouette among `ks` or up to the usual number.
+
+        Weak evidence does not count, because singular vectors of words that are drawn at random give it too.
+        """
+        sweep, ks = self.sweep, ks or range(2, _usual_topics(self.X.shape[0]) + 1)
+        if sweep.evidence == "clear":
+            return int(sweep.best_k) if self.settings.k is None else _best_within(sweep, ks)
+        silhouettes = np.where(np.isin(sweep.ks, ks), np.nan_to_num(sweep.scores["silhouette"], nan=-1), -2)
+        return int(sweep.ks[silhouettes.argmax()])
 
     def _fit_topics(self, k: int) -> None:
         self.estimator = self.settings.estimator(k)
@@ -205,6 +228,10 @@ def _knee_of_neighbor_distances(X: Array, n_near: int, options: dict[str, Any]) 
     below_chord = np.linspace(reach[0], reach[-1], len(reach)) - reach
     half = len(reach) // 2
     return max(float(reach[half + below_chord[half:].argmax()]), float(np.finfo(np.float32).tiny))
+
+
+def _usual_topics(n_rows: int) -> int:
+    return min(_USUAL_TOPICS, max(2, round(math.sqrt(n_rows / 2))))
 
 
 def _best_within(sweep: Any, ks: range) -> int:

@@ -43,7 +43,7 @@ def judge(search: Search, k: int) -> Verdict | None:
         got = f", and got {k}" * (asked != k)
         reason = f"You asked for {wanted} segments{got}. Left to itself, the search says: {reason}"
         if asked is None:
-            reason = f"No number of topics stands out, so {k} were made. Give k for broader or narrower ones."
+            reason = f"No number of topics stands out, so {k} were made. Choose k for broader or narrower ones."
         others = [(int(sweep.best_k), float(sweep.stability()))] * (sweep.best_k > 1) + others
     others = [each for each in others if each[0] not in (1, k)][:_MAX_ALTERNATIVES]
     return Verdict(evidence, reason, search.stability(k) if k > 1 else math.nan, others)
