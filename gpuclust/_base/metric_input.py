@@ -97,12 +97,12 @@ class CoordinateInput(MetricInput):
 
     def to_keep(self, X: Any, backend: Backend) -> Matrix:
         self.check_sparse(X)
-        return as_stored_rows(X, backend) if self._streams else self.first(X, backend)
+        return as_stored_rows(X, backend, self.metric.on_directions) if self._streams else self.first(X, backend)
 
     def later(self, X: Any, backend: Backend, name: str = "X") -> Matrix:
         if self._streams:
             self.check_sparse(X)
-            return as_rows(X, backend, name)
+            return as_rows(X, backend, name, find_zero_rows=self.metric.on_directions)
         self._check_holdable(X, backend)
         return as_matrix(X, backend, name)
 

@@ -35,7 +35,7 @@ def _evaluate(step: Callable[..., Any], args: tuple[Any, ...], block: Block, kno
 class _Pass:
     """A pass is the task that a store runs to apply one step.
 
-    The pattern's `factors` are not an array, but a function of a backend, values, weights and their first row.
+    The pattern's `factors` are not an array, but a function of a backend and values.
     """
 
     pattern: Block
@@ -45,7 +45,7 @@ class _Pass:
 
     def __call__(self, backend: Backend, values: Array, rows: Any, weights: Array | None) -> Any:
         start = rows.start if isinstance(rows, slice) else 0
-        factors = self.pattern.factors and self.pattern.factors(backend, values, weights, start)
+        factors = self.pattern.factors and self.pattern.factors(backend, values)
         block = replace(self.pattern, backend=backend, values=values, weights=weights, factors=factors, start=start)
         parts = [block.subset(span, start + span.start) for span in spans(block.n_rows, self.max_rows)]
         return functools.reduce(operator.add, (_evaluate(self.step, self.args, part, {}) for part in parts))
@@ -58,9 +58,9 @@ class StreamedSource(Source):
 
     def __init__(self, pattern: Block) -> None:
         """Make a source from `pattern`, which is a block whose values are a store."""
-        super().__init__([pattern])
+        self._describe(pattern, pattern.n_rows, 1)
         self._store: Store = pattern.values.with_weights(None if pattern.weights is None else to_host(pattern.weights))
-        self._pattern, self._blocks = replace(pattern, values=None, weights=None), []
+        self._pattern = replace(pattern, values=None, weights=None)
         self._max_rows = self.n_rows
         self._some_row: Block | None = None  # One row shows what shape a result for each row will have.
 
