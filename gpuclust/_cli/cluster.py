@@ -57,7 +57,8 @@ def run(args: argparse.Namespace) -> None:
     sweep, written = search.sweep if search.is_swept else None, [str(path) for path in destinations if path]
     lines = [f"{rows.n_rows:,} rows, clustered by {findings.method} ({findings.metric}) on {backend}"]
     lines += [f"  {note}" for note in rows.notes()]
-    lines += ["", *_score_lines(sweep, found.k)] if sweep and not isinstance(args.k, int) else []
+    shows_scores = sweep and not isinstance(args.k, int) and not rows.are_documents
+    lines += ["", *_score_lines(sweep, found.k)] if shows_scores else []
     lines += ["", *_verdict_lines(findings.verdict, findings.description, sweep)] if findings.verdict else []
     lines += ["", findings.remark] if findings.remark else []
     lines += ["", *_segment_lines(findings.description), *_comparison_lines(findings.description)]

@@ -106,7 +106,8 @@ class Search:
         self.X, self.settings, self.remark = X, settings, ""
         self.method, k = settings.method, settings.k
         if (most := k if isinstance(k, int) else k[-1] if k else 2) > X.shape[0]:
-            raise ValueError(f"k must be between 1 and the number of rows, {X.shape[0]:,}, got {most}.")
+            remark = " Rows with no known word, or no vector, do not count." * settings.wants_topics
+            raise ValueError(f"k must be between 1 and the number of rows, {X.shape[0]:,}, got {most}.{remark}")
         if settings.leaves_noise:
             self.estimator = self._fit_by_density(unit)
             self.labels = self.estimator.labels_
@@ -183,7 +184,8 @@ class Search:
         if sweep.evidence == "clear":
             return int(sweep.best_k) if self.settings.k is None else _best_within(sweep, ks)
         silhouettes = np.where(np.isin(sweep.ks, ks), np.nan_to_num(sweep.scores["silhouette"], nan=-1), -2)
-        return int(sweep.ks[silhouettes.argmax()])
+        least = silhouettes.max() - 2 * np.nan_to_num(sweep.scores["silhouette_se"][silhouettes.argmax()])
+        return int(sweep.ks[silhouettes >= least][-1])  # Of those that sampling cannot tell apart, this is the finest.
 
     def _fit_topics(self, k: int) -> None:
         self.estimator = self.settings.estimator(k)
@@ -278,7 +280,7 @@ def _suited_to(rows: Rows, settings: Settings) -> Settings:
     """Fill in the settings that depend on the kind of rows."""
     settings = replace(settings, wants_topics=rows.documents is not None and rows.preparation is None)
     if rows.are_documents:
-        return replace(settings, method="kmeans" if settings.method == "auto" else settings.method, are_documents=True)
+        return replace(settings, method="kmeans", are_documents=True)
     if any(column.levels for column in rows.used):
         return replace(settings, has_categories=True, first_ks=_FIRST_KS_OF_CATEGORIES)
     is_large_table = rows.preparation and rows.n_rows > _SEARCHED_ROWS

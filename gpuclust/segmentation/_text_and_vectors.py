@@ -112,8 +112,8 @@ def hint_about_text(table: Table, among: Collection[str]) -> str:
 def _rows_of_text(table: Table, text: list[str], recipe: Recipe) -> Rows:
     if recipe.metric not in (None, "cosine") or recipe.scale not in (None, "none"):
         raise ValueError("Text is compared by the cosine of its TF-IDF, so it takes no other --metric and no --scale.")
-    if recipe.method not in ("auto", "kmeans", "hdbscan", "dbscan"):
-        raise ValueError(f"--method {recipe.method} does not take text. Use kmeans, hdbscan or dbscan.")
+    if recipe.method not in ("auto", "kmeans"):
+        raise ValueError(f"--method {recipe.method} does not take text, which k-means clusters. Embed it for others.")
     documents, words = _read_documents(table, text, recipe)
     if (n_wordless := table.n_rows - np.count_nonzero(usable := documents.has_words())) == table.n_rows - 1:
         raise ValueError("Only one row has any words, and one sample is too few to learn from.")
@@ -167,7 +167,7 @@ def new_rows_for(model: Segmenter | Classifier, data: Any, options: Options) -> 
     if isinstance(model, Classifier) or model.preparation:
         return prepare_new_rows(data, options, model.preparation, model.metric)
     is_text_file = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".txt"
-    if model.text and isinstance(data, str) and not os.path.exists(data) and " " in data and not Path(data).suffix:
+    if model.text and isinstance(data, str) and not os.path.exists(data) and not Path(data).suffix[1:].isalnum():
         raise ValueError("A string is taken as the name of a file. For one document, put the string in a list.")
     if model.text and model.text.lines and is_text_file:
         options = replace(options, lines=True)

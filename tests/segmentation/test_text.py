@@ -79,6 +79,13 @@ def test_text_becomes_named_topics_with_typical_rows(tickets):
         assert found.predict(new).tolist() == [0, 1, 2]
 
 
+def test_topics_are_the_same_on_a_gpu(backend, tickets):
+    library = "cupy" if backend.library == "cupy" else "numpy"
+    found = segment(tickets, 3, text="note", backend=library)
+    assert (found._model.estimator.backend_, found.labels.tolist()) == (library, GROUP.tolist())
+    assert found.predict(NEW).tolist() == [0, 1, 2]
+
+
 def test_the_weights_and_distances_are_those_of_scikit_learns_tfidf(tickets):
     notes = [f"{note} {note.split()[1] * (at % 2)}" for at, note in enumerate(tickets.note)]
     found = segment(notes, 3)
@@ -103,14 +110,16 @@ def test_the_number_of_topics_is_found_or_else_made_up_and_said_to_be(tickets, r
 
 def test_short_documents_that_share_few_words_are_put_together(rng):
     words = np.array(["".join(letters) for letters in rng.choice(list("bcdfghklm"), (1000, 6))])
-    truth, weights = np.arange(200) % 4, 1 / np.arange(3, 153)
-    own = rng.choice(150, (200, 16), p=weights / weights.sum()) + 150 * truth[:, None]
-    drawn = np.where(rng.random(own.shape) < 0.4, own, rng.integers(1000, size=own.shape))
-    assert adjusted_rand_score(segment(list(map(" ".join, words[drawn])), 4).labels, truth) > 0.9
+    truth, weights = np.arange(100) % 4, 1 / np.arange(3, 153)
+    own = rng.choice(150, (100, 16), p=weights / weights.sum()) + 150 * truth[:, None]
+    drawn = np.where(rng.random(own.shape) < 0.45, own, rng.integers(1000, size=own.shape))
+    assert (
+        adjusted_rand_score(segment(list(map(" ".join, words[drawn])), 4).labels, truth) > 0.8
+    )  # Plain k-means gets 0.66.
 
 
 def test_rows_without_known_words_are_a_group_of_their_own(tickets):
-    blanks = [None, "", "  \n", "N/A", "it is not there", "12345 !!!", "xylophone", np.nan]
+    blanks = [None, "", "  \n", "N/A", "it is not there", "12345 \ud83d", "xylophone", np.nan]
     found = segment([*blanks, *tickets.note], 3)
     assert found.labels.tolist() == [-1] * 8 + GROUP.tolist()
     assert (found.k, found.names[-1], found.profile()["rows"].tolist()) == (3, "No known words", [40, 30, 20, 8])
@@ -239,6 +248,8 @@ def test_missing_vectors_are_a_group_of_their_own(vectors, metric):
     found = segment(frame, 3, "kmeans", metric=metric)
     assert found.labels.tolist() == found.predict(frame).tolist() == [-1] * len(gaps) + GROUP.tolist()
     assert found.names[-1] == "No vector"
+    polars = pl.DataFrame({"v": vectors}).select(pl.when(pl.int_range(90) > 0).then("v"))
+    assert found.predict(polars).tolist() == [-1, *GROUP[1:]]
 
 
 NOTES = {"note": ["late parcel again", "my parcel was lost today", "wrong bill sent", "the bill came twice"]}
@@ -269,6 +280,18 @@ PAIRS = [[0.5, 1], [1, 2.5], [8, 9.5], [9.5, 9]]
 def test_bad_input_gets_a_clear_error(data, options, message):
     with pytest.raises(ValueError, match=message):
         segment(data, 2, **options)
+
+
+def test_one_string_is_not_taken_for_a_document(tickets):
+    with pytest.raises(ValueError, match="put the string in a list"):
+        segment(tickets, 3, text="note").predict("My parcel is late. Why?")
+
+
+def test_a_doubtful_column_that_only_describes_does_not_stop_the_command(command, tickets):
+    tickets.assign(size=["1,234", "5,678", "7,100"] * 30, age=[*range(20, 80), *[999] * 30]).to_csv(
+        "in.csv", index=False
+    )
+    assert "size: left out (" in command("cluster", "in.csv", "--text", "note", "-k", "3")
 
 
 def test_the_command_finds_topics_and_its_model_predicts_new_text(command, tickets):

@@ -117,7 +117,11 @@ def _from_objects(values: list[Any]) -> pl.Series:
     convert = next((own for base, own in conversions if all(issubclass(kind, base) for kind in kinds)), str)
     if len(kinds) == 1 and issubclass(kinds.pop(), date):
         return pl.Series(values)
-    return pl.Series([None if value is None else convert(value) for value in values])
+    values = [None if value is None else convert(value) for value in values]
+    try:
+        return pl.Series(values)
+    except UnicodeEncodeError:  # A text that was cut short can end in half of an emoji.
+        return pl.Series([value and value.encode(errors="replace").decode() for value in values])
 
 
 def _is_missing(value: Any) -> bool:

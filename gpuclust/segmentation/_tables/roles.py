@@ -67,7 +67,7 @@ def read_columns(reader: NumberReader, roles: Roles) -> list[Column]:
                 raise ValueError(f"{error}{_OTHER_ROLES * (name not in roles.categorical)}") from None
             columns[name] = Column(name, left_out=str(error).removesuffix(".") if roles.only_describe else "not chosen")
     numbers = [each for each in columns.values() if each.values is not None and each.levels is None]
-    wanted = {*(roles.chosen or columns), *roles.outcomes}
+    wanted = {*(() if roles.only_describe else roles.chosen or columns), *roles.outcomes}
     numbers = [each for each in numbers if each.is_present().any() and each.name in wanted]
     if not reader.table.options.blank:
         check_blanks(numbers)
