@@ -163,6 +163,7 @@ def test_a_plural_is_its_singular():
         ),
         ("la facture est {}", "le colis est {}", ["pour nous", "dans la", "avec vous"], ["Facture", "Colis"]),
         ("数据库{}", "操作系统{}", ["", "。很慢", "。更新", "。错误"], ["数据库", "操作系统"]),
+        ("{}文件", "密码{}", ["的", "错误。", "。", "。", "。", "。"], ["文件", "密码"]),
     ],
 )
 def test_other_languages_are_named_without_their_grammar(first, second, fillers, names):

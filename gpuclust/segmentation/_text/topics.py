@@ -63,7 +63,7 @@ def find_topics(documents: Documents, groups: Sequence[Array]) -> list[Topic]:
         n_named = np.count_nonzero(np.diff(matrix[own][:, places[common[:_WORDS_IN_NAME]]].indptr))
         lead = inside[best[:1]] / len(own) - outside[best[:1]] / max(n_others, 1)
         is_telling = bool(scores.max(initial=0) > chance or (lead >= 0.5).any())
-        topics.append(Topic(found, phrases, trait if found else "", is_telling, n_named < _MIXED * len(own)))
+        topics.append(Topic(found, phrases, trait if found else "", is_telling, bool(n_named < _MIXED * len(own))))
     return topics
 
 
@@ -100,7 +100,15 @@ def _join_phrases(words: list[str], texts: list[str]) -> list[str]:
                 del phrases[worse]
                 break
         else:
-            return phrases
+            return [phrase for at, phrase in enumerate(phrases) if not any(_overlap(phrase, x) for x in phrases[:at])]
+
+
+def _overlap(first: str, second: str) -> bool:
+    """Tell whether, in a script without spaces, one of two words may only be a piece of the other or of its context."""
+    if not (is_unspaced(first) and is_unspaced(second)):
+        return False
+    ends = (a.endswith(b[:n]) for a, b in permutations((first, second)) for n in range(1, len(b)))
+    return first in second or second in first or any(ends)
 
 
 def _side_by_side(first: str, second: str) -> list[str]:
