@@ -27,7 +27,8 @@ def _exemptions(estimator):
         }
     if not isinstance(estimator, KMeans | gpuclust.MiniBatchKMeans):
         return {}
-    return {"check_sample_weight_equivalence_on_dense_data": "it shuffles the rows, which changes a random start"}
+    reason = "it shuffles the rows, which changes a random start"
+    return {f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
