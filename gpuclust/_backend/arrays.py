@@ -86,6 +86,11 @@ def to_host(array: Array) -> Array:
     return np.asarray(array)
 
 
+def filled_in(matrix: Any) -> Array:
+    """Convert a small sparse matrix, such as some centres, to NumPy. CuPy's own conversion would need cuSPARSE."""
+    return (matrix.get() if library_of(matrix) == "cupy" else matrix).toarray()
+
+
 def copy_to_host(array: Array, out: Array) -> None:
     """Set a C-ordered NumPy array to `array`. A GPU first casts that, so that only the bytes of `out` cross the bus."""
     if library_of(array) == "cupy":

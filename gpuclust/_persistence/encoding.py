@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, is_lazy, to_host
+from gpuclust._backend.arrays import Array, filled_in, is_lazy, is_sparse, to_host
 
 Decoders = Mapping[str, Callable[[Any], Any]]
 
@@ -21,6 +21,8 @@ def encode(value: Any, arrays: list[Array]) -> Any:
     def each(values: Any) -> list[Any]:
         return [encode(member, arrays) for member in values]
 
+    if is_sparse(value):  # Starting centres are no larger than the fitted ones, which are dense.
+        value = filled_in(value)
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         value = value.item()
     if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):

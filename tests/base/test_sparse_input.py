@@ -122,3 +122,9 @@ def test_a_million_columns_take_little_more_memory_than_the_centres(kernels):
 def test_centres_that_cannot_fit_are_refused_before_the_fit():
     with pytest.raises(MemoryError, match="centres of 1,099,511,627,776 columns"):
         KMeans(3).fit(sparse_matrix("counts", 50, 2**40))
+
+
+def test_sparse_starting_centres_serve_dense_rows_and_can_be_saved(backend, put_sparse, tmp_path):
+    model = KMeans(3, init=put_sparse(X[:3]), max_iter=1).fit(backend.put(X.toarray()))
+    gpuclust.save(model, tmp_path / "model")
+    assert_array_equal(gpuclust.load(tmp_path / "model").init, X[:3].toarray())

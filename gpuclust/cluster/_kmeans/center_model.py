@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 
-from gpuclust._backend.arrays import Array, is_sparse, to_input_type
+from gpuclust._backend.arrays import Array, filled_in, is_sparse, to_input_type
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer
@@ -217,7 +217,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
                     rows = self._rows_to_fit(scale_data(backend, matrix, None, None, True).block).whole().values
                 copy = to_sparse_input_type(rows, X) if is_sparse(X) else xp.asarray(rows, copy=True)
                 init = init(copy, self.n_clusters, random_state=draws.legacy_state())
-            given = as_matrix(init.toarray() if is_sparse(init) and not is_sparse(X) else init, backend, "init")
+            given = as_matrix(filled_in(init) if is_sparse(init) and not is_sparse(X) else init, backend, "init")
             start = in_form_of(rows, given, backend).values
             if start.shape != expected:
                 raise ValueError(f"init must have shape (n_clusters, n_features) = {expected}, got {start.shape}.")
