@@ -7,14 +7,16 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.multiclass import check_classification_targets
 
-from gpuclust._backend.arrays import Array, to_host, to_input_type
+from gpuclust._backend.arrays import Array, is_sparse, to_host, to_input_type
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.categories import distinct_codes
 from gpuclust._base.validation import as_matrix, as_weights, refuse_sparse_or_masked
 
 
-def host_labels(labels: Any) -> Array:
+def host_labels(labels: Any, name: str = "y") -> Array:
     """Bring labels to the host. Text of NumPy's StringDType becomes objects, which other libraries understand."""
+    if is_sparse(labels):
+        refuse_sparse_or_masked(labels, name)
     array = to_host(labels)
     return array.astype(object) if array.dtype.kind == "T" else array
 

@@ -50,7 +50,7 @@ def labelled_data(X: Any, labels: Any, metric: Metric, backend: str | None) -> I
 
 def label_codes(labels: Any, n_rows: int) -> tuple[Array, Array]:
     """Find the sorted distinct labels, and each row's position among them."""
-    array = host_labels(labels)
+    array = host_labels(labels, "labels")
     if array.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"labels must have one value for each of the {n_rows} rows, got shape {array.shape}.")
     try:

@@ -128,3 +128,13 @@ def test_sparse_starting_centres_serve_dense_rows_and_can_be_saved(backend, put_
     model = KMeans(3, init=put_sparse(X[:3]), max_iter=1).fit(backend.put(X.toarray()))
     gpuclust.save(model, tmp_path / "model")
     assert_array_equal(gpuclust.load(tmp_path / "model").init, X[:3].toarray())
+
+
+def test_sparse_labels_are_refused_by_name():
+    y = np.arange(40) % 2
+    column = scipy.sparse.csr_array(y[:, None])
+    with pytest.raises(TypeError, match="labels is sparse"):
+        gpuclust.silhouette_score(X, column)
+    for model in (gpuclust.KNeighborsClassifier(), gpuclust.KNeighborsRegressor()):
+        with pytest.raises(TypeError, match="y is sparse"):
+            model.fit(X, y).score(X, column)
