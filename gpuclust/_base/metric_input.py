@@ -292,9 +292,12 @@ _READERS = {
 }
 
 
-def with_input_tags(tags: Any, metric: str) -> Any:
-    """Set scikit-learn's input tags for an estimator with this metric, whose name has not been checked yet."""
+def with_input_tags(tags: Any, model: Any) -> Any:
+    """Set scikit-learn's input tags for an estimator that has a metric. Its parameters have not been checked yet."""
+    metric, given = model.metric, getattr(model, "metric_params", None)
+    p = given["p"] if isinstance(given, dict) and "p" in given else getattr(model, "p", None)
     tags.input_tags.pairwise = tags.input_tags.positive_only = metric == "precomputed"
     tags.input_tags.allow_nan = tags.input_tags.string = metric in ("hamming", "mismatch", "gower")
     tags.input_tags.sparse &= isinstance(metric, str) and metric in SPARSE_METRICS
+    tags.input_tags.sparse &= metric != "minkowski" or p in (None, 1, 2)
     return tags

@@ -78,4 +78,4 @@ class DistanceClusterer(ClusterMixin, Estimator):  # type: ignore[misc]
         return to_input_type(self.fit(X, **fit_params).labels_, X)
 
     def __sklearn_tags__(self) -> Any:
-        return with_input_tags(super().__sklearn_tags__(), self.metric)
+        return with_input_tags(super().__sklearn_tags__(), self)

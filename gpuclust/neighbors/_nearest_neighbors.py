@@ -176,7 +176,7 @@ class NeighborsBase(Estimator):
         return csr_matrix((entries, found.rows, starts), shape=(len(found.counts), self.n_samples_fit_))
 
     def __sklearn_tags__(self) -> Any:
-        return with_input_tags(super().__sklearn_tags__(), self.metric)
+        return with_input_tags(super().__sklearn_tags__(), self)
 
 
 def check_k(query: Query, k: Any) -> int:

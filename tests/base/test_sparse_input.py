@@ -9,6 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.utils import get_tags
 
 import gpuclust
 from gpuclust import KMeans, NearestNeighbors, pairwise_distances
@@ -138,3 +139,8 @@ def test_sparse_labels_are_refused_by_name():
     for model in (gpuclust.KNeighborsClassifier(), gpuclust.KNeighborsRegressor()):
         with pytest.raises(TypeError, match="y is sparse"):
             model.fit(X, y).score(X, column)
+
+
+def test_the_tags_say_which_powers_take_sparse_input():
+    powers = [{"p": 1}, {}, {"p": 3}, {"p": np.inf}, {"metric_params": {"p": 3}}]
+    assert [get_tags(NearestNeighbors(**own)).input_tags.sparse for own in powers] == [True, True, False, False, False]
