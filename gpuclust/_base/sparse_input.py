@@ -50,7 +50,8 @@ def _from_cupy(X: Any, backend: Backend, name: str) -> SparseRows:
     rows, columns = (xp.astype(own, xp.int64, copy=False) for own in places[:: -1 if X.format == "csc" else 1])
     if xp.any((rows < 0) | (rows >= X.shape[0]) | (columns < 0) | (columns >= X.shape[1])):
         raise ValueError(f"{name} is not a valid sparse matrix: it has entries outside its shape, {X.shape}.")
-    return SparseRows.from_entries(backend, rows, columns, values, X.shape)
+    summed = SparseRows.from_entries(backend, rows, columns, values, X.shape)
+    return summed.with_values(xp.ones_like(summed.values)) if X.dtype == bool else summed  # True + True is True.
 
 
 def require_room_for_dense(backend: Backend, shape: tuple[int, int], what: str) -> None:

@@ -144,3 +144,8 @@ def test_sparse_labels_are_refused_by_name():
 def test_the_tags_say_which_powers_take_sparse_input():
     powers = [{"p": 1}, {}, {"p": 3}, {"p": np.inf}, {"metric_params": {"p": 3}}]
     assert [get_tags(NearestNeighbors(**own)).input_tags.sparse for own in powers] == [True, True, False, False, False]
+
+
+def test_a_repeated_true_is_one(backend, put_sparse):
+    matrix = put_sparse(scipy.sparse.csr_array((np.ones(2, bool), [0, 0], [0, 2, 2]), (2, 2)))
+    assert backend.get(pairwise_distances(matrix))[0, 1] == 1
