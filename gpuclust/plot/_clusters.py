@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, to_host
+from gpuclust._backend.arrays import Array, filled_in, is_sparse, to_host
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_integer
 from gpuclust._backend.selection import resolve_backend
-from gpuclust._base.capabilities import check_holdable
+from gpuclust._base.capabilities import backend_for, check_holdable
+from gpuclust._base.sparse_input import dense_on_host
 from gpuclust._base.validation import as_matrix, column_labels
 from gpuclust._primitives.metrics import metric_named
 from gpuclust.decomposition._pca import PCA
@@ -51,6 +52,7 @@ def clusters(X: Any, labels: Any, centers: Any = None, *, ax: Any = None) -> Any
     view = _view(X)
     names, codes = label_codes(labels, len(view.plane))
     if centers is not None:
+        centers = filled_in(centers) if is_sparse(centers) else centers
         centers = as_matrix(centers, resolve_backend("numpy", None), "centers").values
         if centers.shape[1] != len(view.basis):
             raise ValueError(f"centers has {centers.shape[1]} columns, but X has {len(view.basis)}.")
@@ -145,18 +147,18 @@ class _View(NamedTuple):
 
 
 def _view(X: Any) -> _View:
-    backend = resolve_backend(None, X)
+    backend = backend_for(None, X)
     check_holdable(X, backend, "This plot")
     with backend.active():
         values = as_matrix(X, backend).values
     n, d = values.shape
     if d > 2 and n > 1:
         pca = PCA(2)
-        plane, origin, basis = to_host(pca.fit_transform(values)), pca.mean_, pca.components_.T
+        plane, origin, basis = to_host(pca.fit_transform(X if is_sparse(X) else values)), pca.mean_, pca.components_.T
         titles = [f"PC{at} ({share:.0%} of the variance)" for at, share in enumerate(pca.explained_variance_ratio_, 1)]
     else:
         origin, basis = np.zeros(d), np.eye(d, 2)
-        plane = to_host(values) @ basis
+        plane = dense_on_host(values) @ basis
         titles = [*map(plain, column_labels(X) or ["column 0", "column 1"][:d]), ""]
         if d == 1:
             plane[:, 1] = np.random.default_rng(0).uniform(-1, 1, n)

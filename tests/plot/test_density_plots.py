@@ -6,6 +6,7 @@ import pytest
 from matplotlib import pyplot
 from matplotlib.colors import to_rgb
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from gpuclust import DBSCAN, HDBSCAN, plot
@@ -59,3 +60,11 @@ def test_trees_that_are_huge_or_flat(rng):
     assert plot.condensed_tree(HDBSCAN().fit(np.ones((9, 2)))).get_title() == "0 clusters, and 100% noise"
     with pytest.raises(TypeError, match="HDBSCAN"):
         plot.condensed_tree(DBSCAN().fit([[0]]))
+
+
+@pytest.mark.parametrize("n_columns", [2, 12])
+def test_sparse_rows_and_centres_are_drawn_where_their_dense_forms_are(rng, n_columns):
+    X = rng.random((30, n_columns)) * (rng.random((30, n_columns)) < 0.4)
+    dense, sparse = (plot.clusters(form(X), np.arange(30) % 3, form(X[:3])) for form in (np.asarray, csr_array))
+    for found, expected in zip(sparse.collections, dense.collections, strict=True):
+        assert_allclose(found.get_offsets(), expected.get_offsets(), atol=1e-9)
