@@ -14,6 +14,7 @@ from gpuclust._backend.arrays import Array, is_lazy, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._base.capabilities import Capabilities, backend_for, check_holdable, refuse_sparse
 from gpuclust._base.fields import Count, Field, Labels, ListOf, Text
+from gpuclust._base.sparse_frames import is_sparse_frame, sparse_if_frame
 from gpuclust._base.validation import Matrix, as_matrix, as_rows, column_labels
 from gpuclust._version import __version__
 
@@ -94,9 +95,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @contextmanager
     def _fitting(self, X: Any, convert: Converter | None = None) -> Iterator[tuple[Backend, Matrix]]:
         """Yield the backend and the checked input of a fit, and record the columns if the fit succeeds."""
-        backend = backend_for(self.backend, X)
+        backend = backend_for(self.backend, rows := self._rows_of(X))
         with backend.active():
-            matrix = self._convert_input(X, backend, convert)
+            matrix = self._convert_input(rows, backend, convert)
             columns = self._columns_of(X, matrix)
             yield backend, matrix
         self.__dict__.pop("feature_names_in_", None)
@@ -108,12 +109,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     ) -> Iterator[tuple[Backend, Matrix]]:
         """Yield the backend and the checked input of a later call, which must have the fitted columns."""
         self._check_fitted()
-        backend = backend_for(self.backend, X, self._kept_rows())
+        backend = backend_for(self.backend, rows := self._rows_of(X), self._kept_rows())
         with backend.active():
             named = hasattr(X, "columns")
             if named:
                 self._check_names(X)
-            matrix = self._convert_input(X, backend, convert)
+            matrix = self._convert_input(rows, backend, convert)
             if (found := matrix.values.shape[1]) != (expected := self._n_columns()):
                 raise ValueError(
                     f"X has {found} features, but {type(self).__name__} is expecting {expected} features as input."
@@ -126,6 +127,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _check_fitted(self) -> None:
         if "backend_" not in self.__dict__:  # scikit-learn's own check builds the tags, which slows a small call.
             check_is_fitted(self)
+
+    def _rows_of(self, X: Any) -> Any:
+        """Keep a frame's sparse columns sparse if the estimator can take them so. Otherwise they are filled in."""
+        takes_it = self._capabilities.sparse and is_sparse_frame(X) and self.__sklearn_tags__().input_tags.sparse
+        return sparse_if_frame(X) if takes_it else X
 
     def _convert_input(self, X: Any, backend: Backend, convert: Converter | None) -> Matrix:
         if not self._capabilities.sparse:

@@ -12,6 +12,7 @@ from gpuclust._base.categories import Categories, Levels
 from gpuclust._base.distance_matrices import check_dissimilarities, warn_if_distances, without_negative_rounding
 from gpuclust._base.fields import Field, Flag, Floats, ListOf, Number, Text, require
 from gpuclust._base.gower_columns import GowerColumn
+from gpuclust._base.sparse_frames import sparse_if_frame
 from gpuclust._base.table_columns import TableColumn, table_columns
 from gpuclust._base.validation import Matrix, as_matrix, as_rows, as_stored_rows, as_weights
 from gpuclust._data.sparse_rows import SparseRows
@@ -81,6 +82,10 @@ class MetricInput:
     def _restore(self, fields: dict[str, Any], rows: Array) -> None:
         require(rows.shape[1] == fields["n_features_in_"], "the rows must have n_features_in_ columns")
         require(self.metric.takes_sparse or not isinstance(rows, SparseRows), "the metric does not take sparse rows")
+
+    def rows_of(self, X: Any) -> Any:
+        """Keep a frame's sparse columns sparse if the metric can take them so. Otherwise they are filled in."""
+        return sparse_if_frame(X) if self.metric.takes_sparse else X
 
     def check_sparse(self, X: Any) -> None:
         """Refuse a sparse matrix, unless the metric takes one."""

@@ -65,7 +65,11 @@ def pairwise_distances(
     >>> pairwise_distances(["hello bioz"], ["hallo bios"], "mismatch").tolist()
     [[2.0]]
     """
-    reader, resolved = MetricInput(metric_named(metric, p)), backend_for(backend, X)
+    reader = MetricInput(metric_named(metric, p))
+    if reader.metric.takes_sparse:
+        check_same_columns(X, Y, "Y")  # A frame of sparse columns is about to lose their names.
+        X, Y = [reader.rows_of(X)] * 2 if Y is X else map(reader.rows_of, (X, Y))
+    resolved = backend_for(backend, X)
     resolved = for_sparse_rows(resolved) if is_sparse(Y) else resolved
     with resolved.active():
         for rows in (X, Y):

@@ -35,9 +35,9 @@ class LabelledData(NamedTuple):
 @contextmanager
 def labelled_data(X: Any, labels: Any, metric: Metric, backend: str | None) -> Iterator[LabelledData]:
     """Yield the checked rows and labels, with their backend active."""
-    resolved = backend_for(backend, X)
+    reader = MetricInput(metric, streams=True)
+    resolved = backend_for(backend, X := reader.rows_of(X))
     with resolved.active():
-        reader = MetricInput(metric, streams=True)
         matrix = reader.first(X, resolved)
         reader.check_for_clustering(resolved, matrix)
         n_rows = matrix.values.shape[0]

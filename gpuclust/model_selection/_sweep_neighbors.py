@@ -120,7 +120,8 @@ def sweep_neighbors(
     """
     check_choice("weights", weights, ("uniform", "distance"))
     chosen = None if ks is None else _checked_ks(ks)
-    reader, resolved = MetricInput(metric_named(metric, p)), backend_for(backend, X)
+    reader = MetricInput(metric_named(metric, p))
+    resolved = backend_for(backend, X := reader.rows_of(X))
     with resolved.active():
         check_holdable(X, resolved, "sweep_neighbors")
         matrix = reader.first(X, resolved)

@@ -10,6 +10,7 @@ from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_integer
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._base.capabilities import backend_for, check_holdable
+from gpuclust._base.sparse_frames import sparse_if_frame
 from gpuclust._base.sparse_input import dense_on_host
 from gpuclust._base.validation import as_matrix, column_labels
 from gpuclust._primitives.metrics import metric_named
@@ -147,14 +148,18 @@ class _View(NamedTuple):
 
 
 def _view(X: Any) -> _View:
-    backend = backend_for(None, X)
+    backend = backend_for(None, rows := sparse_if_frame(X))
     check_holdable(X, backend, "This plot")
     with backend.active():
-        values = as_matrix(X, backend).values
+        values = as_matrix(rows, backend).values
     n, d = values.shape
     if d > 2 and n > 1:
         pca = PCA(2)
-        plane, origin, basis = to_host(pca.fit_transform(X if is_sparse(X) else values)), pca.mean_, pca.components_.T
+        plane, origin, basis = (
+            to_host(pca.fit_transform(rows if is_sparse(rows) else values)),
+            pca.mean_,
+            pca.components_.T,
+        )
         titles = [f"PC{at} ({share:.0%} of the variance)" for at, share in enumerate(pca.explained_variance_ratio_, 1)]
     else:
         origin, basis = np.zeros(d), np.eye(d, 2)

@@ -62,7 +62,8 @@ def neighbor_distances(
     >>> neighbor_distances([[0], [1], [3], [10]], 2).lines[0].get_ydata().tolist()
     [1.0, 1.0, 2.0, 7.0]
     """
-    reader, backend = MetricInput(metric_named(metric, p)), backend_for(None, X)
+    reader = MetricInput(metric_named(metric, p))
+    backend = backend_for(None, X := reader.rows_of(X))
     k, count = check_integer("min_samples", min_samples), check_integer("sample_size", sample_size)
     marked = None if eps is None else check_distance("eps", eps, reader.metric)
     with backend.active():

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import get_config
 
 from gpuclust._backend.arrays import Array, is_sparse, to_host
 from gpuclust._backend.backend import Backend
@@ -126,6 +127,11 @@ class StandardScaler(Scaler):
             The fitted estimator.
         """
         return self._update(X, sample_weight, fresh=not hasattr(self, "scale_"))
+
+    def _rows_of(self, X: Any) -> Any:
+        """Leave a frame as it is if the output is to be a frame, which scikit-learn cannot make of a sparse matrix."""
+        output = getattr(self, "_sklearn_output_config", {}).get("transform") or get_config()["transform_output"]
+        return super()._rows_of(X) if output == "default" else X
 
     def _convert_input(self, X: Any, backend: Backend, convert: Converter | None) -> Matrix:
         if self.with_mean and is_sparse(X):

@@ -20,6 +20,7 @@ from gpuclust._base.validation import Matrix, as_matrix, as_rows, as_weights, ch
 from gpuclust._data.block import Block
 from gpuclust._data.empty_rows import without_empty_rows
 from gpuclust._data.source import Source
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._data.stores import Store
 from gpuclust._data.streamed import source_of
 from gpuclust._primitives.distances import all_distances, inertia
@@ -184,7 +185,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
         if n_rows < n_clusters:
             raise ValueError(f"n_samples={n_rows} is fewer than n_clusters={n_clusters}.")
         weights = as_weights(sample_weight, n_rows, backend)
-        if is_sparse(X):
+        if isinstance(matrix.values, SparseRows):
             require_room_for_dense(backend, (n_clusters, X.shape[1]), "centres")
         check_same_columns(X, self.init, "init")
         warn_if_distances(backend, matrix)
@@ -204,7 +205,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
         """Stack every run's starting centres, or return None if they are to be seeded."""
         if isinstance(self.init, str):
             return None
-        xp, rows, starts = backend.xp, matrix.values, []
+        xp, rows, starts, sparse = backend.xp, matrix.values, [], isinstance(matrix.values, SparseRows)
         expected = (self.n_clusters, rows.shape[1])
         for _ in range(n_runs):
             init = self.init
@@ -215,9 +216,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, Transformer, ClusterMixin, Es
             if callable(init):
                 if self._metric.on_directions:
                     rows = self._rows_to_fit(scale_data(backend, matrix, None, None, True).block).whole().values
-                copy = to_sparse_input_type(rows, X) if is_sparse(X) else xp.asarray(rows, copy=True)
+                copy = to_sparse_input_type(rows, X) if sparse else xp.asarray(rows, copy=True)
                 init = init(copy, self.n_clusters, random_state=draws.legacy_state())
-            given = as_matrix(filled_in(init) if is_sparse(init) and not is_sparse(X) else init, backend, "init")
+            given = as_matrix(filled_in(init) if is_sparse(init) and not sparse else init, backend, "init")
             start = in_form_of(rows, given, backend).values
             if start.shape != expected:
                 raise ValueError(f"init must have shape (n_clusters, n_features) = {expected}, got {start.shape}.")
