@@ -111,3 +111,13 @@ def test_the_cpu_kernels_give_the_bits_of_the_portable_body_on_many_rows(rng, ki
     with use_backend(kernels="fused"):
         for ours, theirs in zip(answers(), expected, strict=True):
             assert_array_equal(ours, theirs)
+
+
+def test_rows_of_no_weight_leave_a_full_column_with_an_offset_full(backend, rng):
+    X, labels = sparse_matrix("offset", 400), (np.arange(400) % 20).astype("i4")
+    weights = rng.random(400) * (rng.random(400) < 0.7)
+    block, dense = block_of(backend.put, X, weights), X.toarray() - X[[0]].toarray()
+    scatters = select(block, Request("tally_moves")).group_totals(block, backend.put(labels), 20)[2]
+    means = np.array([np.average(dense[labels == label], 0, weights[labels == label]) for label in range(20)])
+    expected = np.bincount(labels, weights * ((dense - means[labels]) ** 2).sum(axis=1))
+    assert_allclose(backend.get(scatters), expected, rtol=1e-9)

@@ -23,6 +23,8 @@ def group_totals(
     backend, xp, labels = points.backend, points.backend.xp, points.backend.xp.astype(labels, points.backend.xp.int64)
     weights = backend.full(points.shape[0], 1.0) if weights is None else weights
     order = xp.argsort(labels, stable=True)
+    # A device adds in pairs. With the same terms as a full column has, the total leaves that column no absent weight.
+    order = order[xp.take(weights, order) > 0]
     in_clusters = xp.take(labels, order)
     edges = xp.searchsorted(in_clusters, backend.arange(n_labels + 1))
     totals = segments.segment_sums(backend, xp.take(weights, order), edges, in_clusters)
