@@ -25,10 +25,12 @@ def _from_scipy(X: Any, backend: Backend, name: str) -> SparseRows:
     from scipy import sparse
 
     try:
-        if X.format in ("csr", "csc"):
+        if X.format in ("csr", "csc", "bsr"):
             # A new matrix on the same arrays trusts no flag of the old one. Its check keeps kernels within bounds.
             X = getattr(sparse, f"{X.format}_array")((X.data, X.indices, X.indptr), shape=X.shape)
             X.check_format(full_check=True)
+        elif X.format == "coo":
+            X = sparse.coo_array((X.data, (X.row, X.col)), shape=X.shape)
         matrix = sparse.csr_array(X)
     except ValueError as error:
         raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None

@@ -65,11 +65,15 @@ def test_a_value_that_is_not_finite_is_located(put_sparse, value, word):
         KMeans(2).fit(put_sparse(dense))
 
 
-def test_malformed_matrices_are_refused():
-    outside = X.copy()
-    outside.indices[-1] = 30
+@pytest.mark.parametrize("form", ["csr", "csc", "bsr", "coo"])
+def test_an_entry_outside_the_shape_is_refused(form):
+    outside = X.copy().asformat(form)
+    (outside.row if form == "coo" else outside.indices)[-1] = 40
     with pytest.raises(ValueError, match="not a valid sparse matrix"):
         KMeans(2).fit(outside)
+
+
+def test_malformed_matrices_are_refused():
     with pytest.raises(ValueError, match="Complex"):
         KMeans(2).fit(X * 1j)
     with pytest.raises(ValueError, match="2-dimensional"):
