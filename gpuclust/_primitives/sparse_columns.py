@@ -6,9 +6,12 @@ from collections.abc import Callable
 
 from gpuclust._backend import segments
 from gpuclust._backend.arrays import Array, powers_of_two
+from gpuclust._backend.memory import require_memory
 from gpuclust._data.block import Block
 from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._primitives.columns import SpreadsWithGaps
+
+_BYTES_PER_COLUMN = 192  # Finding the spreads holds about 24 float64 vectors at once.
 
 
 def transposed(rows: SparseRows) -> SparseRows:
@@ -50,6 +53,8 @@ def panel_rows(rows: SparseRows, entries_per_column: int) -> int:
 
 def sparse_column_spreads(block: Block) -> SpreadsWithGaps:
     """Find the weight, mean and standard deviation of each column of a sparse block's points, ignoring NaN."""
+    what, advice = f"The statistics of {block.n_features:,} columns", "Drop unused columns, or hash them to fewer."
+    require_memory(block.backend, _BYTES_PER_COLUMN * block.n_features, what, advice)
     size = panel_rows(block.values, 32)
     parts = block.backend.map_tiles(lambda rows: _spreads(block.subset(rows)), block.n_rows, size)
     return functools.reduce(operator.add, parts)

@@ -153,3 +153,10 @@ def test_the_tags_say_which_powers_take_sparse_input():
 def test_a_repeated_true_is_one(backend, put_sparse):
     matrix = put_sparse(scipy.sparse.csr_array((np.ones(2, bool), [0, 0], [0, 2, 2]), (2, 2)))
     assert backend.get(pairwise_distances(matrix))[0, 1] == 1
+
+
+@pytest.mark.parametrize("model", [gpuclust.StandardScaler(with_mean=False), gpuclust.TruncatedSVD(1)], ids=str)
+def test_column_statistics_that_cannot_fit_are_refused(model, monkeypatch):
+    monkeypatch.setattr("gpuclust._backend.memory.capacity", lambda backend: 2**29)
+    with pytest.raises(MemoryError, match="statistics of 4,194,304 columns"):
+        model.fit(sparse_matrix("counts", 5, 2**22))
