@@ -27,11 +27,14 @@ def pairwise_distances(
 
     It takes O(n_x * n_y * n_features) time. A result that would not fit in the device's memory is refused.
 
+    Sparse input takes "euclidean", "sqeuclidean", "cosine" and "manhattan". A pair of rows then costs about as much as
+    the columns that they share, and the result is dense.
+
     Parameters
     ----------
-    X : array-like of shape (n_x, n_features)
+    X : array-like or sparse matrix of shape (n_x, n_features)
         The first set of rows.
-    Y : array-like of shape (n_y, n_features), optional
+    Y : array-like or sparse matrix of shape (n_y, n_features), optional
         The second set of rows. The default is X.
     metric : str, default="euclidean"
         The distance to measure:

@@ -25,11 +25,12 @@ def silhouette_samples(
 ) -> Array:
     """Compute how much nearer each row is to its own cluster than to the next nearest cluster.
 
-    It takes O(n_samples^2 * n_features) time and O(n_samples) memory.
+    It takes O(n_samples^2 * n_features) time and O(n_samples) memory. For sparse X, a pair of rows costs about as much
+    as the columns that they share, and memory is linear in the non-zeros.
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
+    X : array-like or sparse matrix of shape (n_samples, n_features)
         The rows that were clustered.
     labels : array-like of shape (n_samples,)
         Each row's cluster, as numbers or strings. There must be from 2 to n_samples - 1 distinct labels.
@@ -76,11 +77,12 @@ def silhouette_score(
 ) -> float:
     """Compute the mean silhouette of the rows, for which higher is better.
 
-    It takes O(n_samples^2 * n_features) time, or O(sample_size * n_samples * n_features) with a sample.
+    It takes O(n_samples^2 * n_features) time, or O(sample_size * n_samples * n_features) with a sample. For sparse
+    X, a pair of rows costs about as much as the columns that they share.
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
+    X : array-like or sparse matrix of shape (n_samples, n_features)
         The rows that were clustered.
     labels : array-like of shape (n_samples,)
         Each row's cluster, as numbers or strings. There must be from 2 to n_samples - 1 distinct labels.
@@ -118,11 +120,11 @@ def silhouette_score(
 def calinski_harabasz_score(X: Any, labels: Any, *, backend: str | None = None) -> float:
     """Compute the ratio of the variance between clusters to that within them, for which higher is better.
 
-    It takes O(n_samples * n_features) time.
+    It takes O(n_samples * n_features) time, or for sparse X about as long as reading its non-zeros.
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
+    X : array-like or sparse matrix of shape (n_samples, n_features)
         The rows that were clustered.
     labels : array-like of shape (n_samples,)
         Each row's cluster, as numbers or strings. There must be from 2 to n_samples - 1 distinct labels.
@@ -152,11 +154,12 @@ def davies_bouldin_score(X: Any, labels: Any, *, backend: str | None = None) -> 
     """Compute the Davies-Bouldin index: each cluster's similarity to its most similar cluster, averaged.
 
     The similarity of two clusters is the sum of their radii over the distance between their means, so lower is better.
-    It takes O((n_samples + n_clusters^2) * n_features) time.
+    It takes O((n_samples + n_clusters^2) * n_features) time. For sparse X, only the non-zeros of the rows and of the
+    means count.
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
+    X : array-like or sparse matrix of shape (n_samples, n_features)
         The rows that were clustered.
     labels : array-like of shape (n_samples,)
         Each row's cluster, as numbers or strings. There must be from 2 to n_samples - 1 distinct labels.

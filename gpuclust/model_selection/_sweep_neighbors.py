@@ -89,7 +89,7 @@ def sweep_neighbors(
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
+    X : array-like or sparse matrix of shape (n_samples, n_features)
         The training rows. With ``metric="precomputed"``, it is the square matrix of their distances.
     y : array-like of shape (n_samples,)
         The labels, as numbers or strings.

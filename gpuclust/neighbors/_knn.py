@@ -114,7 +114,7 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):  # type: ignor
         callable maps distances of shape (n_queries, n_neighbors) to weights.
     algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
         A hint that never changes the answer. Both trees mean a k-d tree, which only the CPU's fused kernels use, and
-        only for at most 32 features.
+        only for dense rows of at most 32 features.
     leaf_size : int, default=30
         Accepted for compatibility with scikit-learn. It has no effect.
     p : float, default=2
@@ -165,11 +165,11 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):  # type: ignor
     }
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Keep a copy of the training rows and their labels, in O(n_samples * n_features) time and memory.
+        """Keep a copy of the training rows and their labels, in time and memory linear in their stored values.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             The training rows. With ``metric="precomputed"``, it is the square matrix of their distances.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
             The labels, as numbers or strings.
@@ -202,7 +202,7 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):  # type: ignor
 
         Parameters
         ----------
-        X : array-like of shape (n_queries, n_features) or None
+        X : array-like or sparse matrix of shape (n_queries, n_features) or None
             The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
             training row is looked up among the others.
 
@@ -228,7 +228,7 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):  # type: ignor
 
         Parameters
         ----------
-        X : array-like of shape (n_queries, n_features) or None
+        X : array-like or sparse matrix of shape (n_queries, n_features) or None
             The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
             training row is looked up among the others.
 
@@ -253,7 +253,7 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):  # type: ignor
 
         Parameters
         ----------
-        X : array-like of shape (n_queries, n_features) or None
+        X : array-like or sparse matrix of shape (n_queries, n_features) or None
             The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
             training row is looked up among the others.
         y : array-like of shape (n_queries,) or (n_queries, n_outputs)
@@ -288,7 +288,7 @@ class KNeighborsRegressor(RegressorMixin, _NeighborsPredictor):  # type: ignore[
         callable maps distances of shape (n_queries, n_neighbors) to weights.
     algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
         A hint that never changes the answer. Both trees mean a k-d tree, which only the CPU's fused kernels use, and
-        only for at most 32 features.
+        only for dense rows of at most 32 features.
     leaf_size : int, default=30
         Accepted for compatibility with scikit-learn. It has no effect.
     p : float, default=2
@@ -334,11 +334,11 @@ class KNeighborsRegressor(RegressorMixin, _NeighborsPredictor):  # type: ignore[
     }
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Keep a copy of the training rows and their targets, in O(n_samples * n_features) time and memory.
+        """Keep a copy of the training rows and their targets, in time and memory linear in their stored values.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             The training rows. With ``metric="precomputed"``, it is the square matrix of their distances.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
             The targets, as finite numbers.
@@ -358,7 +358,7 @@ class KNeighborsRegressor(RegressorMixin, _NeighborsPredictor):  # type: ignore[
 
         Parameters
         ----------
-        X : array-like of shape (n_queries, n_features) or None
+        X : array-like or sparse matrix of shape (n_queries, n_features) or None
             The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
             training row is looked up among the others.
 
@@ -380,7 +380,7 @@ class KNeighborsRegressor(RegressorMixin, _NeighborsPredictor):  # type: ignore[
 
         Parameters
         ----------
-        X : array-like of shape (n_queries, n_features) or None
+        X : array-like or sparse matrix of shape (n_queries, n_features) or None
             The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
             training row is looked up among the others.
         y : array-like of shape (n_queries,) or (n_queries, n_outputs)

@@ -108,11 +108,12 @@ class NeighborsBase(Estimator):
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Find each query's nearest training rows, ordered by distance and then by row number.
 
-        A query takes O(n_samples_fit * n_features) time, or about O(log n_samples_fit) with few features.
+        A query takes O(n_samples_fit * n_features) time, or about O(log n_samples_fit) with few features. Among sparse
+        rows it takes time linear in their number, and in their non-zeros in the columns that it uses.
 
         Parameters
         ----------
-        X : array-like of shape (n_queries, n_features) or None
+        X : array-like or sparse matrix of shape (n_queries, n_features) or None
             The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
             training row is looked up among the others.
         n_neighbors : int, optional
@@ -149,7 +150,7 @@ class NeighborsBase(Estimator):
 
         Parameters
         ----------
-        X : array-like of shape (n_queries, n_features) or None
+        X : array-like or sparse matrix of shape (n_queries, n_features) or None
             The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
             training row is looked up among the others.
         n_neighbors : int, optional
@@ -197,6 +198,9 @@ class NearestNeighbors(NeighborsBase):
     O(log n_samples) with few features. The model keeps its own copy of the training rows, and only refers to a Dask
     array or to a file that is too large to hold. Its index takes at most one more copy and O(n_samples) memory.
 
+    Sparse rows stay sparse, and are searched by an inverted index that takes a few copies of their non-zeros. A query
+    then reads each row's length, and the non-zeros in the columns that it uses.
+
     Parameters
     ----------
     n_neighbors : int, default=5
@@ -205,7 +209,7 @@ class NearestNeighbors(NeighborsBase):
         How far `radius_neighbors` looks by default.
     algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
         A hint that never changes the answer. Both trees mean a k-d tree, which only the CPU's fused kernels use, and
-        only for at most 32 features.
+        only for dense rows of at most 32 features.
     leaf_size : int, default=30
         Accepted for compatibility with scikit-learn. It has no effect.
     metric : str, default="minkowski"
@@ -271,11 +275,11 @@ class NearestNeighbors(NeighborsBase):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Keep a copy of the training rows, in O(n_samples * n_features) time and memory.
+        """Keep a copy of the training rows, in time and memory linear in the values that X stores.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             The training rows. With ``metric="precomputed"``, it is the square matrix of their distances.
         y : None
             Ignored. It is accepted so that the estimator works in a pipeline.
@@ -302,7 +306,7 @@ class NearestNeighbors(NeighborsBase):
 
         Parameters
         ----------
-        X : array-like of shape (n_queries, n_features) or None
+        X : array-like or sparse matrix of shape (n_queries, n_features) or None
             The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
             training row is looked up among the others.
         radius : float, optional
@@ -339,7 +343,7 @@ class NearestNeighbors(NeighborsBase):
 
         Parameters
         ----------
-        X : array-like of shape (n_queries, n_features) or None
+        X : array-like or sparse matrix of shape (n_queries, n_features) or None
             The query rows, or with ``metric="precomputed"`` their distances to the training rows. If it is None, each
             training row is looked up among the others.
         radius : float, optional

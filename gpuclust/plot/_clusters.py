@@ -102,7 +102,7 @@ def silhouette(
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
+    X : array-like or sparse matrix of shape (n_samples, n_features)
         The rows that were clustered.
     labels : array-like of shape (n_samples,)
         Each row's cluster, as numbers or strings. There must be from 2 to n_samples - 1 distinct labels.

@@ -48,8 +48,9 @@ class Scaler(OneToOneFeatureMixin, Transformer, Estimator):  # type: ignore[misc
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows with the columns that were seen in `fit`. If they are sparse, the result is too, in CSR form.
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Rows with the columns that were seen in `fit`. Only ``StandardScaler(with_mean=False)`` takes sparse rows,
+            and it returns them in CSR form.
         copy : bool, optional
             Accepted for compatibility with scikit-learn. X is never modified.
 
@@ -72,8 +73,8 @@ class Scaler(OneToOneFeatureMixin, Transformer, Estimator):  # type: ignore[misc
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
-            Scaled rows.
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Scaled rows. They may be sparse where `transform` allows that, and the result is then sparse too.
         copy : bool, optional
             Accepted for compatibility with scikit-learn. X is never modified.
 

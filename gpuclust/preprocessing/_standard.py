@@ -21,7 +21,8 @@ from gpuclust.preprocessing._scaler import Affine, Scaler, divisors, per_column
 class StandardScaler(Scaler):
     """Centre each column and scale it to unit variance, in any units. A constant column becomes zeros.
 
-    NaN is ignored in `fit` and kept in `transform`. Each method is one pass over X, with fixed scratch memory.
+    NaN is ignored in `fit` and kept in `transform`. Each method is one pass over X, with fixed scratch memory. For
+    sparse X, time and memory are linear in its non-zeros and columns.
 
     Parameters
     ----------

@@ -28,6 +28,9 @@ class KMeans(CenterModel):
     An iteration takes O(n_samples * n_clusters * n_features) time at most. Extra memory is O(n_samples), several
     copies of the centres and at most one copy of X, plus one if X is not already C-ordered float32 or float64.
 
+    Sparse X stays sparse. In the times given here, n_features is then about the mean number of non-zeros in a row, and
+    memory is linear in the non-zeros. The fitted centres are dense, and each later call reads them once.
+
     Parameters
     ----------
     n_clusters : int, default=8
@@ -123,7 +126,7 @@ class KMeans(CenterModel):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             The training rows.
         y : None
             Ignored. It is accepted so that the estimator works in a pipeline.

@@ -27,6 +27,9 @@ class MiniBatchKMeans(CenterModel):
     A step takes O(batch_size * n_clusters * n_features) time. For data that is all at hand, `KMeans` uses mini-batches
     by itself and ends at a lower inertia.
 
+    Sparse X stays sparse. In the times given here, n_features is then about the mean number of non-zeros in a row. Each
+    step also reads the centres' non-zeros, and each call reads the fitted centres, which are dense.
+
     Parameters
     ----------
     n_clusters : int, default=8
@@ -134,7 +137,7 @@ class MiniBatchKMeans(CenterModel):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             The training rows.
         y : None
             Ignored. It is accepted so that the estimator works in a pipeline.
@@ -160,7 +163,7 @@ class MiniBatchKMeans(CenterModel):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             The batch. The first one also seeds the centres, so it needs at least `n_clusters` rows.
         y : None
             Ignored. It is accepted so that the estimator works in a pipeline.
@@ -193,7 +196,7 @@ class MiniBatchKMeans(CenterModel):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             The training rows.
         y : None
             Ignored. It is accepted so that the estimator works in a pipeline.
