@@ -38,7 +38,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _build_parser() -> argparse.ArgumentParser:
-    root = _Parser(prog="gpuclust", description=gpuclust.__doc__)
+    root = _Parser(prog="gpuclust", description="Cluster or classify the rows of a table, a text or an array.")
     root.add_argument("--version", action="version", version=f"gpuclust {gpuclust.__version__}")
     commands = root.add_subparsers(dest="command", required=True)
 
@@ -57,7 +57,7 @@ def _build_parser() -> argparse.ArgumentParser:
     classify = commands.add_parser("classify", help="learn one column of a table from the others")
     classify.add_argument("--target", required=True, metavar="COLUMN", help="the column of classes")
     classify.add_argument("-k", type=int, metavar="N", help="neighbours; default: the best by cross-validation")
-    classify.add_argument("--method", choices=["knn", "adaboost"], default="knn")
+    classify.add_argument("--method", choices=["knn", "adaboost"], default="knn", help="default: knn")
     classify.add_argument("--metric", choices=METRICS, help="default: euclidean")
     classify.add_argument("--predict", type=Path, metavar="FILE", help="classify these rows")
     classify.add_argument("--predict-sheet", "--predict-array", metavar="NAME", help="if those rows' file has several")
