@@ -34,7 +34,7 @@ def _entries(text: str, shared: Any) -> Iterator[str]:
         name = head.partition(" : ")[0]
         if _ACCEPTED in rest.split(".")[0]:
             accepted.append(f"`{name}`")
-        elif name not in shared and head != "matplotlib.axes.Axes":
+        elif name not in shared and name[0] != "_" and head != "matplotlib.axes.Axes":
             description = "\n  - ".join(" ".join(item.split()) for item in re.split(r"\n +- ", rest))
             yield f"- `{re.sub(r', default=.*', '', head)}`{': ' * bool(description)}{description}"
     if accepted:

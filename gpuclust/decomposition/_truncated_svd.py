@@ -25,8 +25,8 @@ class TruncatedSVD(Projector):
     """The leading singular vectors of X, which is not centred. On TF-IDF this is latent semantic analysis.
 
     A fit multiplies X by about 3 * n_components + 50 vectors, and by more if the singular values lie close together. It
-    holds that many vectors of length min(n_samples, n_features). Sparse X stays sparse. Dense X with more columns than
-    rows is held whole, as float64.
+    holds about 4 * n_components + 100 vectors of length min(n_samples, n_features). Sparse X stays sparse. Dense X with
+    more columns than rows is held whole, as float64.
 
     Parameters
     ----------
