@@ -14,6 +14,7 @@ import gpuclust
 import gpuclust.metrics
 from benchmarks import datasets
 from benchmarks.harness import OURS, Case, Contest
+from benchmarks.sparse_svd import documents
 
 _SCIKIT = (cluster, decomposition, ensemble, mixture, neighbors, preprocessing, scikit_metrics)
 _SHAPES = {
@@ -26,6 +27,9 @@ _SHAPES = {
     "100kx45-fortran": (100_000, 45, "fortran"),
     "1Mx1": (10**6, 1, "float64"),
     "1Mx11": (10**6, 11, "float32"),
+    "1x9000-sparse": (1, 9000, "sparse"),
+    "400x3000-sparse": (400, 3000, "sparse"),
+    "10kx30000-sparse": (10_000, 30_000, "sparse"),
 }
 _K, _TRAINING_ROWS = 7, 5000
 
@@ -40,6 +44,17 @@ class Call:
     most: tuple[float, float] = (np.inf, np.inf)
     weighted: bool = False
 
+    def suits(self, n_rows: int, n_features: int, form: str) -> bool:
+        if n_rows > self.most[0] or (
+            n_rows == 1 and (self.method.startswith(("fit", "partial")) or self.name.endswith("score"))
+        ):
+            return False
+        if form != "sparse":
+            return n_features <= self.most[1]
+        # scikit-learn's other scores need dense rows, as its HDBSCAN does for most metrics.
+        both_take_it = self.name.startswith(("KMeans", "Mini", "Trunc", "Nearest", "KNei", "DBSCAN", "pair", "sil"))
+        return both_take_it and dict(self.options).get("metric", "cosine") in ("cosine", "euclidean", "manhattan")
+
     @property
     def label(self) -> str:
         varied = [str(value) for option, value in self.options if option in ("metric", "covariance_type", "linkage")]
@@ -51,6 +66,13 @@ def _data(n_rows: int, n_features: int, form: str) -> tuple[Any, np.ndarray]:
     """Heavy-tailed groups of unequal sizes and spreads, away from the origin."""
     rng = np.random.default_rng(n_features)
     y = rng.permutation(np.r_[np.arange(_K), rng.choice(_K, n_rows, p=np.arange(1, _K + 1) / 28)][:n_rows])
+    if form == "sparse":
+        rows = documents(n_rows, n_features, 40)
+        rows.indices, rows.indptr = (
+            rows.indices.astype(np.int32),
+            rows.indptr.astype(np.int32),
+        )  # scikit-learn needs these.
+        return rows, y
     X = datasets.mixture(n_rows, n_features, 1, seed=5) * rng.uniform(0.5, 2, _K)[y, None]
     X = X / np.sqrt(rng.chisquare(8, (n_rows, 1)) / 8) + rng.normal(10, 4 / n_features**0.3, (_K, n_features))[y]
     if form == "frame":
@@ -75,7 +97,9 @@ def _prepared(owner: Any, call: Call, n_rows: int, n_features: int, form: str) -
     if not call.method:
         return partial(owner, X, y, **options)
     if "n_components" in options:
-        options["n_components"] = min(options["n_components"], n_features if call.name == "PCA" else _K)
+        options["n_components"] = min(options["n_components"], _K if call.name == "GaussianMixture" else n_features)
+    if call.name == "DBSCAN":
+        options["eps"] = 1.001 * np.median(gpuclust.NearestNeighbors().fit(X).kneighbors(X[:99])[0][:, -1])
     model = owner(**options)
     if "random_state" in model.get_params():
         model.set_params(random_state=0)
@@ -125,6 +149,9 @@ _CALLS = [
         )
     ),
     *_each("PCA", "fit transform inverse_transform score_samples", n_components=3),
+    *_each("TruncatedSVD", "fit transform", (100_000, np.inf), n_components=3),
+    *_each("DBSCAN", "fit", (10_000, np.inf)),
+    *_each("HDBSCAN", "fit", (3000, 300), min_cluster_size=10),
     *_each("StandardScaler", "fit fit* transform inverse_transform"),
     *_each("MinMaxScaler", "fit transform"),
     *_each("NearestNeighbors", "fit kneighbors radius_neighbors", (100_000, np.inf)),
@@ -151,6 +178,5 @@ CASES = [
     Case(f"calls/{call.label}-{label}", partial(_contest, call, shape), {"native": 1})
     for call in _CALLS
     for label, shape in _SHAPES.items()
-    if shape[0] <= call.most[0] and shape[1] <= call.most[1]
-    if shape[0] > 1 or not (call.method.startswith(("fit", "partial")) or call.name.endswith("score"))
+    if call.suits(*shape)
 ]

@@ -17,6 +17,7 @@ from gpuclust.segmentation._classifying import (
     target_of_table,
     target_of_vectors,
 )
+from gpuclust.segmentation._formatting import format_rows
 from gpuclust.segmentation._model_files import stored_model
 from gpuclust.segmentation._rows import Rows, find_columns, prepare_new_rows
 from gpuclust.segmentation._tables.table import Table
@@ -74,7 +75,7 @@ def _show_result(
     recall, precision = found.recall_and_precision()
     balanced, notes = float(np.nanmean(recall)), rows.notes()
     if n_unlabelled := len(target.codes) - n_rows:
-        notes.append(f"{n_unlabelled:,} rows with no class left out")
+        notes.append(f"{format_rows(n_unlabelled)} with no class left out")
     if found.model.calibration is None:
         notes.append("too few distinct rows to calibrate the probabilities, which are the model's own scores")
     by_class = [

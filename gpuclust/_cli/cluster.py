@@ -12,7 +12,7 @@ from gpuclust._cli.terminal import format_table, progress, show
 from gpuclust._persistence.model_file import write_model
 from gpuclust.segmentation._comparison import comparison_lines, outcome_line
 from gpuclust.segmentation._findings import Findings
-from gpuclust.segmentation._formatting import format_alike, format_share, printable
+from gpuclust.segmentation._formatting import format_alike, format_rows, format_share, printable
 from gpuclust.segmentation._models import NOISE
 from gpuclust.segmentation._optional import jinja2
 from gpuclust.segmentation._profiles import Description
@@ -116,7 +116,7 @@ def _segment_lines(description: Description) -> list[str]:
     outcomes = [outcome_line(measure, [*segments, description.overall]) for measure in description.measures]
     for at, each in enumerate(segments):
         if each.segment < _SHOWN_SEGMENTS:
-            figures = [f"{each.size:,} rows ({format_share(each.share)})"]
+            figures = [f"{format_rows(each.size)} ({format_share(each.share)})"]
             figures += [f"{line.column} {line.figures[at]}" for line in outcomes]
             figures += [f"{each.n_unusual:,} unusual"] * (each.segment != NOISE)
             lines += [f"Segment {each.segment}: {each.name}. {', '.join(figures)}", f"  {'; '.join(each.traits)}"]

@@ -30,6 +30,10 @@ def format_alike(values: Sequence[float], more: Sequence[float] = ()) -> list[st
     return [format(value, style) if math.isfinite(value) else "-" for value in (*values, *more)]
 
 
+def format_rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
 def format_share(share: float) -> str:
     """Write a share as a whole per cent, which is 0% or 100% only if that is exact."""
     if math.isnan(share):
