@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuclust import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, sweep_neighbors
+from gpuclust import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, sweep_neighbors, use_backend
 from tests.support.sparse_data import sparse_matrix
 
 METRICS = ["euclidean", "cosine", "manhattan"]
@@ -67,3 +67,16 @@ def test_a_sweep(put_sparse, cv):
     assert_array_equal(
         sweep_neighbors(put_sparse(X), y, cv=cv).accuracy, sweep_neighbors(X.toarray(), y, cv=cv).accuracy
     )
+
+
+@pytest.mark.parametrize("mixer", [None, 0], ids=["checksums", "colliding"])
+def test_copies_of_a_query_are_searched_for_once(monkeypatch, mixer):
+    from gpuclust._kernels.cpu.sparse import body
+
+    X, searched, search = sparse_matrix("one_hot", 2100), [], body.neighbors.top_k
+    expected = NearestNeighbors().fit(X.toarray()).kneighbors()
+    monkeypatch.setattr(body.neighbors, "top_k", lambda *args: searched.append(len(args[1])) or search(*args))
+    monkeypatch.setattr(body, "_MIXER", body._MIXER if mixer is None else mixer)
+    with use_backend(kernels="fused"):
+        assert_array_equal(NearestNeighbors().fit(X).kneighbors(), expected)
+    assert (searched == [4**3]) == (mixer is None)

@@ -66,7 +66,7 @@ def test_meeting_each_pair_once_gives_the_same_sums_on_any_threads(rng, monkeypa
     for threads in (1, 3):
         with use_backend(kernels="fused", threads=threads):
             backend = resolve_backend("numpy", X)
-        block = replace(for_metric(backend, measure, X, float(np.abs(X).max()), "X")[0], weights=weights)
+        block = replace(for_metric(backend, measure, X, float(np.abs(X).max()))[0], weights=weights)
         groups = label_groups.Groups(backend, columns, 5)
         found.append(self_label_sums(block, measure, groups))
     assert_array_equal(*found)

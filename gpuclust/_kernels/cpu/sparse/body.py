@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust._backend.segments import fold
 from gpuclust._data.block import Block
 from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._kernels.cpu.engine.heaps import Heaps
@@ -16,6 +17,9 @@ from gpuclust._kernels.cpu.sparse.prefixes import PrefixesOncePaid
 from gpuclust._kernels.portable.sparse.body import SparseBody, ToSearch, points_of
 from gpuclust._kernels.portable.sparse.overlaps import Searched
 from gpuclust._kernels.reduced_distances import SQUARES, ReducedDistance
+
+_MANY_PAIRS = 2**22
+_MIXER = 0x9E3779B97F4A7C15 - 2**64
 
 
 def _own_entries(block: Block) -> Queries:
@@ -33,6 +37,18 @@ def _search(
         search.search(*indexes, queries_of(searched, points), groups, heaps, block.backend.threads)
 
     return fill
+
+
+def _first_copies(rows: SparseRows) -> Array:
+    """Give each row the number of the first that equals it. A row whose checksum is shared by chance keeps its own."""
+    mixed = (rows.values.view(np.int64) + rows.columns) * _MIXER
+    checksums = fold(rows.backend, "add", (mixed ^ (mixed >> 29)) * _MIXER, rows.starts)
+    _, firsts, places = np.unique(checksums, return_index=True, return_inverse=True)
+    firsts = firsts[places]
+    (later,) = np.nonzero(firsts != np.arange(len(rows)))
+    unequal = later[(rows.take(later) - rows.take(firsts[later])).lengths > 0]
+    firsts[unequal] = unequal
+    return firsts
 
 
 class CpuSparseBody(SparseBody):
@@ -69,7 +85,12 @@ class CpuSparseBody(SparseBody):
     def top_k(
         self, block: Block, distance: ReducedDistance, algorithm: str, points: SparseRows, k: int
     ) -> tuple[Array, Array]:
-        return neighbors.top_k(_search(block, distance), points, k)
+        if len(points) * block.n_rows < _MANY_PAIRS:
+            return neighbors.top_k(_search(block, distance), points, k)
+        # A query meets all of its copies among the rows, so searching for each copy would take quadratic time.
+        distinct, places = np.unique(_first_copies(points), return_inverse=True)
+        reduced, rows = neighbors.top_k(_search(block, distance), points.take(distinct), k)
+        return reduced.take(places, axis=0), rows.take(places, axis=0)
 
     def top_k_outside(
         self,
