@@ -67,12 +67,7 @@ def _data(n_rows: int, n_features: int, form: str) -> tuple[Any, np.ndarray]:
     rng = np.random.default_rng(n_features)
     y = rng.permutation(np.r_[np.arange(_K), rng.choice(_K, n_rows, p=np.arange(1, _K + 1) / 28)][:n_rows])
     if form == "sparse":
-        rows = documents(n_rows, n_features, 40)
-        rows.indices, rows.indptr = (
-            rows.indices.astype(np.int32),
-            rows.indptr.astype(np.int32),
-        )  # scikit-learn needs these.
-        return rows, y
+        return documents(n_rows, n_features, 40), y
     X = datasets.mixture(n_rows, n_features, 1, seed=5) * rng.uniform(0.5, 2, _K)[y, None]
     X = X / np.sqrt(rng.chisquare(8, (n_rows, 1)) / 8) + rng.normal(10, 4 / n_features**0.3, (_K, n_features))[y]
     if form == "frame":

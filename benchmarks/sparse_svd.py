@@ -27,7 +27,7 @@ def documents(n_rows: int, n_words: int, length: int) -> Any:
     rows = np.arange(n_rows).repeat(length)
     offsets = rng.integers(n_words, size=200)[rng.integers(200, size=n_rows)][rows] * (rng.random(len(rows)) < 0.5)
     words = ((n_words ** rng.random(len(rows))).astype(np.int64) + offsets) % n_words
-    return preprocessing.normalize(sparse.csr_array((np.ones(len(rows)), (rows, words)), (n_rows, n_words)).sqrt())
+    return preprocessing.normalize(sparse.csr_matrix((np.ones(len(rows)), (rows, words)), (n_rows, n_words)).sqrt())
 
 
 def one_hot(n_rows: int, n_levels: int, n_columns: int) -> Any:

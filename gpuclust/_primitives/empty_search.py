@@ -134,15 +134,21 @@ def _nearest_of_all(
     if found is None:
         return all_reduced, all_rows
     reduced, rows = found[0], _renumbered(xp, split, found[1])
-    if split and (rows.shape[1] < k or xp.any(reduced[:, -1] >= EMPTY_REDUCED)):
-        # Ties go to the lower row, so only the first k empty rows can be among the nearest.
-        firsts = split.empty_rows[: min(k, split.empty_rows.shape[0])]
-        extra = rows.shape[0], firsts.shape[0]
-        reduced = xp.concat([reduced, backend.full(extra, EMPTY_REDUCED)], axis=1)
-        rows = xp.concat([rows, xp.broadcast_to(firsts, extra)], axis=1)
-        by_row = xp.argsort(rows, axis=1)
-        by_distance = xp.argsort(xp.take_along_axis(reduced, by_row, axis=1), axis=1, stable=True)
-        best = xp.take_along_axis(by_row, by_distance[:, :k], axis=1)
-        reduced, rows = xp.take_along_axis(reduced, best, axis=1), xp.take_along_axis(rows, best, axis=1)
+    if split and rows.shape[1] < k:
+        reduced, rows = _with_first_empty_rows(block, split, reduced, rows, k)
+    elif split and xp.any(far := reduced[:, -1] >= EMPTY_REDUCED):
+        reduced[far], rows[far] = _with_first_empty_rows(block, split, reduced[far], rows[far], k)
     all_reduced[~is_empty], all_rows[~is_empty] = reduced, rows
     return all_reduced, all_rows
+
+
+def _with_first_empty_rows(block: Block, split: RowSplit, reduced: Array, rows: Array, k: int) -> tuple[Array, Array]:
+    """Merge in the first k empty rows. Ties go to the lower row, so no later one can be among the nearest."""
+    backend, xp, firsts = block.backend, block.backend.xp, split.empty_rows[: min(k, split.empty_rows.shape[0])]
+    extra = rows.shape[0], firsts.shape[0]
+    reduced = xp.concat([reduced, backend.full(extra, EMPTY_REDUCED)], axis=1)
+    rows = xp.concat([rows, xp.broadcast_to(firsts, extra)], axis=1)
+    by_row = xp.argsort(rows, axis=1)
+    by_distance = xp.argsort(xp.take_along_axis(reduced, by_row, axis=1), axis=1, stable=True)
+    best = xp.take_along_axis(by_row, by_distance[:, :k], axis=1)
+    return xp.take_along_axis(reduced, best, axis=1), xp.take_along_axis(rows, best, axis=1)

@@ -19,6 +19,7 @@ from gpuclust._kernels.portable.sparse.overlaps import Searched
 
 LONGEST_BOUNDED = 64
 """The bounds are too loose for a query with this many entries."""
+_GRADES = 4096
 _PAIRS_PER_ENTRY = 256  # Indexing an entry takes about as long as a search without bounds takes for this many pairs.
 
 
@@ -66,10 +67,19 @@ class PrefixesOncePaid:
 
     def for_queries(self, searched: Searched, queries: SparseRows) -> Prefixes:
         self._n_pairs += int((queries.lengths < LONGEST_BOUNDED).sum()) * searched.rows.shape[0]
-        return searched.derived(_prefixes_of) if self._n_pairs > _PAIRS_PER_ENTRY * searched.rows.n_entries else _EMPTY
+        n_entries = searched.rows.n_entries
+        return searched.derived(_prefixes_of) if n_entries and self._n_pairs > _PAIRS_PER_ENTRY * n_entries else _EMPTY
 
 
 _EMPTY = Prefixes(*(np.empty(0, dtype) for dtype in [np.int64] * 3 + [np.float64] * 4 + [np.int64] * 2))
+
+
+def _by_falling_reach(postings: SparseRows, reaches: Array) -> Array:
+    """Order each list by its reaches, in `_GRADES` steps. A key holds its own place, since `sort` beats `argsort`."""
+    firsts, lengths = (own.repeat(postings.lengths) for own in (postings.starts[:-1], postings.lengths))
+    grades = ((1 - reaches / (reaches.max(initial=0) or 1)) * (_GRADES - 1)).astype(np.int64)
+    keys = np.sort(firsts * (_GRADES - 1) + grades * lengths + np.arange(len(reaches)))
+    return firsts + (keys - firsts * _GRADES) % lengths
 
 
 def _prefixes_of(searched: Searched) -> Prefixes:
@@ -79,10 +89,8 @@ def _prefixes_of(searched: Searched) -> Prefixes:
     ranks[ranked] = np.arange(len(ranked))
     _sum_tails(postings.starts, postings.columns, terms, ranked, np.zeros(postings.n_columns), tails)
     tails, reaches = (np.sqrt(tails), np.sqrt(tails + terms)) if squares else (tails, tails + terms)
-    order = np.append((postings.rows - reaches / (2 * reaches.max(initial=0) or 1)).argsort(), [-1] * 8)
-    rows, data, tails, reaches = (
-        np.append(own, np.zeros(1, own.dtype))[order] for own in (postings.columns, postings.values, tails, reaches)
-    )
+    order = np.append(_by_falling_reach(postings, reaches), [0] * 8)
+    rows, data, tails, reaches = (own.take(order) for own in (postings.columns, postings.values, tails, reaches))
     _carry_back(postings.starts, reaches)
     norms = searched.derived(index_of).norms[: postings.n_columns]
     by_norm = norms.argsort(stable=True)
