@@ -26,14 +26,22 @@ class Cuts:
         smaller = np.minimum(*(sizes.take(linkage[:, side].astype(np.intp)) for side in range(2)))
         heights = linkage[:, 2] / (linkage[-1, 2] or 1)
         order = np.argsort(np.sqrt(smaller) * heights, kind="stable")[::-1]
-        self._edges, self._smaller = tree.edges.take(order, axis=0), smaller.take(order)
+        self.edges, self.smaller = tree.edges.take(order, axis=0), smaller.take(order)
 
     def labels(self, k: int) -> Array:
         """Label every row with one of exactly k groups, as int32 in order of first appearance."""
-        n_rows = len(self._edges) + 1
-        stays = np.ones(n_rows - 1, bool)
-        if k > 1:
-            attainable = np.partition(self._smaller, 1 - k)[1 - k]
-            real_size = min(max(self._min_cluster_size, _LEAST_SHARE * n_rows / k), attainable)
-            stays[np.flatnonzero(self._smaller >= real_size)[: k - 1]] = False
-        return numbered_in_order(components_of(n_rows, *self._edges[stays].T), k)[0]
+        return self.groups(self.ranks(k))
+
+    def ranks(self, k: int) -> Array:
+        """List the places in `edges` of those that are cut for k groups."""
+        if k == 1:
+            return np.empty(0, np.intp)
+        attainable = np.partition(self.smaller, 1 - k)[1 - k]
+        real_size = min(max(self._min_cluster_size, _LEAST_SHARE * (len(self.edges) + 1) / k), attainable)
+        return np.flatnonzero(self.smaller >= real_size)[: k - 1]
+
+    def groups(self, ranks: Array) -> Array:
+        """Label every row with its group, once the edges in these places are cut."""
+        stays = np.ones(len(self.edges), bool)
+        stays[ranks] = False
+        return numbered_in_order(components_of(len(stays) + 1, *self.edges[stays].T), len(ranks) + 1)[0]
