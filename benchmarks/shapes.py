@@ -1,9 +1,12 @@
 """Generated data for choosing k: noise with no clusters, and clusters of awkward shapes."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from numpy.random import Generator
+from scipy.spatial import KDTree
 from scipy.stats import special_ortho_group
 
 Shape = tuple[int, int]
@@ -94,23 +97,135 @@ def _arcs_and_blobs(rng: Generator, d: int) -> list[np.ndarray]:
     return [_in_space(rng, points, d, 0.07) for points in arcs + blobs]
 
 
+def _unequal_sizes(rng: Generator, d: int) -> list[np.ndarray]:
+    sizes = (40 * 30 ** rng.random(rng.integers(3, 7))).astype(int)
+    radii = (sizes / 40) ** rng.uniform(0, 0.5)
+    centers = _centers(rng, radii, d, 2.6)
+    return [centers[at] + radii[at] * rng.normal(size=(size, d)) for at, size in enumerate(sizes)]
+
+
+def _many_small(rng: Generator, d: int) -> list[np.ndarray]:
+    radii = 2 ** rng.random(rng.integers(12, 40))
+    centers = _centers(rng, radii, d, 2.7)
+    return [centers[at] + radius * rng.normal(size=(rng.integers(15, 50), d)) for at, radius in enumerate(radii)]
+
+
+def _few_rows(rng: Generator, d: int) -> list[np.ndarray]:
+    """Draw another kind of set, and keep 25 to 80 rows of each group, or twice as many of a curve."""
+    kind = rng.choice(["touching", "ellipses", "varying density", "arcs and blobs", "slanted"])
+    n_rows = rng.integers(25, 80) * (2 if kind == "arcs and blobs" else 1)
+    return [group[:n_rows] for group in SHAPES[kind](rng, d)[:5]]
+
+
+def _slanted(rng: Generator, d: int) -> list[np.ndarray]:
+    """Draw long Gaussians that lie side by side, four to six of their widths apart."""
+    places = np.cumsum(rng.uniform(4, 6, rng.integers(2, 6)))
+    spreads = np.r_[1, rng.uniform(3, 8), np.ones(d - 2)]
+    return [
+        rng.normal(np.r_[place, rng.normal(0, 3), np.zeros(d - 2)], spreads, (rng.integers(100, 500), d))
+        for place in places
+    ]
+
+
+def _crossing(rng: Generator, d: int) -> list[np.ndarray]:
+    """Draw thin Gaussians at different angles, which cross or meet."""
+    count, reach = rng.integers(2, 6), rng.choice([0.3, 1.5])
+    angles = np.pi * (np.arange(count) + rng.uniform(-0.2, 0.2, count)) / count
+    sticks = [np.outer(rng.normal(size=rng.integers(150, 400)), [np.cos(angle), np.sin(angle)]) for angle in angles]
+    return [_in_space(rng, stick + rng.uniform(-reach, reach, 2), d, rng.uniform(0.03, 0.1)) for stick in sticks]
+
+
+def _tiles(rng: Generator, d: int) -> list[np.ndarray]:
+    """Cut a square into evenly filled rectangles of unequal densities, with narrow gaps between them."""
+    boxes, gap = [np.array([[0.0, 0], [1, 1]])], rng.uniform(0.02, 0.04)
+    for _ in range(rng.integers(1, 6)):
+        first, axis = boxes.pop(0), rng.integers(2)
+        second = first.copy()
+        first[1, axis] = second[0, axis] = first[0, axis] + rng.uniform(0.35, 0.65) * np.ptp(first[:, axis])
+        boxes += [first, second]
+    sizes = [int(np.ptp(box, axis=0).prod() * 1500 * 4 ** rng.random()) for box in boxes]
+    tiles = [rng.uniform(low + gap, high - gap, (size, 2)) for (low, high), size in zip(boxes, sizes, strict=True)]
+    return [_in_space(rng, tile, d, 0.003) for tile in tiles]
+
+
+def _spirals(rng: Generator, d: int) -> list[np.ndarray]:
+    """Draw the arms of a spiral, or of a helix if there is room."""
+    count, arms = rng.integers(2, 5), []
+    for at in range(count):
+        along = rng.uniform(0.25, 1, rng.integers(300, 600))
+        turns = 2 * np.pi * (3 * along + at) / count
+        arm = along[:, None] * np.c_[np.cos(turns), np.sin(turns)]
+        arms.append(_in_space(rng, np.c_[arm, along][:, :d], d, 0.025))
+    return arms
+
+
+def _figure(rng: Generator) -> np.ndarray:
+    """Draw a disc, a blob, a ring, an arc or a zigzag, of any size and at any angle."""
+    n_rows, width = rng.integers(100, 600), rng.uniform(0.03, 0.1)
+    along = rng.random(n_rows)
+    circle = np.c_[np.cos(2 * np.pi * along), np.sin(2 * np.pi * along)]
+    figures = [
+        0.6 * circle * np.sqrt(rng.random((n_rows, 1))),
+        rng.normal(0, [0.25, rng.uniform(0.1, 0.25)], (n_rows, 2)),
+        circle,
+        np.c_[np.cos(np.pi * along), np.sin(np.pi * along)] * [1, rng.uniform(0.5, 2)],
+        np.c_[3 * along - 1.5, np.abs(3 * along % 2 - 1)],
+    ]
+    points = figures[rng.integers(len(figures))] + rng.normal(0, width, (n_rows, 2))
+    return rng.uniform(0.6, 1.5) * points @ special_ortho_group.rvs(2, random_state=rng)
+
+
+def _assorted(rng: Generator, d: int, touching: float = 0.0) -> list[np.ndarray]:
+    """Pack figures as closely as they will go, with this share of a new one's rows allowed near the others."""
+    groups = [_figure(rng)]
+    for _ in range(rng.integers(1, 7)):
+        figure, others, side = _figure(rng), KDTree(np.concatenate(groups)), 0.5
+        while np.mean(others.query(placed := figure + rng.uniform(-side, side, 2))[0] < 0.2) > touching:
+            side *= 1.02
+        groups.append(placed)
+    return [_in_space(rng, group, d, 0.02) for group in groups]
+
+
+def _necks(rng: Generator, d: int) -> list[np.ndarray]:
+    """Draw a chain of evenly filled discs, each of which touches the next."""
+    radii, heading, center, discs = rng.uniform(0.6, 1.4, rng.integers(2, 6)), 0.0, np.zeros(2), []
+    density = rng.uniform(60, 250)
+    for before, radius in pairwise([0, *radii]):
+        heading += rng.uniform(-1, 1)
+        center = center + (before + radius) * np.array([np.cos(heading), np.sin(heading)])
+        turns, squares = rng.random((2, int(density * radius**2) + 30))
+        disc = radius * np.sqrt(squares)[:, None] * np.c_[np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)]
+        discs.append(_in_space(rng, center + disc, d, 0.03))
+    return discs
+
+
 def _in_space(rng: Generator, points: np.ndarray, d: int, blur: float) -> np.ndarray:
-    return np.pad(points, ((0, 0), (0, d - 2))) + rng.normal(0, blur, (len(points), d))
+    return np.pad(points, ((0, 0), (0, d - points.shape[1]))) + rng.normal(0, blur, (len(points), d))
 
 
-SHAPES = {
+SHAPES: dict[str, Callable[[Generator, int], list[np.ndarray]]] = {
     "varying density": _varying_density,
     "touching": _touching,
     "ellipses": _ellipses,
     "lines": _lines,
     "nested": _nested,
     "arcs and blobs": _arcs_and_blobs,
+    "unequal sizes": _unequal_sizes,
+    "many small": _many_small,
+    "few rows": _few_rows,
+    "slanted": _slanted,
+    "crossing": _crossing,
+    "tiles": _tiles,
+    "spirals": _spirals,
+    "assorted": _assorted,
+    "assorted, touching": partial(_assorted, touching=0.04),
+    "necks": _necks,
 }
 
 
 def shaped(kind: str, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
     """Draw clusters in 2 to 10 columns and their labels. Half of the sets get up to 15% of noise, labelled -1."""
-    d = int(rng.choice([2, 2, 3, 5, 10]))
+    d = int(rng.choice([2, 2, 2, 2, 3, 3, 5, 10]))
     groups = SHAPES[kind](rng, d)
     X, y = np.concatenate(groups), np.repeat(np.arange(len(groups)), list(map(len, groups)))
     n_noisy = int(len(X) * max(0.0, rng.uniform(-0.15, 0.15)))
