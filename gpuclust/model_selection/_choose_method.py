@@ -1,8 +1,9 @@
-"""Choosing among k-means, density and mixtures. The simplest that shows its clusters clearly is taken."""
+"""Choosing among k-means, density and mixtures, by which has the strongest evidence for its clusters."""
 
 import math
 from dataclasses import replace
-from functools import partial
+
+import numpy as np
 
 from gpuclust._backend.arrays import to_host
 from gpuclust._data.block import Block
@@ -14,22 +15,26 @@ from gpuclust.mixture._em import MixtureFit
 from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import SAMPLE_MAX_ITER, SAMPLE_TOL, fit_from_seeds, rough_kmeans
 from gpuclust.model_selection._center_methods import scored_mixtures
-from gpuclust.model_selection._density_method import DEEP_VALLEY, TREE_ROWS, DensityPath, density_fits
-from gpuclust.model_selection._dips import DEEP, mixture_dips
+from gpuclust.model_selection._density_method import FEW_COLUMNS, TREE_ROWS, DensityPath, density_plan
+from gpuclust.model_selection._dips import Dips, mixture_dips
+from gpuclust.model_selection._evidence import PLAIN_BEND
 from gpuclust.model_selection._host_sample import fixed_draws, nearest_labels, real_clusters, some_rows
 from gpuclust.model_selection._job import Fits, Job, Plan
 from gpuclust.model_selection._recommendation import Choice
 
 # These sizes keep the choice within three times the cost of a sweep of k-means (benchmark "choosing_k").
-_FEW_COLUMNS, _WIDE_TREE_ROWS = 3, 3072
+_WIDE_TREE_ROWS = 3072
 _MIXTURE_ROWS, _MIXTURE_COLUMNS, _MOST_COMPONENTS = 2048, 16, 8
-_DEEPER = 1.5
+_MORE_CUT = 1.5  # For the same k, a model's borders give way to HDBSCAN's if they part this many times the neighbours.
+_INSIDE = 0.9  # Components follow HDBSCAN's valleys if this share of the rows lie in their component's main cluster.
+# The likelihood has an elbow if two components gain this many times what the next does, which counts as at least this.
+_SHARP_GAIN, _LEAST_GAIN = 30, 0.01
 
 _WHY = {
     "kmeans": "k-means was chosen, because no other method that was tried parts the rows more clearly.",
     "kmedoids": "k-medoids was chosen, because HDBSCAN parts the rows no more clearly.",
     "hdbscan": "HDBSCAN was chosen, because round clusters would not follow the valleys of density.",
-    "gmm": "A Gaussian mixture was chosen, because the clusters are not round and no deep valley parts them.",
+    "gmm": "A Gaussian mixture was chosen, because the clusters are elliptical, and no other method parts them better.",
 }
 
 
@@ -40,28 +45,43 @@ def choose_method(job: Job, by_centers: Plan) -> Plan:
 
 
 def _better_plan(job: Job, by_centers: Plan) -> Plan | None:
-    found, path = job.finding, DensityPath(job, TREE_ROWS if job.data.n_features <= _FEW_COLUMNS else _WIDE_TREE_ROWS)
-    sharp = found.elbow.step.n_real if found.elbow and found.elbow.sharp else 0
-    choice = path.choose(job.ks, least=max(sharp, 2))
-    by_density = Plan("hdbscan", choice, partial(density_fits, path, choice))
-    firm = choice.k > 1 and path.stands_out(choice.beyond or choice.k)
-    if sharp or (choice.k == found.k and found.evidence == "clear"):
-        finer = choice.k > found.k - found.n_outlier_clusters and path.depth(choice.k) >= DEEP_VALLEY
-        return by_density if firm and (finer or path.depth(choice.k) > _DEEPER * _kmeans_depth(job, path)) else None
-    if found.beyond:
+    """Go down from the strongest kind of evidence to the weakest, and return None where k-means has it."""
+    found, n_round = job.finding, job.finding.k - job.finding.n_outlier_clusters
+    path = DensityPath(job, TREE_ROWS if job.data.n_features <= FEW_COLUMNS else _WIDE_TREE_ROWS)
+    is_clear = path.k == path.n_clear > 1
+    is_tied = path.k == n_round > 1 and _kmeans_cut(job, path) <= _MORE_CUT * path.n_cut()
+    if found.beyond or (found.elbow and found.elbow.sharp and found.evidence == "clear"):
+        is_better = is_clear and path.k >= (found.beyond or n_round) and not is_tied
+        return density_plan(path, job.ks) if is_better else None
+
+    bends = bool(found.elbow and found.elbow.beyond_smooth > PLAIN_BEND)
+    has_dips = found.k > 1 and job.evidence.dips(found.k).significant
+    mixture = _Mixture(job) if by_centers.method == "kmeans" and _takes_mixture(job) else None
+    if mixture and mixture.dips.everywhere and mixture.refines(path) and not (bends and n_round >= mixture.k):
+        return mixture.plan("clear", "another component no longer lowers the BIC, and the density dips between them")
+    # Clusters that touch have no valley to speak of, so an elbow at a larger k outranks valleys that are in doubt.
+    has_elbow = (bends and not is_clear) or (found.elbow and has_dips and path.n_clear == 1)
+    if is_tied or (n_round > path.k > 1 and (has_elbow or path.is_blind)):
         return None
-    if firm:
-        return by_density
-    by_mixture = _mixture_plan(job) if by_centers.method == "kmeans" else None
-    return by_mixture or (by_density if choice.k > 1 and not found.elbow else None)
+    only_tight = found.k > 1 and not has_dips and not path.is_blind
+    if only_tight and mixture and mixture.is_sharp and path.n_clear == 1:
+        return mixture.plan("weak", "the likelihood rises steeply up to that many components, and hardly at all after")
+    if only_tight:
+        path.accept_deepest()
+    return density_plan(path, job.ks) if path.k > 1 else None
 
 
-def _kmeans_depth(job: Job, path: DensityPath) -> float:
-    """Measure the valleys between the chosen k-means clusters. Outlier clusters go to the nearest other one."""
+def _kmeans_cut(job: Job, path: DensityPath) -> float:
+    """Count the neighbours that the chosen k-means clusters part. Outlier clusters go to the nearest other one."""
     if not job.rows.pairs.has_coordinates:
-        return math.inf
+        return 0
     points, centers = to_host(path.pairs.block.points()), job.sample_fits.host_centers[job.finding.k]
-    return path.valleys.depth(nearest_labels(points, centers[real_clusters(nearest_labels(points, centers))]))
+    return path.n_cut(nearest_labels(points, centers[real_clusters(nearest_labels(points, centers))]))
+
+
+def _takes_mixture(job: Job) -> bool:
+    plain = job.rows.scale == 1 and not job.rows.pairs.metric.on_directions
+    return plain and 1 < job.data.n_features <= _MIXTURE_COLUMNS
 
 
 class _SampleMixtures(dict[int, MixtureFit]):
@@ -88,25 +108,35 @@ class _SampleMixtures(dict[int, MixtureFit]):
         )
 
 
-def _mixture_plan(job: Job) -> Plan | None:
-    """Add components until BIC stops falling. The mixture must have deep dips that k-means has not already found."""
-    d, found = job.data.n_features, job.finding
-    most = min(_MOST_COMPONENTS, job.data.n_rows // (10 * d + 10))
-    plain = job.rows.scale == 1 and not job.rows.pairs.metric.on_directions
-    if not plain or not 1 < d <= _MIXTURE_COLUMNS or found.k > most or most < 2:
-        return None
-    mixtures = _SampleMixtures(job)
-    k = next((k for k in range(1, most + 1) if mixtures.bic(k + 1) >= mixtures.bic(k)), 1)
-    if k == 1 or k not in job.ks:
-        return None
-    dips = mixture_dips(mixtures.points, to_host(likeliest_components(mixtures.block, mixtures[k].components)))
-    if dips.mean <= DEEP or (k <= found.k and job.evidence.dips(found.k).least > DEEP):
-        return None
-    because = "another component no longer lowers the BIC, and the density dips between the components"
-    choice = Choice(k, "clear" if dips.everywhere else "weak", because)
+class _Mixture:
+    """The mixture at which BIC stops falling. Its k is 1 if BIC never stops, or stops outside the range."""
 
-    def fit(job: Job) -> Fits:
-        starts = [job.sample_fits.path[k].centers for k in job.ks]
-        return scored_mixtures(job, mixtures.model, [mixtures[k] for k in job.ks], starts, lambda *scores: choice)
+    def __init__(self, job: Job) -> None:
+        self._fits = fits = _SampleMixtures(job)
+        self._most = min(_MOST_COMPONENTS, job.data.n_rows // (5 * job.data.n_features + 5))
+        k = next((k for k in range(1, self._most + 1) if fits.bic(k + 1) >= fits.bic(k)), 1)
+        self.k = k = k if k in job.ks else 1
+        self.dips, self.is_sharp = Dips(np.empty(0)), False
+        if k > 1:
+            self.dips = mixture_dips(fits.points, to_host(likeliest_components(fits.block, fits[k].components)))
+            # One of the last two components may hold only background, and so gain little.
+            before, at, after = (fits[each].log_likelihood for each in (max(1, k - 2), k, k + 1))
+            self.is_sharp = at - before > _SHARP_GAIN * max(after - at, _LEAST_GAIN)
 
-    return Plan("gmm", choice, fit, most_k=most)
+    def refines(self, path: DensityPath) -> bool:
+        """Say whether the components are as many as HDBSCAN's clusters or more, and seldom reach across its valleys."""
+        own = to_host(likeliest_components(path.pairs.block, self._fits[self.k].components))
+        shared = np.zeros((self.k, path.k))
+        np.add.at(shared, (own, path.labels(path.k)), 1)
+        if self.k == path.k:
+            return path.n_cut(own) < _MORE_CUT * path.n_cut()
+        return bool(self.k > path.k and shared.max(axis=1).sum() > _INSIDE * len(own))
+
+    def plan(self, evidence: str, because: str) -> Plan:
+        choice, fits = Choice(self.k, evidence, because), self._fits
+
+        def fit(job: Job) -> Fits:
+            starts = [job.sample_fits.path[k].centers for k in job.ks]
+            return scored_mixtures(job, fits.model, [fits[k] for k in job.ks], starts, lambda *scores: choice)
+
+        return Plan("gmm", choice, fit, most_k=self._most)

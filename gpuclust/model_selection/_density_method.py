@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,77 +14,97 @@ from gpuclust.cluster._density.cutting import Cuts
 from gpuclust.cluster._density.density_tree import density_tree
 from gpuclust.cluster._density.hdbscan import HDBSCAN
 from gpuclust.cluster._medoids.nearest_medoid import NearestMedoid
+from gpuclust.model_selection._dips import DEEP, SIGNIFICANT
 from gpuclust.model_selection._distance_methods import fits_from_table
 from gpuclust.model_selection._host_sample import some_rows, unrounded
-from gpuclust.model_selection._job import Fits, Job
+from gpuclust.model_selection._job import Fits, Job, Plan
 from gpuclust.model_selection._recommendation import Choice, nearest_in_range
 from gpuclust.model_selection._valleys import Valleys
 
 TREE_ROWS = 10_000
 _MIN_SAMPLES = 5
 _MOST_K = 256
-# These are depths, as `Valleys` counts them, where a flat density has 6. Chance gaps reach about 8 in a plane and 20
-# along a line, and the last figure is beyond any that noise has shown (benchmark "choosing_k").
-_SHALLOW, _FAIR, DEEP_VALLEY, _BEYOND_DOUBT = 8.5, 12.0, 20.0, 30.0
-_DROP, _STEEP_DROP = 1.8, 3.0  # A valley stands out if it is this many times as deep as the next.
-_MOST_COLUMNS_FOR_SHALLOW = 10  # In more columns, a slight change in a radius changes its count greatly.
+_SHALLOW_CUTS = 12  # Cuts are tried until this many in a row are shallow, and those show what chance makes of the data.
+# A valley is real, or beyond doubt, if it leads their median by this many standard errors (benchmark "choosing_k").
+_REAL, _CLEAR = 4.0, 6.0
+FEW_COLUMNS = 3
 
 
 class DensityPath:
-    """The cuts of HDBSCAN's tree on up to `n_rows` of a job's rows, and the depth of the valleys that each makes."""
+    """The cuts of HDBSCAN's tree on up to `n_rows` of a job's rows. Those in real valleys of density come first."""
 
     def __init__(self, job: Job, n_rows: int) -> None:
         self.rows = some_rows(job.data.n_rows, max(n_rows, job.ks[-1]))
         self.pairs = pairs = job.rows.pairs.subset(self.rows)
         self.min_samples = min(_MIN_SAMPLES, max(1, len(self.rows) // _MIN_SAMPLES))
-        self.labels = Cuts(density_tree(pairs, self.min_samples)).labels
+        self._cuts = Cuts(density_tree(pairs, self.min_samples))
         if pairs.has_coordinates and pairs.metric.reduced.has_product_form:
             points = unrounded(to_host(pairs.block.points()))
             block = job.data.block_of(job.data.backend.asarray(points), None)
             pairs = Pairs(replace(block, magnitude=max(block.magnitude, float(np.abs(points).max()))), SQUARED)
-        self.valleys, self._one_lump = Valleys(pairs), job.finding.k == 1
-        self._shallowest = _SHALLOW if job.data.n_features <= _MOST_COLUMNS_FOR_SHALLOW else DEEP_VALLEY
-        self.depth = cache(lambda k: self.valleys.depth(self.labels(k)) if k <= len(self.rows) else 0.0)
+        self._valleys = Valleys(pairs)
+        self._depths, chance = self._try_cuts(min(job.ks[-1], _MOST_K) + _SHALLOW_CUTS)
+        self.is_blind = job.data.n_features > FEW_COLUMNS and chance < -1
+        """Whether the rows fill so many dimensions that most lie near any border, and only wide valleys show."""
+        clear = max(chance + _CLEAR, DEEP)
+        least = clear if self.is_blind or job.finding.k == 1 else max(chance + _REAL, 0)
+        self._real = [rank for rank, depth in self._depths.items() if depth > least]
+        self.n_clear = 1 + sum(depth > clear for depth in self._depths.values())
+        """The number of clusters that are parted by valleys beyond doubt."""
 
-    def stands_out(self, k: int) -> bool:
-        """Say whether the valleys of k clusters are deeper than chance makes them, or than the next one by far.
+    @property
+    def k(self) -> int:
+        """The number of clusters that are parted by real valleys."""
+        return len(self._real) + 1
 
-        Where deep valleys give way only by degrees to fair ones, those count too.
-        """
-        if self._one_lump:  # Nothing else speaks for clusters, so more is asked of the valleys.
-            return self.depth(k) >= min(_BEYOND_DOUBT, max(_FAIR, self._shallowest, _STEEP_DROP * self.depth(k + 1)))
-        if self.depth(k) >= DEEP_VALLEY or self._drops(k):
-            return True
-        return self.depth(k) >= _FAIR and k > 2 and 2 * self.depth(k) > self.depth(k - 1) and self.stands_out(k - 1)
+    def accept_deepest(self) -> None:
+        """If no valley is real, take the deepest to be so, provided that it leads the rest by a standard error."""
+        ranked = sorted(self._depths, key=lambda rank: -self._depths[rank])
+        if self.k == 1 and len(ranked) > 1 and self._depths[ranked[0]] > max(0, self._depths[ranked[1]] + 1):
+            self._real = ranked[:1]
 
-    def choose(self, ks: Collection[int], least: int = 2) -> Choice:
-        """Choose the finest cut from `least` up whose valleys all stand out, or else the one that comes nearest."""
-        deep: list[int] = []
-        for k in range(least, min(max(ks) + 3, _MOST_K) + 1):
-            if k > max(deep, default=least) + 2:
+    def n_cut(self, labels: Array | None = None) -> int:
+        """Count the near neighbours that these labels of the sampled rows part. The default is the path's own."""
+        return self._valleys.n_cut(self.labels(self.k) if labels is None else labels)
+
+    def _try_cuts(self, most: int) -> tuple[dict[int, float], float]:
+        """Make one cut after another, and measure each one's valley. Also return the usual depth of a chance one."""
+        depths: dict[int, float] = {}
+        shallow: list[float] = []
+        while len(shallow) < _SHALLOW_CUTS and len(depths) < min(most, len(self.rows) - 1):
+            rank = next(rank for rank in self._cuts.ranks(len(depths) + 2).tolist() if rank not in depths)
+            if self._cuts.smaller[rank] < _MIN_SAMPLES:
                 break
-            deep += [k] * (self.depth(k) >= self._shallowest)
-        firm = [k for k in reversed(deep) if self.stands_out(k)]
-        inside = [k for k in firm if k in ks]
-        if firm and not inside and max(ks) > 1:
-            return nearest_in_range(firm[0], ks, "the last with deep valleys of density")
-        if inside:
-            evidence = "clear" if self.depth(inside[0]) >= DEEP_VALLEY and firm[0] in ks else "weak"
-            because = "valleys of density part all of its clusters"
-            because += ", and the next cut finds none that stands out" if firm[0] in ks else ""
-            others = [k for k in inside[1:] if self._drops(k)]
-            return Choice(inside[0], evidence, because, others, beyond=None if firm[0] in ks else firm[0])
-        offered = sorted((k for k in deep if k in ks), key=lambda k: self.depth(k + 1) / self.depth(k))
-        if offered and not self._one_lump:
-            return Choice(offered[0], "weak", "shallow valleys of density part its clusters", offered[1:])
-        others = offered or [k for k in sorted(ks) if k > 1][:1]
-        return Choice(1, "none", "no valley of density is deeper than chance would make it", others)
+            labels = self._cuts.groups(np.array([*depths, rank]))
+            depths[rank] = self._valleys.depth(*(labels == labels[row] for row in self._cuts.edges[rank]))
+            shallow = [] if depths[rank] > SIGNIFICANT else [*shallow, depths[rank]]
+        return depths, float(np.median(shallow or 0))
 
-    def _drops(self, k: int) -> bool:
-        return self.depth(k) >= max(self._shallowest, _DROP * self.depth(k + 1))
+    def labels(self, k: int) -> Array:
+        """Label the sampled rows with k clusters."""
+        ranks = dict.fromkeys([*self._real, *self._cuts.ranks(k).tolist()])
+        return self._cuts.groups(np.array(list(ranks)[: k - 1], np.intp))
+
+    def choose(self, ks: Collection[int]) -> Choice:
+        """Choose the k that cuts every real valley, and no other."""
+        k = self.k
+        if k == 1 or max(ks) == 1:
+            others = [k for k in sorted(ks) if k > 1][:1]
+            return Choice(1, "none", "no valley of density is deeper than chance would make it", others)
+        if k not in ks:
+            return nearest_in_range(k, ks, "the number that valleys of density part")
+        because = "valleys of density part its clusters, and they are deeper than those of any other cut"
+        others = [self.n_clear] * (1 < self.n_clear < k and self.n_clear in ks)
+        return Choice(k, "clear" if k == self.n_clear else "weak", because, others)
 
 
-def density_fits(path: DensityPath, choice: Choice, job: Job) -> Fits:
+def density_plan(path: DensityPath, ks: Collection[int]) -> Plan:
+    """Plan to sweep the path's cuts, and to recommend its own choice among `ks`."""
+    choice = path.choose(ks)
+    return Plan("hdbscan", choice, partial(_density_fits, path, choice))
+
+
+def _density_fits(path: DensityPath, choice: Choice, job: Job) -> Fits:
     """Cut the tree for each k. A row that was not sampled joins the cluster of the nearest one that was."""
     nearest = np.arange(job.data.n_rows, dtype=np.int32)
     if len(path.rows) < job.data.n_rows:

@@ -19,6 +19,8 @@ from gpuclust.model_selection._host_sample import real_clusters
 # The emptiest of many stretches always looks low. Where the density is flat, which is the worst case, a dip averages
 # the first of these figures, and the second is nearly three of its standard deviations.
 _BY_CHANCE, _MARGIN = 2.0, 1.6
+SIGNIFICANT = _BY_CHANCE + _MARGIN
+"""One dip of this many standard errors is more than chance."""
 DEEP = 5.0
 """Dips of this many standard errors are beyond doubt, even as the best of many tries."""
 _MAX_CLUSTERS = 128
@@ -49,9 +51,14 @@ class Dips:
         return self.mean > _BY_CHANCE + _MARGIN / math.sqrt(max(len(self.depths), 1))
 
     @property
+    def on_slopes(self) -> bool:
+        """Whether the dips fall far short of a flat density's, as they do on the flanks of one peak."""
+        return self.mean < _BY_CHANCE / 2
+
+    @property
     def everywhere(self) -> bool:
         """Whether every dip would be significant by itself."""
-        return self.least > _BY_CHANCE + _MARGIN
+        return self.least > SIGNIFICANT
 
 
 def dips_between(points: Array, labels: Array) -> Dips:
@@ -93,12 +100,16 @@ def _tube_counts(squares: Array, apart: Array, a: int, b: int, in_a: Array, in_b
 
 
 def _deepest(counts: Array) -> float:
-    """Find the stretch that is most surely emptier than one on each side, by the root of the likelihood ratio."""
+    """Find the stretch that is most surely emptier than one on each side."""
     totals = np.r_[0, np.cumsum(counts)]
     low, high = np.diff(totals[_VALLEYS]), np.diff(totals[_PEAKS]).T
-    low_width, high_width = np.diff(_VALLEYS), np.diff(_PEAKS).T
-    low_rate, high_rate, rate = low / low_width, high / high_width, (low + high) / (low_width + high_width)
-    deviance = 2 * (xlogy(low, low_rate) + xlogy(high, high_rate) - xlogy(low + high, rate))
-    z = np.sqrt(np.maximum(deviance, 0)) * (high_rate > low_rate)
+    z = np.maximum(standard_errors_above(high, np.diff(_PEAKS).T, low, np.diff(_VALLEYS)), 0)
     left, right = _PEAKS[:, 1] <= _VALLEYS[:, :1], _PEAKS[:, 0] >= _VALLEYS[:, 1:]
     return float(np.minimum((z * left).max(axis=1), (z * right).max(axis=1)).max())
+
+
+def standard_errors_above(high: Array, high_width: Array, low: Array, low_width: Array) -> Array:
+    """Compare the rates of two Poisson counts, by the signed root of the likelihood ratio."""
+    low_rate, high_rate, rate = low / low_width, high / high_width, (low + high) / (low_width + high_width)
+    deviance = 2 * (xlogy(low, low_rate) + xlogy(high, high_rate) - xlogy(low + high, rate))
+    return np.sqrt(np.maximum(deviance, 0)) * np.sign(high_rate - low_rate)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust.model_selection._dips import DEEP, Dips, dips_between
+from gpuclust.model_selection._dips import DEEP, SIGNIFICANT, Dips, dips_between
 from gpuclust.model_selection._elbow import Elbow, is_steepening
 from gpuclust.model_selection._gap_statistic import LARGE_GAP, Gap, box_gaps, lump_gaps
 from gpuclust.model_selection._host_sample import nearest_labels, real_clusters, unrounded
@@ -19,7 +19,7 @@ from gpuclust.model_selection._stability import STEADY, kmeans_stability
 _ELBOWS_TRIED = 4
 _SMALL_K = 8
 _MOST_OF_THE_GAP = 0.8
-_VISIBLE_BEND, _PLAIN_BEND = 1.25, 1.5  # A bend this large is reported, or offered beside a sharp one.
+_VISIBLE_BEND, PLAIN_BEND = 1.25, 1.5  # A bend this large is reported, or offered beside a sharp one.
 _MOST_ROWS, _MOST_VALUES, _LEAST_ROWS = 16_384, 2**22, 4096
 
 
@@ -70,7 +70,7 @@ class Evidence:
         if real[0].step.k not in ks and not any(elbow.step.k in ks for elbow in real):
             return nearest_in_range(real[0].step.k, ks, "where the inertia stops falling quickly")
         slight = [elbow for elbow in self._fits.elbows[:_ELBOWS_TRIED] if not elbow.sharp]
-        real += [own for own in slight if own.beyond_smooth > _PLAIN_BEND and self.dips(own.step.k).least > DEEP]
+        real += [own for own in slight if own.beyond_smooth > PLAIN_BEND and self.dips(own.step.k).least > DEEP]
         choice = self._at_first([elbow for elbow in real if elbow.step.k in ks], "clear")
         return choice if real[0].step.k in ks else replace(choice, beyond=real[0].step.k)
 
@@ -80,9 +80,10 @@ class Evidence:
         return dips.significant if elbow.beyond_luck else dips.mean > DEEP
 
     def _by_slight_elbow(self, ks: Collection[int]) -> Choice | None:
-        """A slight bend may be luck, so its dips must be deep and its clusters must come back under resampling."""
+        """A slight bend may be luck, so its usual dip must be significant and its clusters must be steady."""
         slight = [elbow for elbow in self._fits.elbows if elbow.step.k in ks][:_ELBOWS_TRIED]
-        deep = [elbow for elbow in slight if elbow.bends and self.dips(elbow.step.k).mean > DEEP]
+        deep = [elbow for elbow in slight if elbow.bends and self.dips(elbow.step.k).mean > SIGNIFICANT]
+        deep.sort(key=lambda elbow: -elbow.beyond_smooth)
         stabilities = self.stability.of(elbow.step.k for elbow in deep)
         steady = [elbow for elbow, stability in zip(deep, stabilities, strict=True) if stability >= STEADY]
         if not steady:
@@ -115,7 +116,9 @@ class Evidence:
         found = lump_gaps(self._bulk, [step.n_real for step in small], self._fits.spherical)
         gaps = {step.k: found.get(step.n_real, Gap(0.0, False)) for step in small}
         offered = [k for k in gaps if k in ks] or [min(k for k in ks if k > 1)]
-        shown = [k for k, gap in gaps.items() if gap.counts or self.dips(k).significant]
+        shown = [
+            k for k, gap in gaps.items() if (gap.counts and not self.dips(k).on_slopes) or self.dips(k).significant
+        ]
         stability = dict(zip(offered + shown, self.stability.of(offered + shown), strict=True))
         # Several k are tried, so one that passes narrowly must also be steady.
         real = [k for k in shown if stability[k] >= STEADY or gaps[k].size > LARGE_GAP or self.dips(k).mean > DEEP]

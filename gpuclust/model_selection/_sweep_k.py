@@ -29,7 +29,7 @@ from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import sample_for, standardised
 from gpuclust.model_selection._center_methods import kmeans_fits, mixture_fits
 from gpuclust.model_selection._choose_method import choose_method
-from gpuclust.model_selection._density_method import TREE_ROWS, DensityPath, density_fits
+from gpuclust.model_selection._density_method import TREE_ROWS, DensityPath, density_plan
 from gpuclust.model_selection._distance_methods import medoid_fits, tree_fits
 from gpuclust.model_selection._evidence import Evidence, rows_to_judge
 from gpuclust.model_selection._host_sample import some_rows
@@ -190,9 +190,7 @@ def _first_look(
 
 def _plan(job: Job, method: str) -> Plan:
     if method == "hdbscan":
-        path = DensityPath(job, TREE_ROWS)
-        choice = path.choose(job.ks)
-        return Plan(method, choice, partial(density_fits, path, choice))
+        return density_plan(DensityPath(job, TREE_ROWS), job.ks)
     fitters = {"kmeans": kmeans_fits, "gmm": mixture_fits, "kmedoids": medoid_fits}
     return Plan(method, job.finding, fitters.get(method, tree_fits))
 
