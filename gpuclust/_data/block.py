@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._backend.backend import Backend
 from gpuclust._backend.selection import host_backend
+from gpuclust._data.sparse_namespace import for_sparse_rows
+from gpuclust._data.sparse_rows import SparseRows
 
 Derived = TypeVar("Derived")
 
@@ -17,7 +19,7 @@ class Block:
 
     backend: Backend
     values: Array
-    """The values are finite, C-ordered, float32 or float64, and of shape (n_rows, n_features)."""
+    """The (n_rows, n_features) values are finite and float32 or float64. They are C-ordered, or `SparseRows`."""
     magnitude: float
     """No coordinate of a point here, or of any point compared with these, is larger. Screens size their units by it."""
     weights: Array | None = None
@@ -30,6 +32,8 @@ class Block:
     """Points within this squared distance may differ only by the rounding of their factors."""
     origin: Array | None = None
     """Screens are made sharpest near this float64 point. If it is None, they choose one from a sample of the rows."""
+    has_empty_rows: bool = False
+    """This says whether some rows may be zeros among rows of unit length, which `empty_rows.py` sets apart."""
     _derived: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -40,8 +44,17 @@ class Block:
     def n_features(self) -> int:
         return int(self.values.shape[1])
 
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.values, SparseRows)
+
+    @property
+    def width(self) -> int:
+        """A row takes about this many numbers. Tiles and batches are sized by it."""
+        return 2 * self.values.n_entries // max(self.n_rows, 1) + 1 if self.is_sparse else self.n_features
+
     def points(self, rows: slice | Array = slice(None)) -> Array:
-        """Return the chosen rows as float64 points."""
+        """Return the chosen rows as float64 points, which are sparse if the block is."""
         xp = self.backend.xp
         points = xp.astype(self._select(self.values, rows), xp.float64, copy=False)
         return points if self.factors is None else points * self._select(self.factors, rows)[:, None]
@@ -72,7 +85,9 @@ class Block:
             return self
         weights, factors = (None if each is None else to_host(each) for each in (self.weights, self.factors))
         host = host_backend(self.backend)
-        return replace(self, backend=host, values=to_host(self.values), weights=weights, factors=factors)
+        host = for_sparse_rows(host) if self.is_sparse else host
+        values = self.values.on(host) if self.is_sparse else to_host(self.values)
+        return replace(self, backend=host, values=values, weights=weights, factors=factors)
 
     def derived(self, build: Callable[["Block"], Derived]) -> Derived:
         """Return `build(self)`, such as a packed copy. It is computed once and kept as long as the block."""

@@ -6,6 +6,7 @@ portable code until it would also pay for compiling them. This is the rule for r
 loses much more than the price. It is safe because both paths give one answer. Where they do not, the shape decides.
 """
 
+import math
 import threading
 import time
 import warnings
@@ -17,8 +18,9 @@ from typing import TypeVar, cast
 
 from gpuclust._backend.backend import Backend
 from gpuclust._data.block import Block
-from gpuclust._kernels import portable
+from gpuclust._kernels import portable as portable_dense
 from gpuclust._kernels.compiling import BuildError, NotCompiledError, building, may_compile
+from gpuclust._kernels.portable.sparse import body as portable_sparse
 from gpuclust._kernels.request import Request
 from gpuclust._primitives import gpu_status
 from gpuclust._primitives.late_choice import LateChoice
@@ -41,6 +43,8 @@ _LOAD_SECONDS = 0.5
 """Importing Numba takes about this long."""
 _COMPILE_SECONDS = 2.0
 """Compiling the kernels for one kind of work takes two to six seconds. They are then kept, so less must repay them."""
+_ALWAYS_PAYS = math.inf
+"""This stands for the forecast of work that must go to kernels, because portable code would round otherwise."""
 _PASSES_PER_FIT = 10
 """A fit passes over its data at least about this many times."""
 _TRIFLING_SECONDS = 5e-6
@@ -66,12 +70,18 @@ class _Account:
 _accounts: defaultdict[Hashable, _Account] = defaultdict(_Account)
 _everything = _Account()
 """This sums all the accounts, since every kind of work shares the import of Numba."""
-_warning_lock = threading.Lock()
+_first_warning = threading.Lock()
+"""Whoever takes this gives the warning, and never releases it."""
+
+
+def portable_body(block: Block) -> Body:
+    """Return the portable body for this kind of block. A sparse body has only the primitives that sparse rows need."""
+    return cast(Body, portable_sparse.BODY) if block.is_sparse else portable_dense
 
 
 def select(block: Block, request: Request) -> Body:
     """Choose the body that runs `request` on the block's rows."""
-    backend = block.backend
+    backend, portable = block.backend, portable_body(block)
     if backend.on_host and not request.has_cpu_kernel:
         return portable
     if backend.kernels == "auto" and backend.on_host:
@@ -90,18 +100,18 @@ def select(block: Block, request: Request) -> Body:
 
 def run_on_body(block: Block, request: Request, job: Callable[[Body], Result]) -> Result:
     """Call `job` with the body for `request`. If a kernel turns out to be missing, call it again with portable code."""
-    backend, operation = block.backend, request.operation
+    backend, operation, portable = block.backend, request.operation, portable_body(block)
     if backend.kernels != "auto" or not backend.on_host:
         return job(select(block, request))
     seconds = portable_seconds(block, request)
     if not _cpu_kernels_gain(block, request, seconds):
         return job(portable)
     if request.in_float32:
-        seconds = _COMPILE_SECONDS
+        seconds = _ALWAYS_PAYS
     elif operation == "best_cuts" or not request.distance.rounds_alike:
         if seconds < _SHAPE_DECIDES_FROM.get(operation, _LOAD_SECONDS):
             return job(portable)
-        seconds = _COMPILE_SECONDS
+        seconds = _ALWAYS_PAYS
     elif operation in _ITERATED_OPERATIONS:
         seconds *= _PASSES_PER_FIT
 
@@ -157,9 +167,7 @@ def _run_when_paid(kind: Hashable, kernel: Hashable, seconds: float, run: Callab
 
 
 def _warn_once(error: BuildError) -> None:
-    with _warning_lock:
-        warned, _everything.broken = _everything.broken, True
-    if not warned:
+    if _first_warning.acquire(blocking=False):
         advice = "Install another release of numba, and report this with the output of `gpuclust backends`."
         warnings.warn(f"gpuclust is running slower, portable code. {error} {advice}", stacklevel=2)
 
@@ -167,6 +175,8 @@ def _warn_once(error: BuildError) -> None:
 def _kind_of(block: Block, request: Request) -> Hashable:
     """Name the kernels that are compiled together. Each dtype and family of metrics has its own."""
     work = "kmeans" if request.operation in _KMEANS_OPERATIONS else request.operation
+    if block.is_sparse:
+        return work, "sparse"
     return work, block.values.dtype, request.distance.family
 
 
@@ -179,7 +189,7 @@ def _cpu_kernels_gain(block: Block, request: Request, seconds: float) -> bool:
 
 def _pays_on_a_gpu(block: Block, request: Request) -> bool:
     """Say whether the work is large enough for a GPU's kernels. A sample of large data is judged by that data."""
-    if request.operation in _ITERATED_OPERATIONS:
+    if request.operation in _ITERATED_OPERATIONS or block.is_sparse:
         return True  # Each of these kernels stands for tens of launches, which cost more than a small fit's arithmetic.
     searches = request.operation == "neighbors"
     n_rows = max(block.n_rows, request.n_others if searches else block.backend.record.n_rows)
@@ -196,17 +206,17 @@ def _fused_body(block: Block, request: Request) -> Body | None:
             return None
     elif kernels is None:
         obstacle = f'The "{backend.name}" backend has no fused kernels.'
-    elif block.n_features > (most := MAX_FUSED_FEATURES[kernels]):
+    elif block.n_features > (most := MAX_FUSED_FEATURES[kernels]) and not block.is_sparse:
         obstacle = f"Fused kernels take at most {most:,} columns, and this call has {block.n_features:,}."
     else:
         obstacle = "" if kernels == "cpu" else gpu_status.problem(backend)
     if not _is_usable(backend, obstacle):
         return None
     if kernels == "cpu":
-        return _cpu_body()
-    from gpuclust._kernels.cuda import body as cuda
+        return _cpu_sparse_body() if block.is_sparse else _cpu_body()
+    from gpuclust._kernels.cuda import body, sparse
 
-    return cuda
+    return cast(Body, sparse.BODY) if block.is_sparse else body
 
 
 @cache
@@ -215,6 +225,14 @@ def _cpu_body() -> Body:
         from gpuclust._kernels.cpu import body
 
     return body
+
+
+@cache
+def _cpu_sparse_body() -> Body:
+    with building():
+        from gpuclust._kernels.cpu.sparse import body
+
+    return cast(Body, body.BODY)
 
 
 def _is_usable(backend: Backend, obstacle: str) -> bool:

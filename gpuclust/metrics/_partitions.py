@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.selection import resolve_backend
+from gpuclust._base.capabilities import backend_for
 from gpuclust._base.categories import distinct_codes
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._base.scaled_data import for_metric
@@ -35,7 +35,7 @@ class LabelledData(NamedTuple):
 @contextmanager
 def labelled_data(X: Any, labels: Any, metric: Metric, backend: str | None) -> Iterator[LabelledData]:
     """Yield the checked rows and labels, with their backend active."""
-    resolved = resolve_backend(backend, X)
+    resolved = backend_for(backend, X)
     with resolved.active():
         reader = MetricInput(metric, streams=True)
         matrix = reader.first(X, resolved)
@@ -44,7 +44,7 @@ def labelled_data(X: Any, labels: Any, metric: Metric, backend: str | None) -> I
         names, codes = label_codes(labels, n_rows)
         if not 1 < len(names) < n_rows:
             raise ValueError(f"Number of labels is {len(names)}. A score needs from 2 to n_samples - 1 = {n_rows - 1}.")
-        data = source_of(for_metric(resolved, metric, matrix.values, matrix.magnitude, "X")[0]).in_small_blocks(1)
+        data = source_of(for_metric(resolved, metric, matrix.values, matrix.magnitude)[0]).in_small_blocks(1)
         yield LabelledData(data, stored_labellings(data, codes[None, :], [len(names)]))
 
 

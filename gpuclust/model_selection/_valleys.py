@@ -1,7 +1,7 @@
 """The dip in density at the border between two clusters, whatever their shapes.
 
 Each row's distance from the border is measured along the graph of nearest neighbours, so it follows curves. If the two
-clusters are one, a band along the border holds as many rows as a band further in. A gap, a valley or a neck holds fewer.
+clusters are one, a band along the border holds as many rows as a band further in. A gap, valley or neck holds fewer.
 """
 
 import numpy as np

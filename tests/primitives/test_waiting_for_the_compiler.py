@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ def new_process(monkeypatch):
     """Make the router forget what this process has spent and loaded."""
     monkeypatch.setattr(router, "_accounts", defaultdict(router._Account))
     monkeypatch.setattr(router, "_everything", router._Account())
+    monkeypatch.setattr(router, "_first_warning", threading.Lock())
     monkeypatch.setattr(router, "_COMPILE_SECONDS", 2.0)
 
 
@@ -161,3 +163,15 @@ def test_a_long_wait_is_explained_once_and_never_in_a_pipe(monkeypatch, terminal
         with compiling.compiling():
             time.sleep(seconds)
     assert stream.getvalue().count("gpuclust is compiling") == stream.getvalue().count("\n") == n_lines
+
+
+def test_quick_loads_with_work_between_them_are_no_wait(monkeypatch):
+    now, timers = [0.0], []
+    monkeypatch.setattr(compiling, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(compiling.threading, "Timer", lambda delay, *_: timers.append(delay) or Mock())
+    monkeypatch.setattr(compiling, "_wait", None)
+    for _ in range(4):
+        with compiling.explaining("A notice."):
+            now[0] += 0.125
+        now[0] += 1.5
+    assert timers == [2, 1.875, 1.75, 1.625]
