@@ -48,10 +48,9 @@ def _better_plan(job: Job, by_centers: Plan) -> Plan | None:
     """Go down from the strongest kind of evidence to the weakest, and return None where k-means has it."""
     found, n_round = job.finding, job.finding.k - job.finding.n_outlier_clusters
     path = DensityPath(job, TREE_ROWS if job.data.n_features <= FEW_COLUMNS else _WIDE_TREE_ROWS)
-    is_clear = path.k == path.n_clear > 1
     is_tied = path.k == n_round > 1 and _kmeans_cut(job, path) <= _MORE_CUT * path.n_cut()
     if found.beyond or (found.elbow and found.elbow.sharp and found.evidence == "clear"):
-        is_better = is_clear and path.k >= (found.beyond or n_round) and not is_tied
+        is_better = path.is_clear and path.k >= (found.beyond or n_round) and not is_tied
         return density_plan(path, job.ks) if is_better else None
 
     bends = bool(found.elbow and found.elbow.beyond_smooth > PLAIN_BEND)
@@ -60,7 +59,7 @@ def _better_plan(job: Job, by_centers: Plan) -> Plan | None:
     if mixture and mixture.dips.everywhere and mixture.refines(path) and not (bends and n_round >= mixture.k):
         return mixture.plan("clear", "another component no longer lowers the BIC, and the density dips between them")
     # Clusters that touch have no valley to speak of, so an elbow at a larger k outranks valleys that are in doubt.
-    has_elbow = (bends and not is_clear) or (found.elbow and has_dips and path.n_clear == 1)
+    has_elbow = (bends and not path.is_clear) or (found.elbow and has_dips and path.n_clear == 1)
     if is_tied or (n_round > path.k > 1 and (has_elbow or path.is_blind)):
         return None
     only_tight = found.k > 1 and not has_dips and not path.is_blind

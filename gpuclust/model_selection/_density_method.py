@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ _MOST_K = 256
 _SHALLOW_CUTS = 12  # Cuts are tried until this many in a row are shallow, and those show what chance makes of the data.
 # A valley is real, or beyond doubt, if it leads their median by this many standard errors (benchmark "choosing_k").
 _REAL, _CLEAR = 4.0, 6.0
+_LEAD = 1.0  # A valley that is in doubt must also be this much deeper than any that is rejected.
 FEW_COLUMNS = 3
 
 
@@ -49,9 +51,14 @@ class DensityPath:
         """Whether the rows fill so many dimensions that most lie near any border, and only wide valleys show."""
         clear = max(chance + _CLEAR, DEEP)
         least = clear if self.is_blind or job.finding.k == 1 else max(chance + _REAL, 0)
-        self._real = [rank for rank, depth in self._depths.items() if depth > least]
         self.n_clear = 1 + sum(depth > clear for depth in self._depths.values())
         """The number of clusters that are parted by valleys beyond doubt."""
+        self.is_clear = self.n_clear > 1 and not any(least < depth <= clear for depth in self._depths.values())
+        """Whether some valleys are beyond doubt, and none is in doubt."""
+        # Chance gaps in a thin curve trail off by degrees, so one that hardly leads a rejected valley is rejected too.
+        for shallower, depth in pairwise(sorted(self._depths.values())):
+            least = depth if shallower <= least < depth <= min(shallower + _LEAD, clear) else least
+        self._real = [rank for rank, depth in self._depths.items() if depth > least]
 
     @property
     def k(self) -> int:
@@ -61,7 +68,7 @@ class DensityPath:
     def accept_deepest(self) -> None:
         """If no valley is real, take the deepest to be so, provided that it leads the rest by a standard error."""
         ranked = sorted(self._depths, key=lambda rank: -self._depths[rank])
-        if self.k == 1 and len(ranked) > 1 and self._depths[ranked[0]] > max(0, self._depths[ranked[1]] + 1):
+        if self.k == 1 and len(ranked) > 1 and self._depths[ranked[0]] > max(0, self._depths[ranked[1]] + _LEAD):
             self._real = ranked[:1]
 
     def n_cut(self, labels: Array | None = None) -> int:

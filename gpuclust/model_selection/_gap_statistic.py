@@ -23,7 +23,7 @@ LARGE_GAP = 0.12
 # References are only roughly like any one lump, and more centres show up more of the difference. So a gap must be
 # large as well as sure. These are the references, standard errors and fall in log inertia that a gap needs
 # (benchmark "choosing_k").
-_FOR_TWO, _FOR_MORE = (24, 2.0, 0.015), (4, 3.0, LARGE_GAP)
+_FOR_TWO, _FOR_MORE = (24, 2.0, 0.01), (4, 3.0, LARGE_GAP)
 
 
 def box_gaps(points: Array, falls: dict[int, float], spherical: bool) -> tuple[Array, Array]:
