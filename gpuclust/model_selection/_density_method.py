@@ -29,7 +29,7 @@ _MOST_K = 256
 _SHALLOW_CUTS = 12  # Cuts are tried until this many in a row are shallow, and those show what chance makes of the data.
 # A valley is real, or beyond doubt, if it leads their median by this many standard errors (benchmark "choosing_k").
 _REAL, _CLEAR = 4.0, 6.0
-_LEAD = 1.0  # A valley that is in doubt must also be this much deeper than any that is rejected.
+_LEAD = 1.25  # A valley that is in doubt must also be this much deeper than any that is rejected.
 FEW_COLUMNS = 3
 
 
@@ -66,7 +66,7 @@ class DensityPath:
         return len(self._real) + 1
 
     def accept_deepest(self) -> None:
-        """If no valley is real, take the deepest to be so, provided that it leads the rest by a standard error."""
+        """If no valley is real, take the deepest to be so, provided that it clearly leads the rest."""
         ranked = sorted(self._depths, key=lambda rank: -self._depths[rank])
         if self.k == 1 and len(ranked) > 1 and self._depths[ranked[0]] > max(0, self._depths[ranked[1]] + _LEAD):
             self._real = ranked[:1]
