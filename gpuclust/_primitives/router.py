@@ -43,12 +43,16 @@ _LOAD_SECONDS = 0.5
 """Importing Numba takes about this long."""
 _COMPILE_SECONDS = 2.0
 """Compiling the kernels for one kind of work takes two to six seconds. They are then kept, so less must repay them."""
+_DISCOUNT = 0.6
+"""This share of the present call's time does not count yet. Earlier calls promise more, but this one may soon end."""
 _ALWAYS_PAYS = math.inf
 """This stands for the forecast of work that must go to kernels, because portable code would round otherwise."""
 _PASSES_PER_FIT = 10
 """A fit passes over its data at least about this many times."""
-_TRIFLING_SECONDS = 5e-6
-"""The portable body does a smaller search for neighbours before a kernel has been set up."""
+_TRIFLING_SECONDS = {"neighbors": 5e-6, "sparse_product": 1e-4}
+"""The portable body does smaller work of these kinds before a kernel has been set up."""
+_SHARE_SAVED: dict[Hashable, float] = {"sparse_product": 0.4}
+"""Most kernels save nearly all of the portable body's time. These save only a share, so only that counts."""
 _SHAPE_DECIDES_FROM = {"best_cuts": 0.001}
 """Where bodies round differently, kernels take the work whose forecast is at least this, or else `_LOAD_SECONDS`."""
 # Outside this range of columns, the CPU's BLAS sums one covariance as quickly as the kernel (benchmark "pca").
@@ -123,7 +127,7 @@ def run_on_body(block: Block, request: Request, job: Callable[[Body], Result]) -
         backend.record.fused |= compiled
         return result
 
-    return _run_when_paid(_kind_of(block, request), operation, seconds, run)
+    return _run_when_paid(backend, _kind_of(block, request), operation, seconds, run)
 
 
 def compiled_or_plain(backend: Backend, work: str, seconds: float, run: Callable[[bool], Result]) -> Result:
@@ -133,14 +137,16 @@ def compiled_or_plain(backend: Backend, work: str, seconds: float, run: Callable
     missing, `run(False)` follows `run(True)`, so `run` must be able to start again. Bookkeeping is not recorded.
     """
     if backend.kernels == "auto":
-        return _run_when_paid(work, work, seconds, run)
+        return _run_when_paid(backend, work, work, seconds, run)
     return run(backend.kernels == "fused")
 
 
-def _run_when_paid(kind: Hashable, kernel: Hashable, seconds: float, run: Callable[[bool], Result]) -> Result:
+def _run_when_paid(
+    backend: Backend, kind: Hashable, kernel: Hashable, seconds: float, run: Callable[[bool], Result]
+) -> Result:
     """Apply the rule at the top of this module to a job whose plain form would take `seconds`."""
-    account = _accounts[kind]
-    pays_to_compile = max(account.spent, seconds) >= _COMPILE_SECONDS
+    account, in_this_call = _accounts[kind], backend.record.spent.get(kind, 0.0)
+    pays_to_compile = max(account.spent - _DISCOUNT * in_this_call, seconds) >= _COMPILE_SECONDS
     pays_to_load = max(_everything.spent, seconds) >= _LOAD_SECONDS
     if not account.broken and (pays_to_compile or (pays_to_load and kernel not in account.missing)):
         _everything.spent = max(_everything.spent, _LOAD_SECONDS)
@@ -160,8 +166,9 @@ def _run_when_paid(kind: Hashable, kernel: Hashable, seconds: float, run: Callab
             may_compile.reset(token)
     start, before = time.perf_counter(), _everything.spent
     result = run(False)
-    seconds = time.perf_counter() - start
+    seconds = (time.perf_counter() - start) * _SHARE_SAVED.get(kernel, 1)
     account.spent += seconds
+    backend.record.spent[kind] = in_this_call + seconds
     _everything.spent = max(_everything.spent, before + seconds)  # Jobs within this one are not counted twice.
     return result
 
@@ -184,7 +191,7 @@ def _cpu_kernels_gain(block: Block, request: Request, seconds: float) -> bool:
     """Say whether a kernel that had been loaded would be quicker than portable code."""
     if request.operation == "total_moments":
         return block.n_features in _MOMENT_KERNEL_FEATURES
-    return seconds >= _TRIFLING_SECONDS or request.operation != "neighbors"
+    return seconds >= _TRIFLING_SECONDS.get(request.operation, 0)
 
 
 def _pays_on_a_gpu(block: Block, request: Request) -> bool:
