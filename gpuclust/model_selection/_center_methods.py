@@ -9,6 +9,7 @@ from typing import Any
 from gpuclust._backend.arrays import Array, to_host
 from gpuclust._data.block import Block
 from gpuclust._data.source import PerFit, Source
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._primitives.mixture import likeliest_components, log_likelihood
 from gpuclust._primitives.nearest import nearest_in_fits
 from gpuclust._primitives.totals import ClusterTotals, label_totals
@@ -49,7 +50,7 @@ def kmeans_fits(job: Job) -> Fits:
     scores["bic"] = [spherical_bic(data, own, job.rows.scale) for own in totals]
     centers = [fit.centers for fit in path]
     fits = {
-        fit.k: (own / job.rows.scale, fit.n_iter, cost)
+        fit.k: (_as_input(own / job.rows.scale), fit.n_iter, cost)
         for fit, own, cost in zip(path, all_to_host(data, centers), scores["inertia"], strict=True)
     }
     of_block, sizes = partial(nearest_in_fits, fits=centers), [fit.totals.weights for fit in path]
@@ -59,6 +60,10 @@ def kmeans_fits(job: Job) -> Fits:
     labellings = _labellings(every, of_block, sizes)
     model = partial(_kmeans_model, job.X, job.parameters, fits)
     return Fits(labellings, totals, scores, job.finding, model, job.evidence.stability)
+
+
+def _as_input(centers: Array) -> Array:
+    return centers.to_scipy() if isinstance(centers, SparseRows) else centers
 
 
 def totals_by_labels(block: Block, of_block: Callable[[Block], Array], ks: list[int]) -> PerFit:

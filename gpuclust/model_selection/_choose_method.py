@@ -18,7 +18,14 @@ from gpuclust.model_selection._center_methods import scored_mixtures
 from gpuclust.model_selection._density_method import FEW_COLUMNS, TREE_ROWS, DensityPath, density_plan
 from gpuclust.model_selection._dips import Dips, mixture_dips
 from gpuclust.model_selection._evidence import PLAIN_BEND
-from gpuclust.model_selection._host_sample import fixed_draws, nearest_labels, real_clusters, some_rows
+from gpuclust.model_selection._host_sample import (
+    fixed_draws,
+    host_points,
+    nearest_labels,
+    real_clusters,
+    some_rows,
+    taken,
+)
 from gpuclust.model_selection._job import Fits, Job, Plan
 from gpuclust.model_selection._recommendation import Choice
 
@@ -74,12 +81,12 @@ def _kmeans_cut(job: Job, path: DensityPath) -> float:
     """Count the neighbours that the chosen k-means clusters part. Outlier clusters go to the nearest other one."""
     if not job.rows.pairs.has_coordinates:
         return 0
-    points, centers = to_host(path.pairs.block.points()), job.sample_fits.host_centers[job.finding.k]
-    return path.n_cut(nearest_labels(points, centers[real_clusters(nearest_labels(points, centers))]))
+    points, centers = host_points(path.pairs.block), job.sample_fits.host_centers[job.finding.k]
+    return path.n_cut(nearest_labels(points, taken(centers, real_clusters(nearest_labels(points, centers)))))
 
 
 def _takes_mixture(job: Job) -> bool:
-    plain = job.rows.scale == 1 and not job.rows.pairs.metric.on_directions
+    plain = job.rows.scale == 1 and not job.rows.pairs.metric.on_directions and not job.data.is_sparse
     return plain and 1 < job.data.n_features <= _MIXTURE_COLUMNS
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend.arrays import Array, to_host, to_input_type
-from gpuclust._primitives.metrics import SQUARED
+from gpuclust._data.block import Block
+from gpuclust._primitives.metrics import SQUARED, metric_named
 from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._density.cutting import Cuts
 from gpuclust.cluster._density.density_tree import density_tree
@@ -21,6 +22,7 @@ from gpuclust.model_selection._host_sample import unrounded
 from gpuclust.model_selection._job import Fits, Job, Plan
 from gpuclust.model_selection._nonempty_rows import some_nonempty_rows
 from gpuclust.model_selection._recommendation import Choice, nearest_in_range
+from gpuclust.model_selection._sparse_sample import coordinates_of, is_projected
 from gpuclust.model_selection._valleys import Valleys
 
 TREE_ROWS = 10_000
@@ -39,13 +41,14 @@ class DensityPath:
     def __init__(self, job: Job, n_rows: int) -> None:
         self.rows = some_nonempty_rows(job.rows.pairs, max(n_rows, job.ks[-1]))
         self.pairs = pairs = job.rows.pairs.subset(self.rows)
+        if pairs.block.is_sparse:
+            metric = metric_named("euclidean") if is_projected(pairs.block) else pairs.metric
+            pairs = Pairs(_with_points(job, coordinates_of(pairs.block)), metric)
         self.min_samples = min(_MIN_SAMPLES, max(1, len(self.rows) // _MIN_SAMPLES))
         self._cuts = Cuts(density_tree(pairs, self.min_samples))
         if pairs.has_coordinates and pairs.metric.reduced.has_product_form:
-            points = unrounded(to_host(pairs.block.points()))
-            block = job.data.block_of(job.data.backend.asarray(points), None)
-            pairs = Pairs(replace(block, magnitude=max(block.magnitude, float(np.abs(points).max()))), SQUARED)
-        self._valleys = Valleys(pairs)
+            pairs = Pairs(_with_points(job, unrounded(to_host(pairs.block.points()))), SQUARED)
+        self._valleys, self._found = Valleys(pairs), job.finding
         self._depths, chance = self._try_cuts(min(job.ks[-1], _MOST_K) + _SHALLOW_CUTS)
         self.is_blind = job.data.n_features > FEW_COLUMNS and chance < -1
         """Whether the rows fill so many dimensions that most lie near any border, and only wide valleys show."""
@@ -95,7 +98,10 @@ class DensityPath:
 
     def choose(self, ks: Collection[int]) -> Choice:
         """Choose the k that cuts every real valley, and no other."""
-        k = self.k
+        k, found = self.k, self._found
+        if self.is_blind and found.k > k and found.evidence == "clear":
+            because = "k-means finds that many clusters, and in so many dimensions only wide valleys of density show"
+            return Choice(found.k, "weak", because, [k] * (k > 1 and k in ks))
         if k == 1 or max(ks) == 1:
             others = [k for k in sorted(ks) if k > 1][:1]
             return Choice(1, "none", "no valley of density is deeper than chance would make it", others)
@@ -104,6 +110,11 @@ class DensityPath:
         because = "valleys of density part its clusters, and they are deeper than those of any other cut"
         others = [self.n_clear] * (1 < self.n_clear < k and self.n_clear in ks)
         return Choice(k, "clear" if k == self.n_clear else "weak", because, others)
+
+
+def _with_points(job: Job, points: Array) -> Block:
+    block = job.data.block_of(job.data.backend.asarray(points), None)
+    return replace(block, magnitude=max(block.magnitude, float(np.abs(points).max())))
 
 
 def density_plan(path: DensityPath, ks: Collection[int]) -> Plan:

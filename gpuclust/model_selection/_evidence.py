@@ -8,12 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from gpuclust._backend.arrays import Array
+from gpuclust._data.block import Block
 from gpuclust.model_selection._dips import DEEP, SIGNIFICANT, Dips, dips_between
 from gpuclust.model_selection._elbow import Elbow, is_steepening
 from gpuclust.model_selection._gap_statistic import LARGE_GAP, Gap, box_gaps, lump_gaps
-from gpuclust.model_selection._host_sample import nearest_labels, real_clusters, unrounded
+from gpuclust.model_selection._host_sample import host_points, nearest_labels, real_clusters, unrounded
 from gpuclust.model_selection._recommendation import Choice, at_elbow, nearest_in_range
 from gpuclust.model_selection._select_k import SampleFits
+from gpuclust.model_selection._sparse_sample import coordinates_of, is_projected
 from gpuclust.model_selection._stability import STEADY, kmeans_stability
 
 _ELBOWS_TRIED = 4
@@ -29,16 +31,19 @@ def rows_to_judge(n_features: int, largest_k: int) -> int:
 
 
 class Evidence:
-    """What the `points`, an even sample on the host, say about each of the sample's k-means fits."""
+    """What the `judged` rows, an even sample, say about each of the weighted sample's k-means fits."""
 
-    def __init__(self, fits: SampleFits, points: Array) -> None:
-        self._fits, self.points, self.unrounded = fits, points, unrounded(points)
-        self.stability = kmeans_stability(points, fits.host_centers, fits.spherical)
+    def __init__(self, fits: SampleFits, judged: Block) -> None:
+        self._fits, self._rows = fits, host_points(judged)
+        self.points = coordinates_of(judged) if judged.is_sparse else self._rows
+        self.unrounded, self._is_projected = unrounded(self.points), is_projected(judged)
+        self._spherical = fits.spherical and not self._is_projected
+        self.stability = kmeans_stability(self._rows, fits.host_centers, fits.spherical)
         self._dips: dict[int, Dips] = {}
 
     def labels(self, k: int) -> Array:
         """Label the points by the fit for k."""
-        return nearest_labels(self.points, self._fits.host_centers[k])
+        return nearest_labels(self._rows, self._fits.host_centers[k])
 
     def dips(self, k: int) -> Dips:
         """Measure the dips in density between the clusters of the fit for k."""
@@ -51,7 +56,9 @@ class Evidence:
         steps = [[step for step in self._fits.steps if step.k <= k][-1] for k in ks]
         falls = {step.n_real: step.fall for step in steps}
         places = np.searchsorted(list(falls), [step.n_real for step in steps])
-        gaps, errors = box_gaps(self._bulk, falls, self._fits.spherical)
+        variance = self._fits.path[1].inertia / self._fits.n_rows
+        unseen = max(0.0, variance - self.points.var(axis=0).sum()) if self._is_projected else 0.0
+        gaps, errors = box_gaps(self._bulk, falls, self._spherical, unseen)
         return {"gap": gaps[places], "gap_se": errors[places]}
 
     def choose(self, ks: Collection[int]) -> Choice:
@@ -113,7 +120,7 @@ class Evidence:
         """With no elbow, take a small steady k whose clusters have dips or are tighter than those of one lump."""
         steps, elbows = self._fits.steps[1:], self._fits.elbows
         small = [step for step in steps if step.n_real <= _SMALL_K]
-        found = lump_gaps(self._bulk, [step.n_real for step in small], self._fits.spherical)
+        found = lump_gaps(self._bulk, [step.n_real for step in small], self._spherical)
         gaps = {step.k: found.get(step.n_real, Gap(0.0, False)) for step in small}
         offered = [k for k in gaps if k in ks] or [min(k for k in ks if k > 1)]
         shown = [

@@ -10,6 +10,8 @@ from gpuclust._backend.draws import Draws
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._data.block import Block
 from gpuclust._data.source import Source
+from gpuclust._data.sparse_namespace import for_sparse_rows
+from gpuclust._data.sparse_rows import SparseRows
 from gpuclust._primitives.nearest import nearest_centers
 from gpuclust.cluster._kmeans.kmeans_path import grow
 from gpuclust.cluster._kmeans.lloyd import KMeansFit
@@ -28,20 +30,32 @@ def some_rows(n_rows: int, count: int) -> Array:
     return np.arange(n_rows) if count >= n_rows else np.sort(fixed_draws().distinct_rows(n_rows, count, None))
 
 
-def host_points(data: Source, rows: Array) -> Array:
-    """Bring the rows with these ascending numbers to the host, as float64 points."""
-    return to_host(data.subset(rows).whole().points())
+def host_points(sample: Block) -> Array:
+    """Bring a sample to the host as float64 points, which are sparse if it is."""
+    return sample.on_host().points() if sample.is_sparse else to_host(sample.points())
+
+
+def taken(points: Array, rows: Array) -> Array:
+    """Take these rows of dense or sparse points."""
+    return points.take(rows) if isinstance(points, SparseRows) else points[rows]
 
 
 def host_block(points: Array, magnitude: float = 0.0) -> Block:
     """Wrap points for the CPU, so that the result is the same whatever the sweep's backend."""
     backend = replace(resolve_backend("numpy", None), threads=1)
-    return Block(backend, np.ascontiguousarray(points), 1.001 * max(float(np.abs(points).max()), magnitude) or 1.0)
+    magnitude = 1.001 * max(_magnitude(points), magnitude) or 1.0
+    if isinstance(points, SparseRows):
+        return Block(backend := for_sparse_rows(backend), points.on(backend), magnitude)
+    return Block(backend, np.ascontiguousarray(points), magnitude)
+
+
+def _magnitude(points: Array) -> float:
+    return float(np.abs(points.values if isinstance(points, SparseRows) else points).max(initial=0))
 
 
 def nearest_labels(points: Array, centers: Array) -> Array:
     """Label each point by its nearest centre."""
-    return nearest_centers(host_block(points, float(np.abs(centers).max())), centers)
+    return nearest_centers(host_block(points, _magnitude(centers)), centers)
 
 
 def real_clusters(labels: Array) -> Array:
@@ -50,10 +64,10 @@ def real_clusters(labels: Array) -> Array:
     return np.flatnonzero([not is_outlier_cluster(size, len(labels), len(sizes)) for size in sizes.tolist()])
 
 
-def kmeans_together(sets: Array, ks: list[int], spherical: bool) -> Iterator[list[KMeansFit]]:
-    """Yield, for each of the ascending `ks`, a quick k-means fit to each of the equal `sets` of points."""
-    block = replace(host_block(sets.reshape(-1, sets.shape[-1])), resolution=1e-28 * spherical)
-    return grow(Source([block]), ks, spherical, fixed_draws(), thorough=False, n_sets=len(sets))
+def kmeans_together(points: Array, n_sets: int, ks: list[int], spherical: bool) -> Iterator[list[KMeansFit]]:
+    """Yield, for each of the ascending `ks`, a quick k-means fit to each of `n_sets` equal runs of the points."""
+    block = replace(host_block(points), resolution=1e-28 * spherical)
+    return grow(Source([block]), ks, spherical, fixed_draws(), thorough=False, n_sets=n_sets)
 
 
 def unrounded(points: Array) -> Array:

@@ -14,9 +14,10 @@ from gpuclust.cluster._distance_base import DistanceData
 from gpuclust.metrics._silhouette import Labellings
 from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.model_selection._evidence import Evidence
-from gpuclust.model_selection._host_sample import host_points, some_rows
+from gpuclust.model_selection._host_sample import some_rows
 from gpuclust.model_selection._recommendation import Choice
 from gpuclust.model_selection._select_k import SampleFits
+from gpuclust.model_selection._sparse_sample import coordinates_of
 from gpuclust.model_selection._stability import Stability, refit_estimators, rows_to_resample
 
 
@@ -76,7 +77,7 @@ def estimator_stability(job: Job, labellings: Labellings, estimator: Callable[..
     labels = dict(zip(job.ks, to_host(labellings.of_rows(job.data.backend.asarray(rows))), strict=True))
     options = job.parameters | {"backend": "numpy"} | ({"random_state": 0} if "random_state" in job.parameters else {})
     if pairs.has_coordinates:
-        sample = host_points(job.data, rows)
+        sample = coordinates_of(job.data.subset(rows).whole())
     else:
         sample, options = pairs.subset(rows).matrix("Sweep fewer k."), options | {"metric": "precomputed"}
     return Stability(labels.__getitem__, partial(refit_estimators, partial(estimator, **options), sample))

@@ -92,8 +92,8 @@ class KSweep:
         -------
         estimator
             A `KMeans`, `GaussianMixture`, `KMedoids`, `AgglomerativeClustering` or `DivisiveClustering`. For
-            "hdbscan" it is an `HDBSCAN` fitted to all of X, whose `cut(k)` gives k clusters and whose own `labels_`
-            do not depend on k.
+            "hdbscan" it is an `HDBSCAN` fitted to all of X, whose own `labels_` do not depend on k. Its `cut(k)` gives
+            k clusters, which differ from `labels(k)` where the sweep passed over a shallow valley or used a sample.
         """
         return self._model(self._checked(k))
 

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust.model_selection._host_sample import fixed_draws, kmeans_together, nearest_labels, real_clusters, some_rows
+from gpuclust.model_selection._host_sample import (
+    fixed_draws,
+    kmeans_together,
+    nearest_labels,
+    real_clusters,
+    some_rows,
+    taken,
+)
 
 STEADY = 0.85
 """Clusters with this stability count as coming back."""
@@ -60,7 +67,7 @@ def mean_overlap(labels: Array, others: Array) -> float:
 
 def kmeans_stability(points: Array, centers: dict[int, Array], spherical: bool) -> Stability:
     """Prepare to measure the stability of the k-means fits that have these `centers`."""
-    points = points[some_rows(len(points), rows_to_resample(max(centers)))]
+    points = taken(points, some_rows(len(points), rows_to_resample(max(centers))))
     return Stability(partial(_labels_by_centers, points, centers), partial(_refit_kmeans, points, spherical))
 
 
@@ -70,8 +77,8 @@ def _labels_by_centers(points: Array, centers: dict[int, Array], k: int) -> Arra
 
 def _refit_kmeans(points: Array, spherical: bool, resamples: Array, ks: list[int]) -> Iterator[Array]:
     """Fit k-means to all the resamples together."""
-    sets = points[resamples]
-    for fits in kmeans_together(sets, ks, spherical):
+    sets = [taken(points, own) for own in resamples]
+    for fits in kmeans_together(taken(points, resamples.ravel()), len(sets), ks, spherical):
         yield np.array([nearest_labels(own, fit.centers) for own, fit in zip(sets, fits, strict=True)])
 
 

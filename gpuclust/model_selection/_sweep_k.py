@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, to_host, to_input_type
+from gpuclust._backend.arrays import Array, to_input_type
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer
-from gpuclust._backend.selection import resolve_backend
-from gpuclust._base.capabilities import check_holdable, supports
+from gpuclust._base.capabilities import backend_for, check_holdable, refuse_sparse, supports
 from gpuclust._base.estimator import progress
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._data.source import Source
@@ -51,6 +50,7 @@ _METHODS = {
 METRICS_OF = {"kmeans": ("euclidean", "cosine"), "gmm": ("euclidean",)}
 """The metrics that these methods take. The other methods take any."""
 _STREAMED = ("kmeans", "gmm")
+_SPARSE = ("kmeans", "hdbscan", "auto")
 _MAX_KS = 4096
 _LEAST_SHOWN = 10
 _MAX_ALTERNATIVES = 3
@@ -58,7 +58,8 @@ _MAX_ALTERNATIVES = 3
 
 @supports(
     streams=True,
-    note="k-means and mixtures",
+    sparse=True,
+    note='k-means and mixtures stream; "kmeans", "hdbscan" and "auto" take sparse input',
     downloads="always a sample, on which the fits are judged; "
     'and more, as their estimators do, for "kmedoids", "agnes" and "diana"',
 )
@@ -83,8 +84,9 @@ def sweep_k(
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
-        The rows to cluster. For "kmeans", "gmm" and "auto", they may be streamed or in a Dask array.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows to cluster. For "kmeans", "gmm" and "auto", they may be streamed or in a Dask array. For "kmeans",
+        "hdbscan" and "auto", they may be sparse if the metric is "euclidean" or "cosine".
     ks : iterable of int, optional
         Up to 4,096 numbers of clusters, in any steps. The default searches up to 128, or twice the root of n_samples,
         and reports the range round what it finds.
@@ -124,6 +126,10 @@ def sweep_k(
     (3, 'clear', [100, 100, 100])
     """
     automatic, measure = check_choice("method", method, [*_METHODS, "auto"]) == "auto", metric_named(metric, p)
+    if method not in _SPARSE:
+        refuse_sparse(X, f'sweep_k with method="{method}"')
+    if metric not in METRICS_OF["kmeans"]:
+        refuse_sparse(X, f'sweep_k with metric="{metric}"', 'Use "euclidean" or "cosine"')
     if automatic:
         method = "kmeans" if metric in METRICS_OF["kmeans"] else "kmedoids"
     kind = COVARIANCE_TYPES[check_choice("covariance_type", covariance_type, COVARIANCE_TYPES)]
@@ -131,7 +137,7 @@ def sweep_k(
         check_choice("silhouette", silhouette, ("auto", "exact"))
     elif silhouette is not None:
         check_integer("silhouette", silhouette, 2)
-    draws, resolved = Draws(random_state), resolve_backend(backend, X)
+    draws, resolved = Draws(random_state), backend_for(backend, X)
     options = {
         "metric": metric,
         "p": p,
@@ -187,7 +193,7 @@ def _first_look(
         standardised(mixture).of_sample(each) if mixture else each for each in (sample, data.subset(judged_rows))
     )
     fits = SampleFits(seen, data.n_rows, fitted_ks, rows.pairs.metric.on_directions, draws, advance)
-    evidence = Evidence(fits, to_host(judged.whole().points()))
+    evidence = Evidence(fits, judged.whole())
     finding = evidence.choose(ks)
     if rows.pairs.block.has_empty_rows:
         whole, judged_rows = rows.pairs.source, original_numbers(rows.pairs, judged_rows)
