@@ -36,7 +36,7 @@ class NearestMedoid:
         medoids = Block(backend, self._medoids.points, block.magnitude, has_empty_rows=block.has_empty_rows)
         search = Search.plan(medoids, self._metric, block.n_rows)
         labels, reduced = backend.empty(block.n_rows, xp.int32), backend.empty(block.n_rows)
-        for span in spans(block.n_rows, 8 * backend.tile_rows(block.n_features + 2)):
+        for span in spans(block.n_rows, 8 * backend.tile_rows(block.width + 2)):
             found = nearest_rows(medoids, search, self._medoids.queries(block, span), 1)
             labels[span], reduced[span] = xp.astype(found.rows[:, 0], xp.int32), found.reduced[:, 0]
         if block.has_empty_rows:  # The search has taken an empty medoid for a new row, and so as far from itself.
