@@ -15,7 +15,7 @@ from gpuclust._primitives.nearest import nearest_in_fits
 from gpuclust._primitives.totals import ClusterTotals, label_totals
 from gpuclust.cluster._kmeans.kmeans import KMeans
 from gpuclust.cluster._kmeans.kmeans_path import enforce_monotone, refine, steadied
-from gpuclust.cluster._kmeans.lloyd import KMeansFit
+from gpuclust.cluster._kmeans.lloyd import KMeansFit, directions
 from gpuclust.metrics._criteria import spherical_bic
 from gpuclust.metrics._partition_scores import all_to_host, totals_on_host
 from gpuclust.metrics._silhouette import Labellings
@@ -29,6 +29,7 @@ from gpuclust.model_selection._job import Fits, Job, estimator_stability
 from gpuclust.model_selection._mixture_path import box_bic, fit_mixtures
 from gpuclust.model_selection._nonempty_rows import nonempty_rows
 from gpuclust.model_selection._recommendation import Choice
+from gpuclust.model_selection._sparse_sample import is_projected
 
 _CLOSE_BIC = 10.0  # A larger difference is very strong evidence (Kass and Raftery, 1995).
 
@@ -39,7 +40,9 @@ def kmeans_fits(job: Job) -> Fits:
     if every.has_empty_rows:
         job = replace(job, data=nonempty_rows(job.rows.pairs).source.in_small_blocks(len(job.ks)))
     data, path = job.data, [job.sample_fits.path[k] for k in job.ks]
-    if job.sample.n_rows == data.n_rows:
+    if is_projected(data):
+        path = _on_all_rows(job, None, _means_of_judged_rows(job, every.subset(job.judged_rows)))
+    elif job.sample.n_rows == data.n_rows:
         path = _on_all_rows(job, path, [])
     else:
         path = _on_all_rows(
@@ -60,6 +63,16 @@ def kmeans_fits(job: Job) -> Fits:
     labellings = _labellings(every, of_block, sizes)
     model = partial(_kmeans_model, job.X, job.parameters, fits)
     return Fits(labellings, totals, scores, job.finding, model, job.evidence.stability)
+
+
+def _means_of_judged_rows(job: Job, judged: Source) -> list[Array]:
+    """Turn the clusters that were found in a projection into centres among the rows' own columns."""
+    block, centers = judged.whole(), []
+    for k in job.ks:
+        means = label_totals(block, block.backend.asarray(job.evidence.labels(k)), k).means
+        fallback = block.points(block.backend.arange(k))
+        centers.append(directions(judged, means, fallback) if job.sample_fits.spherical else means)
+    return centers
 
 
 def _as_input(centers: Array) -> Array:

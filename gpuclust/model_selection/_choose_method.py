@@ -56,7 +56,7 @@ def _better_plan(job: Job, by_centers: Plan) -> Plan | None:
     found, n_round = job.finding, job.finding.k - job.finding.n_outlier_clusters
     path = DensityPath(job, TREE_ROWS if job.data.n_features <= FEW_COLUMNS else _WIDE_TREE_ROWS)
     is_tied = path.k == n_round > 1 and _kmeans_cut(job, path) <= _MORE_CUT * path.n_cut()
-    if found.beyond or (found.elbow and found.elbow.sharp and found.evidence == "clear"):
+    if found.beyond or found.is_sharp:
         is_better = path.is_clear and path.k >= (found.beyond or n_round) and not is_tied
         return density_plan(path, job.ks) if is_better else None
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend.arrays import Array, to_host, to_input_type
-from gpuclust._data.block import Block
 from gpuclust._primitives.metrics import SQUARED, metric_named
 from gpuclust._primitives.pairs import Pairs
 from gpuclust.cluster._density.cutting import Cuts
@@ -18,11 +17,11 @@ from gpuclust.cluster._density.hdbscan import HDBSCAN
 from gpuclust.cluster._medoids.nearest_medoid import NearestMedoid
 from gpuclust.model_selection._dips import DEEP, SIGNIFICANT
 from gpuclust.model_selection._distance_methods import fits_from_table
-from gpuclust.model_selection._host_sample import unrounded
+from gpuclust.model_selection._host_sample import some_rows, unrounded
 from gpuclust.model_selection._job import Fits, Job, Plan
 from gpuclust.model_selection._nonempty_rows import some_nonempty_rows
 from gpuclust.model_selection._recommendation import Choice, nearest_in_range
-from gpuclust.model_selection._sparse_sample import coordinates_of, is_projected
+from gpuclust.model_selection._sparse_sample import block_beside, coordinates_of, is_projected
 from gpuclust.model_selection._valleys import Valleys
 
 TREE_ROWS = 10_000
@@ -39,18 +38,18 @@ class DensityPath:
     """The cuts of HDBSCAN's tree on up to `n_rows` of a job's rows. Those in real valleys of density come first."""
 
     def __init__(self, job: Job, n_rows: int) -> None:
-        self.rows = some_nonempty_rows(job.rows.pairs, max(n_rows, job.ks[-1]))
-        self.pairs = pairs = job.rows.pairs.subset(self.rows)
+        self.rows, self.pairs = _sample_of(job, max(n_rows, job.ks[-1]))
+        pairs = self.pairs
         if pairs.block.is_sparse:
-            metric = metric_named("euclidean") if is_projected(pairs.block) else pairs.metric
-            pairs = Pairs(_with_points(job, coordinates_of(pairs.block)), metric)
+            pairs = Pairs(block_beside(job.data, coordinates_of(pairs.block)), pairs.metric)
         self.min_samples = min(_MIN_SAMPLES, max(1, len(self.rows) // _MIN_SAMPLES))
         self._cuts = Cuts(density_tree(pairs, self.min_samples))
         if pairs.has_coordinates and pairs.metric.reduced.has_product_form:
-            pairs = Pairs(_with_points(job, unrounded(to_host(pairs.block.points()))), SQUARED)
+            pairs = Pairs(block_beside(job.data, unrounded(to_host(pairs.block.points()))), SQUARED)
         self._valleys, self._found = Valleys(pairs), job.finding
         self._depths, chance = self._try_cuts(min(job.ks[-1], _MOST_K) + _SHALLOW_CUTS)
-        self.is_blind = job.data.n_features > FEW_COLUMNS and chance < -1
+        self._is_wide = job.data.n_features > FEW_COLUMNS
+        self.is_blind = is_projected(job.data) or (self._is_wide and chance < -1)
         """Whether the rows fill so many dimensions that most lie near any border, and only wide valleys show."""
         clear = max(chance + _CLEAR, DEEP)
         least = clear if self.is_blind or job.finding.k == 1 else max(chance + _REAL, 0)
@@ -99,8 +98,8 @@ class DensityPath:
     def choose(self, ks: Collection[int]) -> Choice:
         """Choose the k that cuts every real valley, and no other."""
         k, found = self.k, self._found
-        if self.is_blind and found.k > k and found.evidence == "clear":
-            because = "k-means finds that many clusters, and in so many dimensions only wide valleys of density show"
+        if self._is_wide and found.is_sharp and found.k > k:
+            because = "k-means has a sharp elbow there, and in so many dimensions only wide valleys of density show"
             return Choice(found.k, "weak", because, [k] * (k > 1 and k in ks))
         if k == 1 or max(ks) == 1:
             others = [k for k in sorted(ks) if k > 1][:1]
@@ -112,9 +111,13 @@ class DensityPath:
         return Choice(k, "clear" if k == self.n_clear else "weak", because, others)
 
 
-def _with_points(job: Job, points: Array) -> Block:
-    block = job.data.block_of(job.data.backend.asarray(points), None)
-    return replace(block, magnitude=max(block.magnitude, float(np.abs(points).max())))
+def _sample_of(job: Job, n_rows: int) -> tuple[Array, Pairs]:
+    """Choose the tree's rows, and place them where the sample's k-means fits lie."""
+    if not is_projected(job.data):
+        rows = some_nonempty_rows(job.rows.pairs, n_rows)
+        return rows, job.rows.pairs.subset(rows)
+    some = some_rows(len(job.judged_rows), n_rows)
+    return job.judged_rows[some], Pairs(block_beside(job.data, job.evidence.points[some]), metric_named("euclidean"))
 
 
 def density_plan(path: DensityPath, ks: Collection[int]) -> Plan:

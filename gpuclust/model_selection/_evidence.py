@@ -15,7 +15,7 @@ from gpuclust.model_selection._gap_statistic import LARGE_GAP, Gap, box_gaps, lu
 from gpuclust.model_selection._host_sample import host_points, nearest_labels, real_clusters, unrounded
 from gpuclust.model_selection._recommendation import Choice, at_elbow, nearest_in_range
 from gpuclust.model_selection._select_k import SampleFits
-from gpuclust.model_selection._sparse_sample import coordinates_of, is_projected
+from gpuclust.model_selection._sparse_sample import coordinates_of
 from gpuclust.model_selection._stability import STEADY, kmeans_stability
 
 _ELBOWS_TRIED = 4
@@ -36,8 +36,7 @@ class Evidence:
     def __init__(self, fits: SampleFits, judged: Block) -> None:
         self._fits, self._rows = fits, host_points(judged)
         self.points = coordinates_of(judged) if judged.is_sparse else self._rows
-        self.unrounded, self._is_projected = unrounded(self.points), is_projected(judged)
-        self._spherical = fits.spherical and not self._is_projected
+        self.unrounded = unrounded(self.points)
         self.stability = kmeans_stability(self._rows, fits.host_centers, fits.spherical)
         self._dips: dict[int, Dips] = {}
 
@@ -56,9 +55,7 @@ class Evidence:
         steps = [[step for step in self._fits.steps if step.k <= k][-1] for k in ks]
         falls = {step.n_real: step.fall for step in steps}
         places = np.searchsorted(list(falls), [step.n_real for step in steps])
-        variance = self._fits.path[1].inertia / self._fits.n_rows
-        unseen = max(0.0, variance - self.points.var(axis=0).sum()) if self._is_projected else 0.0
-        gaps, errors = box_gaps(self._bulk, falls, self._spherical, unseen)
+        gaps, errors = box_gaps(self._bulk, falls, self._fits.spherical)
         return {"gap": gaps[places], "gap_se": errors[places]}
 
     def choose(self, ks: Collection[int]) -> Choice:
@@ -84,7 +81,7 @@ class Evidence:
     def _is_borne_out(self, elbow: Elbow) -> bool:
         """Real data has shallow dips at every large k, so they cannot vouch for a bend that luck could have made."""
         dips = self.dips(elbow.step.k)
-        return dips.significant if elbow.beyond_luck else dips.mean > DEEP
+        return dips.significant if elbow.beyond_luck else dips.mean > SIGNIFICANT
 
     def _by_slight_elbow(self, ks: Collection[int]) -> Choice | None:
         """A slight bend may be luck, so its usual dip must be significant and its clusters must be steady."""
@@ -120,7 +117,7 @@ class Evidence:
         """With no elbow, take a small steady k whose clusters have dips or are tighter than those of one lump."""
         steps, elbows = self._fits.steps[1:], self._fits.elbows
         small = [step for step in steps if step.n_real <= _SMALL_K]
-        found = lump_gaps(self._bulk, [step.n_real for step in small], self._spherical)
+        found = lump_gaps(self._bulk, [step.n_real for step in small], self._fits.spherical)
         gaps = {step.k: found.get(step.n_real, Gap(0.0, False)) for step in small}
         offered = [k for k in gaps if k in ks] or [min(k for k in ks if k > 1)]
         shown = [

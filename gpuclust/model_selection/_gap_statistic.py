@@ -26,12 +26,11 @@ LARGE_GAP = 0.12
 _FOR_TWO, _FOR_MORE = (24, 2.0, 0.01), (4, 3.0, LARGE_GAP)
 
 
-def box_gaps(points: Array, falls: dict[int, float], spherical: bool, unseen: float = 0.0) -> tuple[Array, Array]:
+def box_gaps(points: Array, falls: dict[int, float], spherical: bool) -> tuple[Array, Array]:
     """Compare each k's fall in log inertia with that of uniform noise, and return the gaps and their standard errors.
 
     The noise fills a box along the principal axes, and has the covariance of the `points`. Its curve is smooth, so it
-    is fitted for every k up to 6 and then for each doubling, and the rest is interpolated. If the points are a
-    projection, `unseen` is the variance that it left out, of which no cluster of the noise explains any.
+    is fitted for every k up to 6 and then for each doubling, and the rest is interpolated.
     """
     n_rows = min(len(points), max(_ROWS, _ROWS_PER_CENTER * max(falls)))
     largest = min(max(falls), n_rows)
@@ -41,8 +40,6 @@ def box_gaps(points: Array, falls: dict[int, float], spherical: bool, unseen: fl
     sets *= np.sqrt(variances)
     sets = _directions(sets @ axes + mean) if spherical else sets
     noise = _falls(sets, ks, spherical)
-    if unseen:
-        noise = -np.log((variances.sum() * np.exp(-noise) + unseen) / (variances.sum() + unseen))
     ks, noise = (each[np.isfinite(noise).all(axis=1)] for each in (np.array(ks), noise))
     # Two references say little about one k's spread, so it is pooled with that of its neighbours.
     spreads = [noise[max(at - 2, 1) : at + 3].var(axis=1, ddof=1).mean() if at else 0.0 for at in range(len(ks))]

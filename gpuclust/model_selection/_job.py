@@ -31,7 +31,7 @@ class Job:
     ks: list[int]
     sample: Source
     sample_fits: SampleFits
-    """For mixtures, these are fits to a standardised copy of the sample."""
+    """For mixtures, these are fits to a standardised copy of the sample, and for wide sparse rows to a projection."""
     mixture: MixtureModel | None
     judged_rows: Array
     """The numbers of the rows whose points `evidence` holds, if the rows have coordinates."""

@@ -27,6 +27,11 @@ class Choice:
     """A better k that lies outside the range."""
     elbow: Elbow | None = None
 
+    @property
+    def is_sharp(self) -> bool:
+        """Whether the choice rests on a sharp elbow that dips have borne out."""
+        return bool(self.elbow and self.elbow.sharp and self.evidence == "clear")
+
 
 def at_elbow(elbow: Elbow, evidence: str, cost: str = "inertia") -> Choice:
     """Recommend the k of an elbow whose clusters have dips between them."""

@@ -11,7 +11,6 @@ from gpuclust._primitives.nearest import nearest_centers
 from gpuclust.cluster._kmeans.kmeans_path import grow, improve_by_merging
 from gpuclust.metrics._partition_scores import all_to_host
 from gpuclust.model_selection._elbow import elbows, is_outlier_cluster, steps_of
-from gpuclust.model_selection._sparse_sample import is_projected
 
 _LEAST_SAMPLE = 16_384
 _SAMPLE_PRODUCTS = 2**27  # Up to here a larger sample is cheap, and spares reads of all the rows.
@@ -63,13 +62,8 @@ class SampleFits:
 
 
 def _grid_steps(sample: Source) -> Array:
-    """Find the step that each column is rounded to, or zero if it has too few values to be a measurement.
-
-    Wide sparse rows have too many combinations of values for rounding to pass for clusters, and get a single zero.
-    """
+    """Find the step that each column is rounded to, or zero if it has too few values to be a measurement."""
     xp, block = sample.backend.xp, sample.whole()
-    if is_projected(block):
-        return sample.backend.full(1, 0.0)
     points = block.points(slice(None, None, -(-block.n_rows // _GRID_ROWS)))
     ascending = xp.sort(points.to_dense() if block.is_sparse else points, axis=0)
     gaps = ascending[1:, :] - ascending[:-1, :]

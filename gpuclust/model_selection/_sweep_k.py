@@ -37,6 +37,7 @@ from gpuclust.model_selection._k_sweep import Alternative, KSweep
 from gpuclust.model_selection._nonempty_rows import nonempty_rows, original_numbers
 from gpuclust.model_selection._recommendation import Choice, is_at_edge, picks_of, reason_for, runner_up_to
 from gpuclust.model_selection._select_k import SampleFits, plausible_ks, sample_size_for, with_margins
+from gpuclust.model_selection._sparse_sample import AXES, block_beside, coordinates_of, is_projected
 
 _METHODS = {
     "kmeans": ("metric", "random_state"),
@@ -181,20 +182,27 @@ def _first_look(
     advance: Callable[[], object],
     options: dict[str, Any],
 ) -> Job:
-    """Fit k-means to a weighted sample, and judge the fits on an even one. For mixtures, both are standardised."""
+    """Fit k-means to a weighted sample, and judge the fits on an even one. For mixtures, both are standardised.
+
+    Wide sparse rows are replaced by an even sample on its leading axes, where fits for many k cost far less.
+    """
     whole = nonempty_rows(rows.pairs).source
     fitted_ks = with_margins(ks, whole.n_rows)
     mixture = _mixture_model(rows, whole, kind) if kind else None
     data = whole if rows.pairs.has_coordinates else source_of(rows.pairs.embed_sample(draws, 4 * fitted_ks[-1]))
+    spherical, even_rows = rows.pairs.metric.on_directions, None
+    if is_projected(data):
+        even_rows = some_rows(data.n_rows, rows_to_judge(AXES, fitted_ks[-1]))
+        data = Source([block_beside(data, coordinates_of(data.subset(even_rows).whole(), spherical))])
     size = sample_size_for(data.n_features, fitted_ks[-1])
     sample = sample_for(data, mixture, size, draws) if mixture else coreset(data, size, draws)
     judged_rows = some_rows(data.n_rows, rows_to_judge(data.n_features, fitted_ks[-1]))
     seen, judged = (
         standardised(mixture).of_sample(each) if mixture else each for each in (sample, data.subset(judged_rows))
     )
-    fits = SampleFits(seen, data.n_rows, fitted_ks, rows.pairs.metric.on_directions, draws, advance)
+    fits = SampleFits(seen, data.n_rows, fitted_ks, spherical, draws, advance)
     evidence = Evidence(fits, judged.whole())
-    finding = evidence.choose(ks)
+    finding, judged_rows = evidence.choose(ks), judged_rows if even_rows is None else even_rows[judged_rows]
     if rows.pairs.block.has_empty_rows:
         whole, judged_rows = rows.pairs.source, original_numbers(rows.pairs, judged_rows)
     return Job(X, whole, rows, ks, sample, fits, mixture, judged_rows, evidence, finding, draws, advance, options)
