@@ -1,7 +1,7 @@
 """How well `sweep_k` chooses k and a method: `python -m benchmarks.choosing_k [PART ...] [--runs N]`.
 
-The rule was developed on every other named set, in order of name. The rest were held out, and their mean is
-reported apart. Generated data is drawn afresh from `--seed`.
+The named sets are also reported in two halves, alternating in order of name. The rule has been adjusted on both, so
+only generated data, which is drawn afresh from `--seed`, gives blind figures.
 The exit status is 1 if a figure misses its target.
 """
 
@@ -75,8 +75,8 @@ def labelled(args: argparse.Namespace) -> Iterator[Figure]:
                 result = _sweep(arrays["X"])
                 scores.append(_agreement(result, arrays["Y"]))
             yield Figure(f"  {path.stem}: {result.method}, k={result.best_k}, {result.evidence}", scores[-1])
-        yield Figure(f"{battery}, development half", np.mean(scores[::2]))
-        yield Figure(f"{battery}, held-out half", np.mean(scores[1::2]))
+        yield Figure(f"{battery}, first half", np.mean(scores[::2]))
+        yield Figure(f"{battery}, second half", np.mean(scores[1::2]))
         yield Figure(f"{battery}, all {len(scores)}", np.mean(scores), target)
 
 

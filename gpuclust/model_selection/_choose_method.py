@@ -54,11 +54,12 @@ def choose_method(job: Job, by_centers: Plan) -> Plan:
 def _better_plan(job: Job, by_centers: Plan) -> Plan | None:
     """Go down from the strongest kind of evidence to the weakest, and return None where k-means has it."""
     found, n_round = job.finding, job.finding.k - job.finding.n_outlier_clusters
+    if found.beyond:
+        return None
     path = DensityPath(job, TREE_ROWS if job.data.n_features <= FEW_COLUMNS else _WIDE_TREE_ROWS)
     is_tied = path.k == n_round > 1 and _kmeans_cut(job, path) <= _MORE_CUT * path.n_cut()
-    if found.beyond or found.is_sharp:
-        is_better = path.is_clear and path.k >= (found.beyond or n_round) and not is_tied
-        return density_plan(path, job.ks) if is_better else None
+    if found.is_sharp:
+        return density_plan(path, job.ks) if path.is_clear and path.k >= n_round and not is_tied else None
 
     bends = bool(found.elbow and found.elbow.beyond_smooth > PLAIN_BEND)
     has_dips = found.k > 1 and job.evidence.dips(found.k).significant

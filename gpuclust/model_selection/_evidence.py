@@ -79,7 +79,7 @@ class Evidence:
         return choice if real[0].step.k in ks else replace(choice, beyond=real[0].step.k)
 
     def _is_borne_out(self, elbow: Elbow) -> bool:
-        """Real data has shallow dips at every large k, so they cannot vouch for a bend that luck could have made."""
+        """Real data has shallow dips at every large k, so a bend that luck could have made needs deeper ones."""
         dips = self.dips(elbow.step.k)
         return dips.significant if elbow.beyond_luck else dips.mean > SIGNIFICANT
 

@@ -5,6 +5,11 @@ from numpy.testing import assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import HDBSCAN, GaussianMixture, metrics, sweep_k
+from gpuclust._primitives.metrics import SQUARED
+from gpuclust._primitives.pairs import Pairs
+from gpuclust.model_selection._dips import DEEP, SIGNIFICANT
+from gpuclust.model_selection._host_sample import host_block
+from gpuclust.model_selection._valleys import Valleys
 from tests.support import oracles
 
 
@@ -82,3 +87,47 @@ def test_next_to_no_data(method, X):
     for ks in (None, [1], range(1, min(len(X), 4) + 1)):
         result = sweep_k(X, ks, method=method, random_state=0)
         assert (result.best_k, result.evidence, result.labels().tolist()) == (1, "none", [0] * len(X))
+
+
+def valley_depth(X, first):
+    return Valleys(Pairs(host_block(X), SQUARED)).depth(first, ~first)
+
+
+def test_a_valley_is_a_narrow_gap_or_a_neck_and_not_only_a_border(rng):
+    flat = rng.random((3000, 2))
+    left = flat[:, 0] < 0.5
+    assert valley_depth(flat, left) < SIGNIFICANT
+    assert valley_depth(flat - np.outer(left, [0.03, 0]), left) > DEEP
+    waist = flat[np.abs(flat[:, 1] - 0.5) < 0.04 + 4 * np.abs(flat[:, 0] - 0.5)]
+    assert valley_depth(waist, waist[:, 0] < 0.5) > SIGNIFICANT
+
+
+def test_a_valley_is_measured_along_a_curve_and_not_across_its_turns(rng):
+    along = np.sqrt(rng.uniform(0.1, 1, 2000))
+    spiral = along[:, None] * np.c_[np.cos(20 * along), np.sin(20 * along)] + rng.normal(0, 0.02, (2000, 2))
+    assert valley_depth(spiral, along < 0.7) < SIGNIFICANT
+
+
+def test_a_shallow_cut_of_a_large_cluster_is_passed_over_for_a_deep_one(rng):
+    small = [rng.uniform([1.1, low], [1.13, low + 0.03], (60, 2)) for low in (0.5, 0.56)]
+    X, y = np.concatenate([rng.random((3000, 2)), *small]), np.repeat([0, 1, 2], [3000, 60, 60])
+    result = sweep_k(X, range(2, 6), method="hdbscan", silhouette=None, random_state=0)
+    assert not oracles.same_partition(result.model().cut(3), y)
+    assert result.best_k == 3
+    assert oracles.same_partition(result.labels(), y)
+
+
+def test_small_clusters_in_many_columns_need_no_valley(rng):
+    X, y = oracles.blobs(rng, 9 * np.eye(5, 100), 25)
+    result = sweep_k(X, range(2, 8), method="hdbscan", random_state=0)
+    assert (result.best_k, result.evidence) == (5, "weak")
+    assert "sharp elbow" in result.reason
+    assert adjusted_rand_score(y, result.labels()) > 0.9
+
+
+def test_crossing_groups_get_a_mixture(rng):
+    y = np.arange(600) % 2
+    X = rng.normal(size=(600, 1)) * np.array([[1, 0.3], [0.2, 1]])[y] + rng.normal(0, 0.05, (600, 2))
+    result = sweep_k(X, range(2, 9), method="auto", silhouette=None, random_state=0)
+    assert (result.method, result.best_k, result.evidence) == ("gmm", 2, "weak")
+    assert adjusted_rand_score(y, result.labels()) > 0.75

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from benchmarks import shapes
 from gpuclust import sweep_k
 from gpuclust.model_selection import _select_k
-from gpuclust.model_selection._dips import DEEP, dips_between
+from gpuclust.model_selection._dips import SIGNIFICANT, dips_between
 from gpuclust.model_selection._elbow import elbows
 from gpuclust.model_selection._gap_statistic import _lumps
 from gpuclust.model_selection._host_sample import unrounded
@@ -50,7 +50,7 @@ def test_a_lucky_bend_at_the_edge_is_not_borne_out_by_shallow_dips(rng, monkeypa
     X = rng.normal(size=(150, 8)).repeat(4, axis=0) + rng.normal(0, 0.05, (600, 8))
     dips = dips_between(X, sweep(X, [lucky_k]).labels(lucky_k))
     assert dips.significant
-    assert dips.mean < DEEP
+    assert dips.mean < SIGNIFICANT
     monkeypatch.setattr(_select_k, "elbows", stalling)
     result = sweep(X, range(2, 21))
     assert result.best_k < 20
@@ -114,6 +114,13 @@ def test_a_dip_needs_a_gap_and_not_only_a_border(rng):
     halves = (flat[:, 0] > 0.5) * 1
     assert not dips_between(flat, halves).significant
     assert dips_between(flat + np.c_[0.1 * halves, 0 * halves], halves).everywhere
+
+
+def test_cuts_through_the_flanks_of_one_peak_lie_on_slopes(rng):
+    X = rng.normal(size=(2000, 2)) * [1, 0.5] / np.sqrt(rng.chisquare(4, (2000, 1)))
+    assert dips_between(X, sweep(X, [3]).labels(3)).on_slopes
+    flat = rng.random((2000, 2))
+    assert not dips_between(flat, sweep(flat, [6]).labels(6)).on_slopes
 
 
 def test_k_means_opens_no_dip_in_wide_noise(rng):
