@@ -48,7 +48,8 @@ def with_point_tree(pairs: Pairs, job: Callable[[Any], Result]) -> Result:
     """
     n_rows, distance = pairs.n_rows, pairs.metric.reduced
     has_boxes = pairs.geometric and distance.rounds_alike and not (distance.compares_codes or pairs.metric.precomputed)
-    if not has_boxes or pairs.block.has_empty_rows or pairs.block.n_features > _TREE_FEATURES or n_rows >= 2**31:
+    is_narrow = pairs.block.n_features <= _TREE_FEATURES and not pairs.block.is_sparse
+    if not (has_boxes and is_narrow) or pairs.block.has_empty_rows or n_rows >= 2**31:
         return job(None)
 
     def run(compiled: bool) -> Result:
@@ -103,7 +104,7 @@ def kth_distances(pairs: Pairs, rows: Array, k: int) -> Array:
 def _without_own_rows(own: Array, reduced: Array, rows: Array, length: int, k: int) -> tuple[NeighborLists, Array]:
     kth, reduced, rows = reduced[:, k].copy(), reduced[:, : length + 1], rows[:, : length + 1]
     if (rows[:, 0] == own).all():
-        return NeighborLists(reduced[:, 1:], rows[:, 1:]), kth
+        return NeighborLists(reduced[:, 1:].copy(), rows[:, 1:].copy()), kth
     # A row with many earlier copies is missing from its own list, which then drops its last entry instead.
     is_other = rows != own[:, None]
     is_other[:, -1] &= ~is_other.all(axis=1)
