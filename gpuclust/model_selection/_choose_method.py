@@ -28,6 +28,7 @@ from gpuclust.model_selection._host_sample import (
 )
 from gpuclust.model_selection._job import Fits, Job, Plan
 from gpuclust.model_selection._recommendation import Choice
+from gpuclust.model_selection._sparse_sample import is_projected
 
 # These sizes keep the choice within three times the cost of a sweep of k-means (benchmark "choosing_k").
 _WIDE_TREE_ROWS = 3072
@@ -54,7 +55,7 @@ def choose_method(job: Job, by_centers: Plan) -> Plan:
 def _better_plan(job: Job, by_centers: Plan) -> Plan | None:
     """Go down from the strongest kind of evidence to the weakest, and return None where k-means has it."""
     found, n_round = job.finding, job.finding.k - job.finding.n_outlier_clusters
-    if found.beyond:
+    if found.beyond or is_projected(job.data):  # A projection opens valleys that the rows themselves need not have.
         return None
     path = DensityPath(job, TREE_ROWS if job.data.n_features <= FEW_COLUMNS else _WIDE_TREE_ROWS)
     is_tied = path.k == n_round > 1 and _kmeans_cut(job, path) <= _MORE_CUT * path.n_cut()
