@@ -52,7 +52,9 @@ class DensityPath:
         self.is_blind = is_projected(job.data) or (self._is_wide and chance < -1)
         """Whether the rows fill so many dimensions that most lie near any border, and only wide valleys show."""
         clear = max(chance + _CLEAR, DEEP)
-        least = clear if self.is_blind or job.finding.k == 1 else max(chance + _REAL, 0)
+        # Where chance cuts have dips of their own, as in thin curves, their depths also vary more.
+        real = min(clear, max(chance + _REAL, 2 * chance + _REAL, 0))
+        least = clear if self.is_blind or job.finding.k == 1 else real
         self.n_clear = 1 + sum(depth > clear for depth in self._depths.values())
         """The number of clusters that are parted by valleys beyond doubt."""
         self.is_clear = self.n_clear > 1 and not any(least < depth <= clear for depth in self._depths.values())
