@@ -52,14 +52,14 @@ class DensityPath:
         self.is_blind = is_projected(job.data) or (self._is_wide and chance < -1)
         """Whether the rows fill so many dimensions that most lie near any border, and only wide valleys show."""
         clear = max(chance + _CLEAR, DEEP)
-        # Where chance cuts have dips of their own, as in thin curves, their depths also vary more.
-        real = min(clear, max(chance + _REAL, 2 * chance + _REAL, 0))
-        least = clear if self.is_blind or job.finding.k == 1 else real
+        doubtful = clear if self.is_blind or job.finding.k == 1 else max(chance + _REAL, 0)
         self.n_clear = 1 + sum(depth > clear for depth in self._depths.values())
         """The number of clusters that are parted by valleys beyond doubt."""
-        self.is_clear = self.n_clear > 1 and not any(least < depth <= clear for depth in self._depths.values())
+        self.is_clear = self.n_clear > 1 and not any(doubtful < depth <= clear for depth in self._depths.values())
         """Whether some valleys are beyond doubt, and none is in doubt."""
-        # Chance gaps in a thin curve trail off by degrees, so one that hardly leads a rejected valley is rejected too.
+        # Where chance cuts have dips of their own, as in thin curves, their depths vary more and trail off by degrees.
+        # So more is asked there, and a valley that hardly leads a rejected one is rejected too.
+        least = min(clear, doubtful + max(chance, 0))
         for shallower, depth in pairwise(sorted(self._depths.values())):
             least = depth if shallower <= least < depth <= min(shallower + _LEAD, clear) else least
         self._real = [rank for rank, depth in self._depths.items() if depth > least]
