@@ -8,18 +8,20 @@ from functools import cached_property
 import numpy as np
 
 from gpuclust._backend.arrays import Array
-from gpuclust.model_selection._dips import DEEP, Dips, dips_between
+from gpuclust._data.block import Block
+from gpuclust.model_selection._dips import DEEP, SIGNIFICANT, Dips, dips_between
 from gpuclust.model_selection._elbow import Elbow, is_steepening
 from gpuclust.model_selection._gap_statistic import LARGE_GAP, Gap, box_gaps, lump_gaps
-from gpuclust.model_selection._host_sample import nearest_labels, real_clusters, unrounded
+from gpuclust.model_selection._host_sample import host_points, nearest_labels, real_clusters, unrounded
 from gpuclust.model_selection._recommendation import Choice, at_elbow, nearest_in_range
 from gpuclust.model_selection._select_k import SampleFits
+from gpuclust.model_selection._sparse_sample import coordinates_of
 from gpuclust.model_selection._stability import STEADY, kmeans_stability
 
 _ELBOWS_TRIED = 4
 _SMALL_K = 8
 _MOST_OF_THE_GAP = 0.8
-_VISIBLE_BEND, _PLAIN_BEND = 1.25, 1.5  # A bend this large is reported, or offered beside a sharp one.
+_VISIBLE_BEND, PLAIN_BEND = 1.25, 1.5  # A bend this large is reported, or offered beside a sharp one.
 _MOST_ROWS, _MOST_VALUES, _LEAST_ROWS = 16_384, 2**22, 4096
 
 
@@ -29,16 +31,18 @@ def rows_to_judge(n_features: int, largest_k: int) -> int:
 
 
 class Evidence:
-    """What the `points`, an even sample on the host, say about each of the sample's k-means fits."""
+    """What the `judged` rows, an even sample, say about each of the weighted sample's k-means fits."""
 
-    def __init__(self, fits: SampleFits, points: Array) -> None:
-        self._fits, self.points, self.unrounded = fits, points, unrounded(points)
-        self.stability = kmeans_stability(points, fits.host_centers, fits.spherical)
+    def __init__(self, fits: SampleFits, judged: Block) -> None:
+        self._fits, self._rows = fits, host_points(judged)
+        self.points = coordinates_of(judged) if judged.is_sparse else self._rows
+        self.unrounded = unrounded(self.points)
+        self.stability = kmeans_stability(self._rows, fits.host_centers, fits.spherical)
         self._dips: dict[int, Dips] = {}
 
     def labels(self, k: int) -> Array:
         """Label the points by the fit for k."""
-        return nearest_labels(self.points, self._fits.host_centers[k])
+        return nearest_labels(self._rows, self._fits.host_centers[k])
 
     def dips(self, k: int) -> Dips:
         """Measure the dips in density between the clusters of the fit for k."""
@@ -70,19 +74,20 @@ class Evidence:
         if real[0].step.k not in ks and not any(elbow.step.k in ks for elbow in real):
             return nearest_in_range(real[0].step.k, ks, "where the inertia stops falling quickly")
         slight = [elbow for elbow in self._fits.elbows[:_ELBOWS_TRIED] if not elbow.sharp]
-        real += [own for own in slight if own.beyond_smooth > _PLAIN_BEND and self.dips(own.step.k).least > DEEP]
+        real += [own for own in slight if own.beyond_smooth > PLAIN_BEND and self.dips(own.step.k).least > DEEP]
         choice = self._at_first([elbow for elbow in real if elbow.step.k in ks], "clear")
         return choice if real[0].step.k in ks else replace(choice, beyond=real[0].step.k)
 
     def _is_borne_out(self, elbow: Elbow) -> bool:
-        """Real data has shallow dips at every large k, so they cannot vouch for a bend that luck could have made."""
+        """Real data has shallow dips at every large k, so a bend that luck could have made needs deeper ones."""
         dips = self.dips(elbow.step.k)
-        return dips.significant if elbow.beyond_luck else dips.mean > DEEP
+        return dips.significant if elbow.beyond_luck else dips.mean > SIGNIFICANT
 
     def _by_slight_elbow(self, ks: Collection[int]) -> Choice | None:
-        """A slight bend may be luck, so its dips must be deep and its clusters must come back under resampling."""
+        """A slight bend may be luck, so its usual dip must be significant and its clusters must be steady."""
         slight = [elbow for elbow in self._fits.elbows if elbow.step.k in ks][:_ELBOWS_TRIED]
-        deep = [elbow for elbow in slight if elbow.bends and self.dips(elbow.step.k).mean > DEEP]
+        deep = [elbow for elbow in slight if elbow.bends and self.dips(elbow.step.k).mean > SIGNIFICANT]
+        deep.sort(key=lambda elbow: -elbow.beyond_smooth)
         stabilities = self.stability.of(elbow.step.k for elbow in deep)
         steady = [elbow for elbow, stability in zip(deep, stabilities, strict=True) if stability >= STEADY]
         if not steady:
@@ -115,7 +120,9 @@ class Evidence:
         found = lump_gaps(self._bulk, [step.n_real for step in small], self._fits.spherical)
         gaps = {step.k: found.get(step.n_real, Gap(0.0, False)) for step in small}
         offered = [k for k in gaps if k in ks] or [min(k for k in ks if k > 1)]
-        shown = [k for k, gap in gaps.items() if gap.counts or self.dips(k).significant]
+        shown = [
+            k for k, gap in gaps.items() if (gap.counts and not self.dips(k).on_slopes) or self.dips(k).significant
+        ]
         stability = dict(zip(offered + shown, self.stability.of(offered + shown), strict=True))
         # Several k are tried, so one that passes narrowly must also be steady.
         real = [k for k in shown if stability[k] >= STEADY or gaps[k].size > LARGE_GAP or self.dips(k).mean > DEEP]

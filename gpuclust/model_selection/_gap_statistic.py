@@ -112,7 +112,8 @@ def _lumps(points: Array, count: int) -> Array:
 
 def _falls(sets: Array, ks: list[int], spherical: bool) -> Array:
     """Measure each set's fall in log inertia for each of `ks`, which start at 1, with shape (n_ks, n_sets)."""
-    inertias = np.array([[fit.inertia for fit in fits] for fits in kmeans_together(sets, ks, spherical)])
+    path = kmeans_together(sets.reshape(-1, sets.shape[-1]), len(sets), ks, spherical)
+    inertias = np.array([[fit.inertia for fit in fits] for fits in path])
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(inertias < inertias[0], np.log(inertias[0] / inertias), 0.0)
 

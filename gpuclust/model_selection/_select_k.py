@@ -64,7 +64,8 @@ class SampleFits:
 def _grid_steps(sample: Source) -> Array:
     """Find the step that each column is rounded to, or zero if it has too few values to be a measurement."""
     xp, block = sample.backend.xp, sample.whole()
-    ascending = xp.sort(block.points(slice(None, None, -(-block.n_rows // _GRID_ROWS))), axis=0)
+    points = block.points(slice(None, None, -(-block.n_rows // _GRID_ROWS)))
+    ascending = xp.sort(points.to_dense() if block.is_sparse else points, axis=0)
     gaps = ascending[1:, :] - ascending[:-1, :]
     n_gaps = xp.count_nonzero(gaps, axis=0)
     rounded = (n_gaps >= _GRID_VALUES - 1) & (n_gaps < gaps.shape[0] - gaps.shape[0] // 10)

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._backend.arrays import Array, to_host, to_input_type
+from gpuclust._backend.arrays import Array, to_input_type
 from gpuclust._backend.draws import Draws
 from gpuclust._backend.parameters import check_choice, check_integer
-from gpuclust._backend.selection import resolve_backend
-from gpuclust._base.capabilities import check_holdable, supports
+from gpuclust._base.capabilities import backend_for, check_holdable, refuse_sparse, supports
 from gpuclust._base.estimator import progress
 from gpuclust._base.metric_input import MetricInput
 from gpuclust._data.source import Source
@@ -29,7 +28,7 @@ from gpuclust.mixture._m_step import MixtureModel
 from gpuclust.mixture._starts import sample_for, standardised
 from gpuclust.model_selection._center_methods import kmeans_fits, mixture_fits
 from gpuclust.model_selection._choose_method import choose_method
-from gpuclust.model_selection._density_method import TREE_ROWS, DensityPath, density_fits
+from gpuclust.model_selection._density_method import TREE_ROWS, DensityPath, density_plan
 from gpuclust.model_selection._distance_methods import medoid_fits, tree_fits
 from gpuclust.model_selection._evidence import Evidence, rows_to_judge
 from gpuclust.model_selection._host_sample import some_rows
@@ -38,6 +37,7 @@ from gpuclust.model_selection._k_sweep import Alternative, KSweep
 from gpuclust.model_selection._nonempty_rows import nonempty_rows, original_numbers
 from gpuclust.model_selection._recommendation import Choice, is_at_edge, picks_of, reason_for, runner_up_to
 from gpuclust.model_selection._select_k import SampleFits, plausible_ks, sample_size_for, with_margins
+from gpuclust.model_selection._sparse_sample import AXES, block_beside, coordinates_of, is_projected
 
 _METHODS = {
     "kmeans": ("metric", "random_state"),
@@ -51,6 +51,7 @@ _METHODS = {
 METRICS_OF = {"kmeans": ("euclidean", "cosine"), "gmm": ("euclidean",)}
 """The metrics that these methods take. The other methods take any."""
 _STREAMED = ("kmeans", "gmm")
+_SPARSE = ("kmeans", "hdbscan", "auto")
 _MAX_KS = 4096
 _LEAST_SHOWN = 10
 _MAX_ALTERNATIVES = 3
@@ -58,7 +59,8 @@ _MAX_ALTERNATIVES = 3
 
 @supports(
     streams=True,
-    note="k-means and mixtures",
+    sparse=True,
+    note='k-means and mixtures stream; "kmeans", "hdbscan" and "auto" take sparse input',
     downloads="always a sample, on which the fits are judged; "
     'and more, as their estimators do, for "kmedoids", "agnes" and "diana"',
 )
@@ -83,8 +85,9 @@ def sweep_k(
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
-        The rows to cluster. For "kmeans", "gmm" and "auto", they may be streamed or in a Dask array.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows to cluster. For "kmeans", "gmm" and "auto", they may be streamed or in a Dask array. For "kmeans",
+        "hdbscan" and "auto", they may be sparse if the metric is "euclidean" or "cosine".
     ks : iterable of int, optional
         Up to 4,096 numbers of clusters, in any steps. The default searches up to 128, or twice the root of n_samples,
         and reports the range round what it finds.
@@ -124,6 +127,10 @@ def sweep_k(
     (3, 'clear', [100, 100, 100])
     """
     automatic, measure = check_choice("method", method, [*_METHODS, "auto"]) == "auto", metric_named(metric, p)
+    if method not in _SPARSE:
+        refuse_sparse(X, f'sweep_k with method="{method}"')
+    if metric not in METRICS_OF["kmeans"]:
+        refuse_sparse(X, f'sweep_k with metric="{metric}"', 'Use "euclidean" or "cosine"')
     if automatic:
         method = "kmeans" if metric in METRICS_OF["kmeans"] else "kmedoids"
     kind = COVARIANCE_TYPES[check_choice("covariance_type", covariance_type, COVARIANCE_TYPES)]
@@ -131,7 +138,7 @@ def sweep_k(
         check_choice("silhouette", silhouette, ("auto", "exact"))
     elif silhouette is not None:
         check_integer("silhouette", silhouette, 2)
-    draws, resolved = Draws(random_state), resolve_backend(backend, X)
+    draws, resolved = Draws(random_state), backend_for(backend, X)
     options = {
         "metric": metric,
         "p": p,
@@ -175,20 +182,27 @@ def _first_look(
     advance: Callable[[], object],
     options: dict[str, Any],
 ) -> Job:
-    """Fit k-means to a weighted sample, and judge the fits on an even one. For mixtures, both are standardised."""
+    """Fit k-means to a weighted sample, and judge the fits on an even one. For mixtures, both are standardised.
+
+    Wide sparse rows are replaced by an even sample on its leading axes, where fits for many k cost far less.
+    """
     whole = nonempty_rows(rows.pairs).source
     fitted_ks = with_margins(ks, whole.n_rows)
     mixture = _mixture_model(rows, whole, kind) if kind else None
     data = whole if rows.pairs.has_coordinates else source_of(rows.pairs.embed_sample(draws, 4 * fitted_ks[-1]))
+    spherical, even_rows = rows.pairs.metric.on_directions, None
+    if is_projected(data):
+        even_rows = some_rows(data.n_rows, rows_to_judge(AXES, fitted_ks[-1]))
+        data = Source([block_beside(data, coordinates_of(data.subset(even_rows).whole(), spherical))])
     size = sample_size_for(data.n_features, fitted_ks[-1])
     sample = sample_for(data, mixture, size, draws) if mixture else coreset(data, size, draws)
     judged_rows = some_rows(data.n_rows, rows_to_judge(data.n_features, fitted_ks[-1]))
     seen, judged = (
         standardised(mixture).of_sample(each) if mixture else each for each in (sample, data.subset(judged_rows))
     )
-    fits = SampleFits(seen, data.n_rows, fitted_ks, rows.pairs.metric.on_directions, draws, advance)
-    evidence = Evidence(fits, to_host(judged.whole().points()))
-    finding = evidence.choose(ks)
+    fits = SampleFits(seen, data.n_rows, fitted_ks, spherical, draws, advance)
+    evidence = Evidence(fits, judged.whole())
+    finding, judged_rows = evidence.choose(ks), judged_rows if even_rows is None else even_rows[judged_rows]
     if rows.pairs.block.has_empty_rows:
         whole, judged_rows = rows.pairs.source, original_numbers(rows.pairs, judged_rows)
     return Job(X, whole, rows, ks, sample, fits, mixture, judged_rows, evidence, finding, draws, advance, options)
@@ -196,9 +210,7 @@ def _first_look(
 
 def _plan(job: Job, method: str) -> Plan:
     if method == "hdbscan":
-        path = DensityPath(job, TREE_ROWS)
-        choice = path.choose(job.ks)
-        return Plan(method, choice, partial(density_fits, path, choice))
+        return density_plan(DensityPath(job, TREE_ROWS), job.ks)
     fitters = {"kmeans": kmeans_fits, "gmm": mixture_fits, "kmedoids": medoid_fits}
     return Plan(method, job.finding, fitters.get(method, tree_fits))
 
