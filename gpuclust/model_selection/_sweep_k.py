@@ -131,6 +131,7 @@ def sweep_k(
         refuse_sparse(X, f'sweep_k with method="{method}"')
     if metric not in METRICS_OF["kmeans"]:
         refuse_sparse(X, f'sweep_k with metric="{metric}"', 'Use "euclidean" or "cosine"')
+    given = MetricInput(measure).rows_of(X) if method in _SPARSE and metric in METRICS_OF["kmeans"] else X
     if automatic:
         method = "kmeans" if metric in METRICS_OF["kmeans"] else "kmedoids"
     kind = COVARIANCE_TYPES[check_choice("covariance_type", covariance_type, COVARIANCE_TYPES)]
@@ -138,7 +139,7 @@ def sweep_k(
         check_choice("silhouette", silhouette, ("auto", "exact"))
     elif silhouette is not None:
         check_integer("silhouette", silhouette, 2)
-    draws, resolved = Draws(random_state), backend_for(backend, X)
+    draws, resolved = Draws(random_state), backend_for(backend, given)
     options = {
         "metric": metric,
         "p": p,
@@ -151,7 +152,7 @@ def sweep_k(
     with resolved.active():
         if method not in _STREAMED:
             check_holdable(X, resolved, f'sweep_k with method="{method}"')
-        matrix = MetricInput(measure, method in _STREAMED).first(X, resolved)
+        matrix = MetricInput(measure, method in _STREAMED).first(given, resolved)
         n_rows = matrix.values.shape[0]
         asked = _checked_ks(ks, n_rows)
         if method == "gmm":
