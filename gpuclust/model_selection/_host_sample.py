@@ -73,15 +73,21 @@ def kmeans_together(points: Array, n_sets: int, ks: list[int], spherical: bool) 
 def unrounded(points: Array) -> Array:
     """Spread each repeated value evenly over the interval that rounds to it, so that a grid is no set of clusters.
 
-    The interval reaches half way to the next value, but at most twice as far on one side as on the other.
+    The interval reaches half way to the next value, and a gap counts as at most twice the one on the other side.
+    Half way would blur a rare flag by many of its standard deviations, and so drown the other columns. So a common
+    value is blurred by at most about one of them, and its rare neighbour fills the rest of the gap.
     """
     glance = np.sort(points[some_rows(len(points), _GLANCE)], axis=0)
     spread, draws = points.copy(), fixed_draws()
     for column in np.flatnonzero((glance[1:] == glance[:-1]).any(axis=0)):
         values, places, counts = np.unique(points[:, column], return_inverse=True, return_counts=True)
         if len(values) > 1:
-            halves = np.diff(values) / 2
-            sides = np.array([np.r_[halves[0], halves], np.r_[halves, halves[-1]]])
-            below, above = (np.minimum(sides, 2 * sides[::-1]) * (counts > 1))[:, places]
+            # The least and the greatest value reach outward as far as they reach inward.
+            own = np.arange(len(values))
+            neighbors = np.array([np.r_[1, own[:-1]], np.r_[own[1:], own[-2]]])
+            gaps, ratios = np.abs(values[neighbors] - values), counts / counts[neighbors]
+            of_commoner = np.minimum(np.sqrt(3 * np.minimum(ratios, 1 / ratios)), 0.5)
+            shares = np.where(ratios > 1, of_commoner, 1 - of_commoner)
+            below, above = (np.minimum(gaps, 2 * gaps[::-1]) * shares * (counts > 1))[:, places]
             spread[:, column] += draws.uniform(len(points)) * (below + above) - below
     return spread

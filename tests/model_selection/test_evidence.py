@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import shapes
 from gpuclust import sweep_k
@@ -139,3 +140,20 @@ def test_unrounding_fills_a_grid_but_not_a_gap():
     spread = unrounded(np.repeat([0.0, 1, 2, 20, 21], 500)[:, None])
     assert np.histogram(spread, [-0.5, 0.5, 1.5, 3, 19, 20.5, 21.5])[0].tolist() == [500, 500, 500, 0, 500, 500]
     assert len(np.unique(spread)) == 2500
+
+
+@pytest.mark.parametrize("n_set", [2, 20, 200, 1000])
+def test_unrounding_blurs_a_flag_by_no_more_than_its_own_spread(n_set):
+    flag = (np.arange(2000) < n_set).astype(float)
+    spread = unrounded(np.c_[flag])[:, 0]
+    assert spread[n_set:].std() < 1.15 * flag.std()
+    assert spread[n_set:].max() <= spread[:n_set].min()
+
+
+@pytest.mark.parametrize("n_flags", [2, 6])
+def test_rare_standardised_flags_do_not_hide_clusters(n_flags):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(3, size=1500)
+    X = np.c_[1.6 * rng.normal(size=(3, 6))[groups] + rng.normal(size=(1500, 6)), np.zeros((1500, n_flags))]
+    X[rng.choice(1500, (2, n_flags), replace=False), 6 + np.arange(n_flags)] = 1
+    assert adjusted_rand_score(groups, sweep(X / X.std(axis=0), range(2, 13)).labels()) > 0.9
