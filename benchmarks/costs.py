@@ -115,6 +115,8 @@ def trees() -> Iterator[Figure]:
         yield f"{linkage.title()} linkage, 1M x 2: the process's peak", peak, "GB", 1
     seconds, peak = fit("DivisiveClustering()", 50_000, 8)
     yield f"DIANA, whole tree, 50k x 8 in {seconds:.1f} s: the process's peak", peak, "GB", 1
+    seconds, peak = fit("HDBSCAN(min_cluster_size=15, min_samples=10)", 5 * 10**6, 2)
+    yield f"HDBSCAN, 5M x 2 in {seconds:.1f} s: the process's peak", peak, "GB", 2
 
 
 def main() -> int:

@@ -112,8 +112,13 @@ def open_data(data: Any, options: Options, as_table: bool = False) -> Table | Ar
         if not holds_vectors(path := Path(data)):
             return read_table(path, options)
         return _check_vectors(read_array(path, options.sheet), str(path))
-    if is_lazy(data) or hasattr(data, "toarray"):
-        raise ValueError("Dask and sparse data are not taken here. Pass a dense frame or array, or a sample.")
+    if is_lazy(data):
+        raise ValueError("Dask data is not taken here. Pass a frame or an array that is in memory, such as a sample.")
+    if hasattr(data, "toarray"):
+        raise ValueError(
+            "A sparse matrix is not taken here. For documents, pass a frame and name its column of text with text=. "
+            "Otherwise reduce the matrix to dense columns with TruncatedSVD, or pass it to sweep_k or KMeans."
+        )
     if as_table or is_frame(data):
         return table_of_frame(data, options)
     matrix = data if isinstance(data, np.ndarray) else to_host(data) if hasattr(data, "dtype") else np.asarray(data)
