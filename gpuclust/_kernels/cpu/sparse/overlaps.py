@@ -19,6 +19,7 @@ from gpuclust._kernels.portable.sparse.overlaps import LARGEST_COUNT, UNIT, Sear
 _FEW_ROWS = 512
 _DENSE_FROM_FEW, _DENSE_FROM_MANY = 16, 3
 """A column is stored densely if one row in this many uses it. Among many rows, what counts is the bytes to be read."""
+_ALL_DENSE = 32  # Up to this many rows, every column is stored densely, and the sums stay in registers.
 _AHEAD = 8  # A column's place is fetched twice this many entries before it is needed, and its values this many before.
 
 
@@ -64,13 +65,16 @@ def _sum_norms(entries: Entries, absolute: bool, norms: Array) -> tuple[int, boo
 
 @kernel
 def _lay_out(entries: Entries, width: int, least_dense: int, extents: Array) -> tuple[int, int]:
-    """Make each list empty where it will start, with the dense columns after them. Return where both kinds end."""
+    """Make each list empty where it will start, with the dense columns after them. Return where both kinds end.
+
+    If all are dense, the unused slots share a first column of zeros.
+    """
     n_listed = as_index(0)
     for entry in range(len(entries.slots)):
         store(extents, 2 * item(entries.slots, entry), item(extents, 2 * item(entries.slots, entry)) + 1)
     for slot in range(0, len(extents), 2):
         n_listed += item(extents, slot) * (item(extents, slot) < least_dense)
-    listed, dense = as_index(0), (n_listed + 7) & -8
+    listed, dense = as_index(0), width if least_dense == 1 else (n_listed + 7) & -8
     for slot in range(0, len(extents), 2):
         count = item(extents, slot)
         is_dense = count >= least_dense
@@ -96,7 +100,8 @@ def index_of(searched: Searched) -> Index:
     width, absolute = round_up(n_rows, 8), not searched.distance.has_product_form
     norms, extents = np.full(width, 1e300), np.zeros(2 * searched.vocabulary.size, np.int64)
     rounding = rounding_for(*_sum_norms(entries, absolute, norms))
-    least_dense = -(-width // (_DENSE_FROM_FEW if width <= _FEW_ROWS else _DENSE_FROM_MANY))
+    one_in = _ALL_DENSE if width <= _ALL_DENSE else _DENSE_FROM_FEW if width <= _FEW_ROWS else _DENSE_FROM_MANY
+    least_dense = -(-width // one_in)
     n_listed, size = _lay_out(entries, width, least_dense, extents)
     rows, data = np.empty(n_listed + 1, np.int32 if n_rows < 2**31 else np.int64), aligned(size, float)
     _invert(entries, extents, rows, data)
@@ -120,6 +125,14 @@ def overlap_of(absolute: bool, theirs: Any, value: float) -> Any:
 def sum_overlaps(index: Index, queries: Entries, query: int, sums: Array) -> None:
     """Set `sums` to the query's overlap with each row. Columns are added in order, as the portable body adds them."""
     width, absolute, last = as_index(len(index.norms)), index.absolute, len(queries.slots) - 1
+    if width <= _ALL_DENSE:
+        for row in range(0, width, 8):
+            summed = splat(0.0, 8)
+            for entry in range(item(queries.starts, query), item(queries.starts, query + 1)):
+                theirs = load(index.data, item(index.extents, 2 * item(queries.slots, entry)) + row, 8)
+                summed = summed + overlap_of(absolute, theirs, item(queries.data, entry))
+            store(sums, row, summed)
+        return
     for row in range(0, width, 8):
         store(sums, row, splat(0.0, 8))
     for entry in range(item(queries.starts, query), item(queries.starts, query + 1)):

@@ -21,11 +21,29 @@ class Clusters(NamedTuple):
 
     starts: Array
     rows: Array
+    n_entries: Array
+    """Each cluster's rows have this many entries in all."""
 
 
-def clusters_of(labels: Array, n_labels: int) -> Clusters:
-    order = labels.astype(np.min_scalar_type(n_labels)).argsort(stable=True)  # NumPy sorts short integers by counting.
-    return Clusters(np.concatenate([[0], np.bincount(labels, minlength=n_labels).cumsum()]), order)
+@kernel
+def _sort_by_counting(labels: Array, row_starts: Array, out: Clusters) -> None:
+    """`out.starts` has a spare place, so that each cluster's start can serve as the cursor of the one before it."""
+    for row in range(len(labels)):
+        label, length = item(labels, row), item(row_starts, row + 1) - item(row_starts, row)
+        store(out.starts, label + 2, item(out.starts, label + 2) + 1)
+        store(out.n_entries, label, item(out.n_entries, label) + length)
+    for label in range(2, len(out.starts)):
+        store(out.starts, label, item(out.starts, label) + item(out.starts, label - 1))
+    for row in range(len(labels)):
+        cursor = item(labels, row) + 1
+        store(out.rows, item(out.starts, cursor), row)
+        store(out.starts, cursor, item(out.starts, cursor) + 1)
+
+
+def clusters_of(points: Entries, labels: Array, n_labels: int) -> Clusters:
+    out = Clusters(np.zeros(n_labels + 2, np.int64), np.empty(len(labels), np.int64), np.zeros(n_labels, np.int64))
+    _sort_by_counting(readonly(labels.astype(np.int32, copy=False)), points.starts, out)
+    return out._replace(starts=out.starts[:-1])
 
 
 @inlined
@@ -104,8 +122,8 @@ def group_totals(
     points: Entries, n_slots: int, weights: Array | None, labels: Array, n_labels: int, threads: int
 ) -> tuple[Array, tuple[Array, Array, Array], Array]:
     """Return the clusters' weights, the starts, slots and values of their means, and their scatters."""
-    clusters, weights = clusters_of(labels, n_labels), readonly(np.empty(0) if weights is None else weights)
-    room = np.minimum(np.bincount(labels, points.starts[1:] - points.starts[:-1], n_labels), n_slots).astype(np.int64)
+    clusters, weights = clusters_of(points, labels, n_labels), readonly(np.empty(0) if weights is None else weights)
+    room = np.minimum(clusters.n_entries, n_slots)
     size, per_cluster = int(room.sum()), (np.empty(n_labels), np.empty(n_labels))
     out = _Means(room.cumsum() - room, np.empty_like(room), np.empty(size, np.int64), np.empty(size), *per_cluster)
 
@@ -155,7 +173,7 @@ def _measure_own(
 
 def own_distances(points: Entries, n_slots: int, centers: Entries, labels: Array, threads: int) -> Array:
     n_centers, out = len(centers.starts) - 1, np.empty(len(labels))
-    args = points, centers, clusters_of(labels, n_centers), False
+    args = points, centers, clusters_of(points, labels, n_centers), False
     cycles = 8 * (len(points.data) + len(centers.data) - n_slots)
     launch(lambda tickets, _: _measure_own(tickets, *args, np.zeros(n_slots), out), n_centers, cycles, threads)
     return out
