@@ -16,6 +16,7 @@ from gpuclust._kernels.portable.sparse.vocabulary import TABLE_COLUMNS, Vocabula
 _PAST_THE_END = 2**63 - 1
 _LANES = np.arange(8)
 _PIECE = 1024
+_BATCH, _BATCH_LANES = 32, 8 * 32
 
 
 class Entries(NamedTuple):
@@ -35,33 +36,52 @@ def entries_of(rows: SparseRows, vocabulary: Vocabulary) -> Entries:
 
 
 @inlined
+def _entry_at(rows: Entries, at: int, stop: int) -> Any:
+    """Return an entry's code and value. Past the end of its row, the code follows every other."""
+    if at < stop:
+        return item(rows.codes, item(rows.places, at)), item(rows.data, at)
+    return _PAST_THE_END, 0.0
+
+
+@inlined
 def exact_distance(absolute: bool, left: Entries, ours: int, right: Entries, theirs: int) -> Any:
-    """Merge two rows, and sum their squared or `absolute` differences. Row -1 on the right is the origin."""
+    """Merge two rows, and sum their squared or `absolute` differences. Row -1 on the right is the origin.
+
+    Nothing can predict which row has the next column, or where a leaf ends. So a batch of leaves is filled with no
+    branch on either, and only then are its leaves joined.
+    """
     at, stop = item(left.starts, ours), item(left.starts, ours + 1)
     other, other_stop = item(right.starts, theirs + (theirs < 0)), item(right.starts, theirs + 1)
+    leaves, leaf_lanes = stack_array(_BATCH, np.int64), stack_array(_BATCH_LANES, np.float64)
     # Each waiting sum is kept with the XOR of the names of the leaves on either side of its right end.
     waiting, joints, n_waiting = stack_array(64, np.float64), stack_array(64, np.int64), as_index(0)
-    lanes, numbers, leaf = splat(0.0, 8), load(_LANES, 0, 8), as_index(-1)
-    while True:
-        code = item(left.codes, item(left.places, at)) if at < stop else _PAST_THE_END
-        other_code = item(right.codes, item(right.places, other)) if other < other_stop else _PAST_THE_END
-        first = minimum(code, other_code)
-        if leaf >= 0 and first >> POSITION_BITS != leaf:
-            summed, joint, lanes = total(lanes), (first >> POSITION_BITS) ^ leaf, splat(0.0, 8)
-            while n_waiting and (item(joints, n_waiting - 1) < joint or first == _PAST_THE_END):
+    lanes, numbers, last_leaf = splat(0.0, 8), load(_LANES, 0, 8), _PAST_THE_END >> POSITION_BITS
+    leaf = minimum(_entry_at(left, at, stop)[0], _entry_at(right, other, other_stop)[0]) >> POSITION_BITS
+    summed = 0.0
+    while leaf != last_leaf:
+        n_filled = as_index(0)
+        while n_filled < _BATCH - 1 and leaf != last_leaf:
+            (code, value), (other_code, other_value) = _entry_at(left, at, stop), _entry_at(right, other, other_stop)
+            first = minimum(code, other_code)
+            store(leaves, n_filled, leaf)
+            store(leaf_lanes, 8 * n_filled, lanes)
+            is_new, leaf = first >> POSITION_BITS != leaf, first >> POSITION_BITS
+            difference = value * (code == first) - other_value * (other_code == first)
+            term = abs(difference) if absolute else difference * difference
+            lanes = select(numbers >= 8 * is_new, lanes, splat(0.0, 8))
+            lanes = lanes + select(numbers != (first & 7), splat(0.0, 8), term)
+            at, other, n_filled = at + (code == first), other + (other_code == first), n_filled + is_new
+        store(leaves, n_filled, leaf)
+        for place in range(n_filled):
+            summed, following = total(load(leaf_lanes, 8 * place, 8)), item(leaves, place + 1)
+            joint = _PAST_THE_END if following == last_leaf else following ^ item(leaves, place)
+            while n_waiting and item(joints, n_waiting - 1) < joint:
                 n_waiting -= 1
                 summed += item(waiting, n_waiting)
             store(waiting, n_waiting, summed)
             store(joints, n_waiting, joint)
             n_waiting += 1
-        if first == _PAST_THE_END:
-            return item(waiting, 0) if n_waiting else 0.0
-        difference = (item(left.data, at) if code == first else 0.0) - (
-            item(right.data, other) if other_code == first else 0.0
-        )
-        term = abs(difference) if absolute else difference * difference
-        lanes = lanes + select(numbers != (first & 7), splat(0.0, 8), term)
-        at, other, leaf = at + (code == first), other + (other_code == first), first >> POSITION_BITS
+    return summed
 
 
 @inlined
