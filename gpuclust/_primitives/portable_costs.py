@@ -18,7 +18,9 @@ def portable_seconds(block: Block, request: Request) -> float:
         return block.n_rows * (10 + block.width * (1 + k / 4)) / 1e9
     if block.is_sparse:
         compares = operation in (*_SCREENED, *_MEASURED)
-        return block.n_rows * (k * (12 + block.width / 2) if compares else 50 + 60 * block.width) / 1e9
+        per_sparse_row = k * (12 + block.width / 2) if compares else 50 + 60 * block.width
+        reading_centers = k * d if operation == "nearest_centers" else 0
+        return (reading_centers + block.n_rows * per_sparse_row) / 1e9
     searches = operation == "neighbors"
     if searches and not request.in_radius and tree_suits(block, request.distance, request.algorithm, k):
         return (200 * block.n_rows + k * (1500 + 60 * 2.0**d)) / 1e9

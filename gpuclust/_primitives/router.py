@@ -49,7 +49,7 @@ _ALWAYS_PAYS = math.inf
 """This stands for the forecast of work that must go to kernels, because portable code would round otherwise."""
 _PASSES_PER_FIT = 10
 """A fit passes over its data at least about this many times."""
-_TRIFLING_SECONDS = {"neighbors": 5e-6, "sparse_product": 1e-4}
+_TRIFLING_SECONDS = {"neighbors": 5e-6, "nearest_centers": 5e-6, "sparse_product": 1e-4}
 """The portable body does smaller work of these kinds before a kernel has been set up."""
 _SHARE_SAVED: dict[Hashable, float] = {"sparse_product": 0.4}
 """Most kernels save nearly all of the portable body's time. These save only a share, so only that counts."""

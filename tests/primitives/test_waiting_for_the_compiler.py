@@ -14,7 +14,7 @@ import pytest
 from gpuclust import KMeans, NearestNeighbors, use_backend
 from gpuclust._backend.selection import resolve_backend
 from gpuclust._kernels import compiling
-from gpuclust._kernels.cpu.reductions import moves, tracker
+from gpuclust._kernels.cpu.reductions import many_fits, moves, tracker
 from gpuclust._primitives import router
 from tests.support.processes import run_code
 
@@ -88,6 +88,15 @@ g.NearestNeighbors().fit(X[:, :3]).kneighbors()
 assert "numba" not in sys.modules
 """
     run_code(code)
+
+
+def test_a_few_rows_are_labelled_without_setting_up_a_kernel(monkeypatch):
+    model = KMeans(8, random_state=0).fit(X)
+    monkeypatch.setattr(many_fits, "label_in_fits", in_kernel := Mock(wraps=many_fits.label_in_fits))
+    few = model.predict(X[:5])
+    assert not in_kernel.called
+    np.testing.assert_array_equal(few, model.predict(X)[:5])
+    assert in_kernel.called
 
 
 def fit():
