@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 SETTLE_SECONDS = 0.25  # lets the last contender's spinning threads go to sleep
+_TOUCHED_BYTES = 2**29
 
 
 def compile_at_once() -> None:
@@ -48,12 +49,12 @@ class LocalTimer:
     wait: Callable[[], None] = lambda: None
 
     def first(self) -> tuple[float, float | None, Any]:
-        time.sleep(SETTLE_SECONDS)
+        _settle()
         (seconds, result), peak = _with_peak_mb(self._timed)
         return seconds, peak, result
 
     def again(self, with_peak: bool) -> tuple[float, float | None]:
-        time.sleep(SETTLE_SECONDS)
+        _settle()
         (seconds, _), peak = _with_peak_mb(self._timed) if with_peak else (self._timed(), None)
         return seconds, peak
 
@@ -70,6 +71,17 @@ class LocalTimer:
         result = self.call()
         self.wait()
         return time.perf_counter() - start, result
+
+
+def _settle() -> None:
+    """Give every contender the same start, whichever ran before it.
+
+    A virtual machine may hand idle memory back to its host. The next call to need it then runs several times slower.
+    """
+    import numpy as np
+
+    time.sleep(SETTLE_SECONDS)
+    np.ones(_TOUCHED_BYTES, np.uint8)
 
 
 def _with_peak_mb(call: Callable[[], Any]) -> tuple[Any, float | None]:
