@@ -11,6 +11,7 @@ import csv
 import io
 import json
 import os
+import secrets
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -134,8 +135,12 @@ def known(args: argparse.Namespace) -> Iterator[Figure]:
                 yield Figure(f"  {name} with ks={ks} should give {k}", found)
     yield Figure(f"{len(right)} public cases", np.mean(right), 1)
     rng = np.random.default_rng(args.seed)
-    fresh = enumerate(datasets.separated(rng) for _ in range(args.runs))
-    right = [_sweep(X, range(2, 45) if at % 2 else None, "kmeans", at).best_k == k for at, (X, k) in fresh]
+    right = []
+    for run in range(args.runs):
+        X, k = datasets.separated(rng)
+        right.append((found := _sweep(X, range(2, 45) if run % 2 else None, "kmeans", run).best_k) == k)
+        if found != k:
+            yield Figure(f"  run {run}, {X.shape}, should give {k}", found)
     yield Figure(f"{len(right)} fresh mixtures", np.mean(right), 1)
 
 
@@ -171,6 +176,9 @@ def main() -> int:
     parser.add_argument("--seed", type=int, help="for the generated data; default: a new one")
     parser.add_argument("--vectors", type=Path, nargs="*", default=[], help=".npy files, such as sentence embeddings")
     args, n_missed = parser.parse_args(), 0
+    if args.seed is None:
+        args.seed = secrets.randbits(32)
+    print(f"Generated data is drawn with --seed {args.seed}.")
     for name in args.parts or parts:
         for figure in parts[name](args):
             missed = not figure.least <= figure.value <= figure.most

@@ -87,10 +87,17 @@ class DensityPath:
             rank = next(rank for rank in self._cuts.ranks(len(depths) + 2).tolist() if rank not in depths)
             if self._cuts.smaller[rank] < _MIN_SAMPLES:
                 break
-            labels = self._cuts.groups(np.array([*depths, rank]))
-            depths[rank] = self._valleys.depth(*(labels == labels[row] for row in self._cuts.edges[rank]))
-            shallow = [] if depths[rank] > SIGNIFICANT else [*shallow, depths[rank]]
+            depth, deep = self._depth(rank, depths), [each for each in depths if depths[each] > SIGNIFICANT]
+            # Shallow cuts can carve a neck out of one lump, so a valley must still be there when they are undone.
+            if depth > SIGNIFICANT and len(deep) < len(depths):
+                depth = min(depth, self._depth(rank, deep))
+            depths[rank], shallow = depth, [] if depth > SIGNIFICANT else [*shallow, depth]
         return depths, float(np.median(shallow or 0))
+
+    def _depth(self, rank: int, earlier: Collection[int]) -> float:
+        """Measure the valley between the two clusters that a cut parts once the `earlier` cuts have been made."""
+        labels = self._cuts.groups(np.array([*earlier, rank]))
+        return self._valleys.depth(*(labels == labels[row] for row in self._cuts.edges[rank]))
 
     def labels(self, k: int) -> Array:
         """Label the sampled rows with k clusters."""

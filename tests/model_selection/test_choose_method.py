@@ -117,6 +117,13 @@ def test_a_shallow_cut_of_a_large_cluster_is_passed_over_for_a_deep_one(rng):
     assert oracles.same_partition(result.labels(), y)
 
 
+@pytest.mark.parametrize("seed", [7, 8, 31, 37])
+def test_a_neck_that_shallow_cuts_carve_out_of_one_lump_is_no_valley(seed):
+    cube = np.random.default_rng(seed).uniform(size=(1700, 3))
+    result = sweep_k(cube, range(2, 13), method="hdbscan", silhouette=None, random_state=0)
+    assert (result.best_k, result.evidence) == (1, "none")
+
+
 def test_small_clusters_in_many_columns_need_no_valley(rng):
     X, y = oracles.blobs(rng, 9 * np.eye(5, 100), 25)
     result = sweep_k(X, range(2, 8), method="hdbscan", random_state=0)
