@@ -143,6 +143,7 @@ def _tiles(rng: Generator, d: int) -> list[np.ndarray]:
         second = first.copy()
         first[1, axis] = second[0, axis] = first[0, axis] + rng.uniform(0.35, 0.65) * np.ptp(first[:, axis])
         boxes += [first, second]
+    gap = min(gap, np.ptp(boxes, axis=1).min() / 3)  # The thinnest rectangle must keep some width.
     sizes = [int(np.ptp(box, axis=0).prod() * 1500 * 4 ** rng.random()) for box in boxes]
     tiles = [rng.uniform(low + gap, high - gap, (size, 2)) for (low, high), size in zip(boxes, sizes, strict=True)]
     return [_in_space(rng, tile, d, 0.003) for tile in tiles]
