@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from gpuclust._backend.arrays import Array, library_of
@@ -14,6 +15,7 @@ from gpuclust._kernels.portable.distances import paired_reduced_distances, reduc
 from gpuclust._kernels.portable.screen import Screen
 from gpuclust._kernels.reduced_distances import ReducedDistance
 
+_PAIRS_PER_SORT = 2**14
 _ROWS_PER_TILE = 1024
 _THINNING = 32
 _TOO_SMALL_TO_SCREEN = 2**14  # This counts queries times rows times features.
@@ -31,15 +33,25 @@ class Matches(NamedTuple):
 
 def in_order(xp: Any, parts: list[Matches]) -> Matches:
     """Join the parts, sorted by query and then by distance. Ties keep their order, which is the order of the rows."""
+    columns = zip(*parts, strict=True)
+    if library_of(parts[0].rows) != "numpy" or (n_pairs := sum(len(part.rows) for part in parts)) <= _PAIRS_PER_SORT:
+        return _sorted(xp, Matches(*map(xp.concat, columns)))
+    # On the CPU a few queries are sorted at a time. Their pairs fit in the cache, and Ctrl-C can end the work midway.
+    pairs = Matches(*(interruptible(8 * n_pairs, xp.concat, column) for column in until_cancelled(columns)))
+    by_query = interruptible(SORT_CYCLES * n_pairs, partial(xp.argsort, stable=True), pairs.queries)
+    firsts = xp.searchsorted(pairs.queries, pairs.queries[by_query[::_PAIRS_PER_SORT]], sorter=by_query)
+    ordered = Matches(*map(xp.empty_like, pairs))
+    for start, stop in until_cancelled(pairwise(sorted({*firsts.tolist(), n_pairs}))):
+        group = Matches(*(xp.take(column, by_query[start:stop]) for column in pairs))
+        for out, column in zip(ordered, interruptible(SORT_CYCLES * (stop - start), _sorted, xp, group), strict=True):
+            out[start:stop] = column
+    return ordered
 
-    def sort() -> Matches:
-        pairs = Matches(*(xp.concat(column) for column in zip(*parts, strict=True)))
-        order = xp.argsort(pairs.reduced, stable=True)
-        order = xp.take(order, xp.argsort(xp.take(pairs.queries, order), stable=True))
-        return Matches(*(xp.take(column, order) for column in pairs))
 
-    n_pairs = sum(part.rows.shape[0] for part in parts)
-    return interruptible(SORT_CYCLES * n_pairs if library_of(parts[0].rows) == "numpy" else 0, sort)
+def _sorted(xp: Any, pairs: Matches) -> Matches:
+    order = xp.argsort(pairs.reduced, stable=True)
+    order = xp.take(order, xp.argsort(xp.take(pairs.queries, order), stable=True))
+    return Matches(*(xp.take(column, order) for column in pairs))
 
 
 def top_k(
